@@ -1,0 +1,44 @@
+"""The warning that a fit raises, and the check that refuses work too large for memory."""
+
+import difflib
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import psutil
+
+_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+class FitWarning(UserWarning):
+    """A result needs a second look. The same text is in `fit.notes`."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, FitWarning, skip_file_prefixes=(os.path.dirname(__file__),))
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """' Did you mean ...?' for a near miss, and otherwise nothing."""
+    by_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_case, n=1)
+    return f" Did you mean {by_case[close[0]]!r}?" if close else ""
+
+
+def free_memory() -> int:
+    """Bytes that this process can still take, under the machine's, its container's and its own limit."""
+    process = psutil.Process()
+    used = process.memory_info()
+    limits = [psutil.virtual_memory().available]
+    if psutil.LINUX and (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        limits.append(address_space - used.vms)
+    if _CGROUP_LIMIT.exists() and (text := _CGROUP_LIMIT.read_text().strip()).isdigit():
+        limits.append(int(text) - used.rss)
+    return min(limits)
+
+
+def require_memory(size: float, task: str, advice: str = "") -> None:
+    if size > 1e7 and size > (free := free_memory()):
+        message = f"{task} needs {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB are free. {advice}"
+        raise MemoryError(message.strip())

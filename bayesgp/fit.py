@@ -1,0 +1,309 @@
+"""`Fit`: a specification, its data and draws of its hyperparameters."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesgp.data import Data, read_errors
+from bayesgp.errors import warn
+from bayesgp.inference.evidence import Evidence, integrate
+from bayesgp.inference.landscape import explore
+from bayesgp.inference.sampling import check_count
+from bayesgp.model import standalone_model
+from bayesgp.parallel import reporting
+from bayesgp.priors import Prior
+from bayesgp.problem import Problem
+from bayesgp.results import loo, prediction, summary
+from bayesgp.results.draws import Draws
+from bayesgp.results.outcome import METHODS, Outcome, to_tree
+
+_PATIENCE = 10.0  # Work that is expected to take more seconds than this shows its progress.
+
+
+class Fit:
+    """The result of `GP.find_MAP`, `GP.sample` or `GP.condition`. A point estimate is one draw."""
+
+    def __init__(self, problem: Problem, tree: xr.DataTree) -> None:
+        self._problem, self._tree = problem, tree
+        self._draws = Draws.of(problem, tree["posterior"])
+        self._quantities: dict[tuple, prediction.Quantity] = {}
+
+    @classmethod
+    def _of(cls, problem: Problem, outcome: Outcome) -> "Fit":
+        """Check an outcome against its data, and raise its warnings."""
+        fit = cls(problem, to_tree(problem, outcome))
+        warnings, remarks = outcome.warnings + summary.check(fit._draws), list(outcome.remarks)
+        if (error := problem.plan.error(problem.draw(fit._draws.middle))) is not None:
+            fit._tree.attrs["approximation_error"] = error.value
+            (warnings if error.advice else remarks).append(f"{error.meaning} {error.advice or ''}".strip())
+        fit._tree.attrs |= {
+            "notes": json.dumps(warnings + remarks),
+            "jitter": problem.jitter(fit._draws.middle),
+        }
+        for message in warnings:
+            warn(message)
+        return fit
+
+    # What was fitted, and how
+
+    @property
+    def gp(self) -> Any:
+        """The specification."""
+        return self._problem.spec
+
+    @property
+    def data(self) -> Data:
+        """`X`, `y` and `yerr` as float64 arrays, and the columns' names and kinds."""
+        return self._problem.data
+
+    @property
+    def solver(self) -> Any:
+        """The solver that was used."""
+        return self._problem.solver
+
+    @property
+    def method(self) -> str:
+        """One of "ML", "MAP", "fixed", "NUTS", "independence" and "given"."""
+        return self._tree.attrs["method"]
+
+    @property
+    def is_point(self) -> bool:
+        """Whether there is one set of hyperparameters, not a posterior."""
+        return self._draws.index.size == 1
+
+    @property
+    def converged(self) -> bool:
+        """Whether the optimiser converged, or the sampler met its targets without divergences."""
+        return bool(self._tree.attrs["converged"])
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C cut the sampling short."""
+        return bool(self._tree.attrs["interrupted"])
+
+    @property
+    def notes(self) -> list[str]:
+        """What is wrong and what to try, or otherwise worth knowing, in plain words."""
+        return json.loads(self._tree.attrs["notes"])
+
+    @property
+    def jitter(self) -> float:
+        """The floor under the noise variance, at a typical draw."""
+        return float(self._tree.attrs["jitter"])
+
+    @property
+    def modes(self) -> pd.DataFrame:
+        """The optima that were found, best first, with their mass or the starts that reached them."""
+        return summary.modes(self._tree)
+
+    @property
+    def priors(self) -> pd.DataFrame:
+        """The prior or fixed value of each hyperparameter."""
+        return summary.priors(self._problem)
+
+    @property
+    def posterior(self) -> xr.Dataset:
+        """The hyperparameter draws: `idata.posterior` without the wait for the leave-one-out terms."""
+        return self._tree["posterior"].to_dataset()
+
+    @cached_property
+    def model(self) -> Any:
+        """The PyMC model."""
+        return standalone_model(self._problem)[0]
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """The ArviZ DataTree. The first use adds the leave-one-out terms, up to 20 million rows × draws."""
+        tree = self._tree.copy()
+        if self._loo_fits:
+            tree.update(
+                {name: xr.DataTree(group) for name, group in loo.groups(self._draws, self._loo_terms).items()}
+            )
+        return tree
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """A table of the hyperparameters. Printed, it also shows the method, the modes and the notes."""
+        chains, draws = self._draws.index.shape
+        how = METHODS[self.method] + ("" if self.is_point else f" ({chains} chains × {draws:,} draws)")
+        solver = f"{self.solver}, {'exact' if self.solver.exact else 'approximate'}"
+        header = [f"Fit to {self.data.rows:,} rows by {how}; solver {solver}", repr(self.gp)]
+        if self.is_point:
+            header.append(f"Log marginal likelihood {self.log_marginal_likelihood:.3f}")
+        if self.method not in ("fixed", "given"):
+            header.append("Converged" if self.converged else "NOT converged")
+        if self._problem.noise.zero:
+            header.append(f"Jitter {self.jitter:.2g}")
+        footer = [f"Note: {note}" for note in self.notes]
+        if len(self.modes) > 1:
+            title = "Optima" if self.is_point else "Modes"
+            footer.insert(0, f"{title}:\n{self.modes.head(8).T.to_string(float_format='{:.4g}'.format)}")
+        result = summary.Summary(summary.table(self._tree, prob))
+        result.attrs = {"header": "\n".join(header), "footer": "\n".join(footer)}
+        return result
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    # Likelihood and evidence
+
+    @cached_property
+    def likelihood_terms(self) -> pd.Series:
+        """The negative log marginal likelihood of a point fit, split into data fit, complexity and constant."""
+        if not self.is_point:
+            raise ValueError(
+                "A posterior has no single marginal likelihood. Use fit.evidence() or fit.loo()."
+            )
+        data_fit, complexity = self._problem.factorize(self._draws.points[0]).terms()
+        return pd.Series(
+            {
+                "data_fit": data_fit,
+                "complexity": complexity,
+                "constant": self.data.y.size * np.log(2 * np.pi) / 2,
+            }
+        )
+
+    @property
+    def log_marginal_likelihood(self) -> float:
+        """log p(y | X, hyperparameters) of a point fit, with no prior in it."""
+        return -float(self.likelihood_terms.sum())
+
+    def evidence(self, error: float = 0.01, random_seed: Any = 0) -> Evidence:
+        """log p(y | X) with the hyperparameters integrated out, as `.value` and `.error`.
+
+        It samples until the standard error is `error`, or 20,000 evaluations are spent. It is a property
+        of the model and its priors, so a point fit gives the same value as a posterior.
+        """
+        problem = self._problem
+        if not problem.unknowns:
+            return Evidence(self.log_marginal_likelihood, 0.0)
+        if any(isinstance(h.setting, Prior) and "Flat" in h.setting.name for h in problem.learned):
+            raise ValueError("A flat prior has no evidence. Give every hyperparameter a proper prior.")
+        rng = np.random.default_rng(random_seed)
+        with reporting(5000 * problem.solver.cost(problem.task)[0] > _PATIENCE) as reporter:
+            landscape = explore(problem, None, rng, reporter, adapt_solver=False)
+            draws = None
+            if self.method in ("NUTS", "independence"):
+                stored = {name: array.values for name, array in self.posterior.items()}
+                draws = landscape.objective.unconstrain(
+                    {str(k): v.reshape(-1, *v.shape[2:]) for k, v in stored.items()}
+                )
+            return integrate(landscape, draws, error, rng, reporter)
+
+    # Leave-one-out
+
+    @property
+    def _loo_fits(self) -> bool:
+        return self._draws.index.size * self.data.y.size <= loo.MOST_ENTRIES
+
+    @cached_property
+    def _loo_terms(self) -> tuple[np.ndarray, np.ndarray]:
+        with self._reporting(self._draws) as reporter:
+            reporter.stage("Leaving out each row", len(self._draws.points))
+            return loo.conditionals(self._draws, slice(None), reporter)
+
+    def loo_predictive(self, draws: int | None = None) -> xr.Dataset:
+        """Each row given all the others: `mean`, `sd`, `residual`, `pit`, `log_density` and `pareto_k`."""
+        chosen = self._thinned(draws)
+        with self._reporting(chosen) as reporter:
+            stored = chosen is self._draws and self._loo_fits
+            blocks: Iterator = iter([self._loo_terms]) if stored else loo.blocks(chosen, reporter)
+            return loo.predictive(chosen, blocks)
+
+    def loo(self, draws: int | None = None) -> Any:
+        """ArviZ's leave-one-out result. For a point fit, the hyperparameters stay as they are."""
+        return loo.score(self._thinned(draws), self.loo_predictive(draws))
+
+    # Prediction
+
+    def _thinned(self, draws: int | None) -> Draws:
+        check_count(draws, "draws")
+        return self._draws if draws is None else Draws.of(self._problem, self._tree["posterior"], draws)
+
+    def _reporting(self, draws: Draws, points: int = 0) -> Any:
+        return reporting(draws.seconds * (1 + points / self.data.rows) / 2 > _PATIENCE)
+
+    def _quantity(
+        self, component: str | None = None, derivative: str | int | None = None
+    ) -> prediction.Quantity:
+        key = component, None if derivative is None else self.data.inputs.position(derivative)
+        return self._quantities.setdefault(key, prediction.Quantity(self._problem, *key))
+
+    def predict(
+        self,
+        X_new: Any,
+        prob: float = 0.95,
+        component: str | None = None,
+        derivative: str | int | None = None,
+        yerr: Any = None,
+        *,
+        covariance: bool = False,
+        draws: int | None = None,
+    ) -> xr.Dataset:
+        """The predictive distribution at new points, averaged over the posterior.
+
+        Parameters
+        ----------
+        prob
+            The mass of the central intervals, which are the mixture's own quantiles.
+        component
+            The name of a term of a sum, to predict that term alone, or "mean" for the mean function.
+        derivative
+            A column's name or position, to predict the slope along it.
+        yerr
+            The known errors of the new observations.
+        covariance
+            Whether to add `f_cov`, the covariance between all the points.
+        draws
+            Average over so many evenly spaced draws, not over all.
+
+        Returns
+        -------
+        `f_mean`, `f_sd`, `f_lower` and `f_upper` for the function, and `y_sd`, `y_lower` and `y_upper`
+        for a new observation, where its noise is known.
+        """
+        X, chosen, quantity = (
+            self.data.inputs.read(X_new, "X_new"),
+            self._thinned(draws),
+            self._quantity(component, derivative),
+        )
+        if covariance:
+            prediction.require_joint_memory(len(X))
+        with self._reporting(chosen, len(X)) as reporter:
+            result = prediction.predict(chosen, quantity, X, read_errors(yerr, len(X)), prob, reporter)
+            if covariance:
+                matrices = prediction.covariance(
+                    chosen, quantity, X, result["f_mean"].values.reshape(len(X), -1), reporter
+                )
+                array = xr.DataArray(matrices, dims=("output", "point", "other_point"))
+                result["f_cov"] = array if len(matrices) > 1 else array[0]
+        return result
+
+    def log_density(
+        self, X_test: Any, y_test: Any, yerr: Any = None, *, draws: int | None = None
+    ) -> np.ndarray:
+        """The log predictive density of each row, averaged over the posterior."""
+        test, chosen = self.data.like(X_test, y_test, yerr), self._thinned(draws)
+        with self._reporting(chosen, test.rows) as reporter:
+            return prediction.log_density(chosen, self._quantity(), test.X, test.y, test.yerr, reporter)
+
+    def draw(
+        self,
+        X_new: Any,
+        draws: int = 1,
+        *,
+        component: str | None = None,
+        derivative: str | int | None = None,
+        random_seed: Any = None,
+    ) -> np.ndarray:
+        """Joint draws of the function, as an array of draws × points (× outputs, if there are several)."""
+        check_count(draws, "draws")
+        X, quantity = self.data.inputs.read(X_new, "X_new"), self._quantity(component, derivative)
+        with self._reporting(self._thinned(draws), len(X)) as reporter:
+            return prediction.draw_functions(
+                self._draws, quantity, X, draws, np.random.default_rng(random_seed), reporter
+            )

@@ -1,0 +1,38 @@
+"""Users' own functions of the inputs: means, noise, warps and scales."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from bayesgp.hyperparameters import Registry
+from bayesgp.priors import show
+
+
+def per_row(function: Callable[[Variable], Any], x: Variable) -> Variable:
+    """A user's function of the points, as one number a row, or one for all rows."""
+    value = pt.as_tensor(function(x)).astype("float64")
+    return pt.specify_shape(value, (None, 1))[:, 0] if value.ndim == 2 else value
+
+
+def try_on_data(
+    function: Callable, expression: Callable[[Variable], Variable], X: np.ndarray, registry: Registry
+) -> np.ndarray:
+    """A user's function on the data, so that its faults show before anything compiles."""
+    name = show(function)
+    try:
+        values = registry.typical(expression(pt.constant(X)))
+    except (TypeError, ValueError, IndexError, AssertionError) as error:
+        raise ValueError(
+            f"The function {name} failed on the inputs: {error}. It gets a PyTensor matrix of rows × "
+            f"{X.shape[1]} column(s), and must use pytensor.tensor or pm.math functions."
+        ) from error
+    if values.ndim and len(values) != len(X):
+        raise ValueError(f"The function {name} gave shape {values.shape} for {len(X)} rows.")
+    if not np.isfinite(values).all():
+        raise ValueError(
+            f"The function {name} is not finite in row {np.argwhere(~np.isfinite(np.atleast_1d(values)))[0, 0]}."
+        )
+    return values

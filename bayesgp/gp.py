@@ -1,0 +1,185 @@
+"""`GP`, the front that users call."""
+
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from bayesgp.data import Data, read_inputs
+from bayesgp.fit import Fit
+from bayesgp.inference import point, sampling
+from bayesgp.inference.landscape import explore, find_optima
+from bayesgp.inference.sampling import Settings, check_count
+from bayesgp.model import add_to_model, clashes, foreign_ancestry, standalone_model
+from bayesgp.parallel import one_blas_thread, reporting
+from bayesgp.problem import Problem
+from bayesgp.results import prior, summary
+from bayesgp.results.draws import read_posterior
+from bayesgp.results.outcome import Outcome
+from bayesgp.solvers.dense import Dense
+from bayesgp.specification import Specification
+
+
+class GP(Specification):
+    """An immutable specification of a Gaussian-process regression.
+
+    Parameters
+    ----------
+    kernel
+        The covariance function.
+    mean
+        "constant" or "linear" (learned), a number, a `Prior`, a PyMC variable, or a function from a
+        PyTensor matrix of points to one value a row.
+    noise_variance, noise_sd
+        Left out, learned. Otherwise a number (0 for none), a `Prior`, a PyMC variable or expression (one
+        value, or one a row), a function of the points, or `VaryingNoise()`.
+    solver
+        "auto" picks the fastest exact solver that applies. It never approximates.
+    name
+        Prefixes the GP's variables, to tell several in one PyMC model apart.
+
+    Inputs `X` are arrays, lists, or pandas or Polars tables. `y` has one column, or several that share
+    the kernel. `yerr` gives known standard deviations for the rows, on top of the noise.
+    """
+
+    def _problem(self, X: Any, y: Any, yerr: Any) -> Problem:
+        return Problem(self, Data.read(X, y, yerr, self.kernel.categorical_columns())).check()
+
+    def _problem_to_fit(self, X: Any, y: Any, yerr: Any) -> Problem:
+        problem, outer = self._problem(X, y, yerr), pm.Model.get_context(error_if_none=False)
+        if outer is not None and (outer.observed_RVs or outer.potentials) and foreign_ancestry(problem):
+            raise ValueError(
+                "The GP reads variables of a model that has other data or potentials, which this fit would "
+                "ignore. Use gp.build, pm.sample and gp.condition."
+            )
+        return problem
+
+    def priors(self, X: Any, y: Any) -> pd.DataFrame:
+        """A table of the priors that a fit to these data would use."""
+        return summary.priors(Problem(self, Data.read(X, y, None, self.kernel.categorical_columns())))
+
+    def build(self, X: Any, y: Any, yerr: Any = None) -> pm.Model:
+        """The PyMC model, with priors and one observed variable `y`.
+
+        Inside `with pm.Model()` it adds to that model. If names there are taken, a GP without a name
+        takes the prefix `gp2_`, `gp3_` and so on.
+        """
+        problem, model = self._problem(X, y, yerr), pm.Model.get_context(error_if_none=False)
+        if model is None:
+            return standalone_model(problem)[0]
+        numbers = count(2)
+        while self.name is None and clashes(problem, model):
+            problem = Problem(replace(self, name=f"gp{next(numbers)}"), problem.data)
+        add_to_model(problem, model)
+        return model
+
+    def find_MAP(
+        self,
+        X: Any,
+        y: Any,
+        priors: bool = True,
+        *,
+        yerr: Any = None,
+        starts: int | None = None,
+        maxiter: int = 1000,
+        cores: int | None = None,
+        random_seed: Any = 0,
+        progressbar: bool | None = None,
+    ) -> Fit:
+        """The posterior mode as `pm.find_MAP` defines it, or with `priors=False`, type-II maximum likelihood.
+
+        Parameters
+        ----------
+        starts
+            How many climbs, from points scaled to the data: 8, or fewer on large data.
+        maxiter
+            The most iterations in each climb.
+        progressbar
+            By default, progress shows on data large enough to need it.
+        """
+        for name, value in {"starts": starts, "maxiter": maxiter, "cores": cores}.items():
+            check_count(value, name)
+        problem = self._problem_to_fit(X, y, yerr)
+        if not problem.unknowns:
+            return Fit._of(problem, Outcome("fixed", {}))
+        kind, rng = "map" if priors else "likelihood", np.random.default_rng(random_seed)
+        slow = problem.solver.cost(problem.task)[0] > 0.02
+        with reporting(slow if progressbar is None else progressbar) as reporter:
+            search, optima = find_optima(problem, kind, starts, rng, reporter, cores, maxiter)  # type: ignore[arg-type]
+        return Fit._of(search.objective.problem, point.estimate(search, optima))
+
+    def sample(
+        self,
+        X: Any,
+        y: Any,
+        sampler: str = "nuts",
+        *,
+        yerr: Any = None,
+        draws: int | None = None,
+        tune: int | None = None,
+        chains: int = 4,
+        cores: int | None = None,
+        target_accept: float | None = None,
+        target_ess: float = 1000,
+        max_draws: int = 5000,
+        starts: int | None = None,
+        random_seed: Any = None,
+        progressbar: bool = True,
+    ) -> Fit:
+        """The full posterior: find its modes, precondition on them, and sample.
+
+        Ctrl-C returns the draws made so far, with `fit.interrupted` set.
+
+        Parameters
+        ----------
+        sampler
+            "nuts", or "independence", which is faster for up to about six hyperparameters and hands over
+            to NUTS where its proposal does not fit.
+        draws
+            Draws for each chain. Left out, sampling goes on until the bulk and tail ESS of every
+            hyperparameter reach `target_ess` and R-hat is at most 1.01, or to `max_draws` a chain.
+        tune
+            Warm-up steps for each chain. Preconditioning makes the default of 60 enough.
+        target_accept
+            Left out, it starts at 0.8 and rises after divergences.
+        starts
+            How many climbs look for modes: 12 to 24, or fewer on large data.
+        """
+        settings = Settings(sampler, draws, tune, chains, target_accept, target_ess, max_draws)
+        for name, value in {"starts": starts, "cores": cores}.items():
+            check_count(value, name)
+        problem, rng = self._problem_to_fit(X, y, yerr), np.random.default_rng(random_seed)
+        if not problem.unknowns:
+            raise ValueError(
+                "Every hyperparameter is fixed, so there is nothing to sample. Use gp.condition."
+            )
+        with reporting(progressbar) as reporter, one_blas_thread:
+            landscape = explore(problem, starts, rng, reporter, cores=cores)
+            outcome = sampling.sample(landscape, settings, rng, reporter)
+        return Fit._of(landscape.objective.problem, outcome)
+
+    def condition(self, X: Any, y: Any, posterior: Any = None, *, yerr: Any = None) -> Fit:
+        """A fit from hyperparameters that are all fixed, or from a DataTree of draws, as from `pm.sample`."""
+        problem = self._problem(X, y, yerr)
+        if posterior is None and problem.unknowns:
+            raise ValueError(
+                f"{list(problem.unknowns)} have no values. Fix them, pass `posterior`, or use gp.find_MAP or gp.sample."
+            )
+        draws = read_posterior(problem, posterior) if problem.unknowns else {}
+        return Fit._of(problem, Outcome("given" if draws else "fixed", draws))
+
+    def draw_prior(self, X: Any, draws: int = 1, *, y: Any = None, random_seed: Any = None) -> np.ndarray:
+        """Joint draws of the function from the prior, as an array of draws × points.
+
+        Default priors are scaled to X and to `y`, or without it, to a y of mean 0 and variance 1.
+        """
+        check_count(draws, "draws")
+        categorical = self.kernel.categorical_columns()
+        if y is None:
+            y = np.resize([1.0, -1.0], len(read_inputs(X, categorical)[0]))
+            y = (y - y.mean()) / (y.std() or 1.0)
+        problem = Problem(self, Data.read(X, y, None, categorical), Dense())
+        return prior.draw_prior(problem, draws, np.random.default_rng(random_seed))

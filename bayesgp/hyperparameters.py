@@ -1,0 +1,154 @@
+"""How hyperparameters are declared, checked, and turned into symbols once the data are known."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from bayesgp import priors
+from bayesgp.ops.graph import evaluate
+from bayesgp.priors import Default, Prior, Scales, as_numbers, show
+
+type Domain = Literal["positive", "non-negative", "real"]
+type Setting = None | np.ndarray | Prior | Variable
+type Coords = Mapping[str, Sequence]
+
+
+def check_setting(value: Any, what: str, domain: Domain) -> Setting:
+    """Left out, a Prior and a PyMC variable pass. Numbers must lie in the domain."""
+    if value is None or isinstance(value, Prior | Variable):
+        return value
+    array = as_numbers(value, what)
+    allowed = {"positive": array > 0, "non-negative": array >= 0, "real": True}[domain]
+    if not array.size or not np.all(np.isfinite(array) & allowed):
+        raise ValueError(f"{what} must be finite and {domain}, not {show(array)}.")
+    return array
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """Declares a hyperparameter as a class attribute of a kernel: `alpha = bg.Parameter()`.
+
+    In the kernel's formula, `self.alpha` is then its symbolic value.
+
+    Parameters
+    ----------
+    default
+        Gives the default prior from the scales of the data. Without it: LogNormal(0, 1).
+    per_column
+        Whether it has one value for each column, unless the kernel is isotropic.
+    domain
+        The values that it may take.
+    guesses
+        Gives promising values to start a search from, best first, one in each row.
+    """
+
+    default: Callable[[Scales], Default] = priors.shape_parameter
+    per_column: bool = False
+    domain: Domain = "positive"
+    guesses: Callable[[Scales], np.ndarray] | None = None
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        object.__setattr__(self, "_name", name)
+
+    def __get__(self, kernel: Any, owner: type | None = None) -> Any:
+        return self if kernel is None else kernel.settings[vars(self)["_name"]]
+
+
+@dataclass(frozen=True, eq=False)
+class Hyperparameter:
+    """One hyperparameter of a model on given data. It is learned unless `setting` holds numbers."""
+
+    name: str
+    symbol: Variable
+    setting: None | np.ndarray | Prior
+    default: Default
+    coords: Coords
+    guesses: Callable[[], np.ndarray] | None = None
+
+    @property
+    def learned(self) -> bool:
+        return not isinstance(self.setting, np.ndarray)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.symbol.type.shape
+
+    @property
+    def typical(self) -> np.ndarray:
+        """The fixed value, or the middle of the prior."""
+        if isinstance(self.setting, Prior):
+            middle = evaluate(self.setting.dist())
+            usable = middle > 0 if self.default.positive else True
+            return np.broadcast_to(np.where(usable, middle, self.default.at(0.0)), self.shape)
+        return np.broadcast_to(self.default.at(0.0), self.shape) if self.setting is None else self.setting
+
+
+@dataclass
+class Registry:
+    """Collects the hyperparameters of a model, and the arrays that its graph reads."""
+
+    hyperparameters: list[Hyperparameter] = field(default_factory=list)
+    arrays: dict[Variable, np.ndarray] = field(default_factory=dict)
+
+    def add(
+        self,
+        name: str,
+        setting: Setting,
+        default: Default,
+        coords: Coords | None = None,
+        guesses: Callable[[], np.ndarray] | None = None,
+    ) -> Variable:
+        """The symbol for a hyperparameter with these dimensions. A fixed number serves for all entries."""
+        coords = {dim: labels for dim, labels in (coords or {}).items() if len(labels) > 1}
+        shape = tuple(map(len, coords.values()))
+        given = setting.dist() if isinstance(setting, Prior) else setting
+        found = () if given is None else np.shape(evaluate(given) if isinstance(given, Variable) else given)
+        if np.prod(found) != 1 and found != shape:
+            wanted = " × ".join(f"{len(labels)} {dim.split('_')[-1]}s" for dim, labels in coords.items())
+            raise ValueError(
+                f"{name} has {' × '.join(map(str, found))} values, but takes one"
+                + (f", or one for each of {wanted}." if coords else ".")
+            )
+        if isinstance(setting, Variable):
+            value = setting.astype("float64")
+            return (
+                value
+                if not found
+                else value.reshape(())
+                if np.prod(found) == 1
+                else pt.specify_shape(value, found)
+            )
+        if isinstance(setting, np.ndarray) and setting.size == 1:
+            setting, shape, coords = setting.reshape(()), (), {}
+        else:
+            mu, sigma = (
+                np.broadcast_to(np.squeeze(v), shape).astype(float) for v in (default.mu, default.sigma)
+            )
+            default = Default(mu, sigma, default.positive)
+        if any(name == other.name for other in self.hyperparameters):
+            raise ValueError(f"Two hyperparameters are named {name!r}; give their kernels different names.")
+        symbol = pt.tensor(name, dtype="float64", shape=shape)
+        self.hyperparameters.append(Hyperparameter(name, symbol, setting, default, coords, guesses))
+        return symbol
+
+    def add_variance(self, prefix: str, variance: Setting, sd: Setting, default: Default) -> Variable:
+        """A variance, under the name and on the scale that the user chose."""
+        if sd is None:
+            return self.add(f"{prefix}variance", variance, default)
+        return pt.sqr(self.add(f"{prefix}sd", sd, default.of_square_root()))
+
+    def array(self, name: str, value: np.ndarray, static: Sequence[int] = ()) -> Variable:
+        """A symbol for numbers taken from the data. Only the lengths of `static` axes enter the graph."""
+        value = np.asarray(value)
+        shape = [size if axis in static else None for axis, size in enumerate(value.shape)]
+        symbol = pt.tensor(name, dtype=value.dtype.name, shape=shape)
+        self.arrays[symbol] = value
+        return symbol
+
+    def typical(self, expression: Variable) -> np.ndarray:
+        """The value of an expression with every hyperparameter in the middle of its prior."""
+        return evaluate(expression, {h.symbol: h.typical for h in self.hyperparameters} | self.arrays)

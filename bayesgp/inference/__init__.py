@@ -1,0 +1,1 @@
+"""From a problem to hyperparameters: optimisation, sampling, evidence and diagnostics."""

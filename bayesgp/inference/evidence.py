@@ -1,0 +1,45 @@
+"""log p(y | X) with the hyperparameters integrated out, by importance sampling."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+from bayesgp.errors import warn
+from bayesgp.inference.landscape import Landscape
+from bayesgp.inference.mixture import efficiency, pareto_k
+from bayesgp.parallel import Reporter
+
+_BATCH, _MOST = 1000, 20_000
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The log evidence, its Monte Carlo standard error, and the Pareto k of the importance weights."""
+
+    value: float
+    error: float
+    pareto_k: float = 0.0
+
+
+def integrate(
+    landscape: Landscape, draws: np.ndarray | None, error: float, rng: np.random.Generator, reporter: Reporter
+) -> Evidence:
+    """Unconstrained posterior `draws`, where there are any, help to shape the proposal."""
+    mixture = landscape.mixture
+    reporter.stage("Integrating the evidence")
+    if draws is not None:
+        for _ in range(3):
+            mixture = mixture.refit(draws, np.full(len(draws), 1 / len(draws)))
+        mixture = mixture.evened(0.05)
+    proposal = landscape.pool.adapt(mixture, rounds=6, enough=0.6, split=True).evened(0.02)
+    log_weights, reached = np.empty(0), np.inf
+    while reached > error and len(log_weights) < _MOST:
+        points = proposal.draw(_BATCH, rng)
+        log_weights = np.append(
+            log_weights, landscape.objective.values(points) - proposal.log_density(points)
+        )
+        reached = float(np.sqrt(max(1 / efficiency(log_weights) - 1, 0.0) / len(log_weights)))
+    if (k := pareto_k(log_weights)) > 0.7:
+        warn(f"The evidence may be too low, and its error too small: the Pareto k of its weights is {k:.2f}.")
+    return Evidence(float(logsumexp(log_weights) - np.log(len(log_weights))), reached, k)

@@ -1,0 +1,195 @@
+"""NUTS through nutpie, in coordinates where every mode looks like one standard normal.
+
+With components (μₖ, Aₖ) and any weights rₖ(u) that sum to one, the chain targets
+π(z) = Σₖ p(uₖ) rₖ(uₖ) |Aₖ| at uₖ = μₖ + Aₖz. Picking k in proportion to its term then makes uₖ an
+exact draw from p (the Warp-U transformation of Wang, Jones and Meng). So a single Markov chain
+visits all modes in the right proportions, and its diagnostics mean what they usually do. With one
+component this is plain whitening.
+"""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from bayesgp.inference.mixture import Mixture
+from bayesgp.inference.objective import Objective, Points
+from bayesgp.parallel import thread_map
+
+_STATISTICS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "n_steps": "n_steps",
+    "depth": "tree_depth",
+    "step_size": "step_size",
+    "mean_tree_accept": "acceptance_rate",
+}
+_FREEDOM = 30.0  # Of the t densities behind r: their slow tails keep the borders between modes soft.
+
+
+class _Warp:
+    def __init__(self, objective: Objective, mixture: Mixture) -> None:
+        self.objective, self.mixture = objective, mixture
+        self._log_heights = np.log(mixture.weights) - mixture.log_volumes
+
+    def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray, tuple]:
+        """log π(z), its gradient, and the points, their log posteriors and their probabilities."""
+        mixture = self.mixture
+        points = mixture.means + mixture.roots @ z
+        if len(points) == 1:
+            value, gradient = self.objective.value_and_gradient(points[0])
+            return value, gradient @ mixture.roots[0], (points, [value], None)
+        values, gradients = map(np.array, zip(*map(self.objective.value_and_gradient, points), strict=True))
+        white = mixture.whiten(points)
+        spread, power = _FREEDOM + np.vecdot(white, white), _FREEDOM + len(z)
+        parts = self._log_heights[:, None] - power / 2 * np.log(spread)
+        slopes = -(power / spread)[..., None] * (white @ mixture.whiteners)
+        log_shares = parts - np.logaddexp.reduce(parts, axis=0)
+        gradients += slopes.diagonal().T - np.sum(np.exp(log_shares)[..., None] * slopes, axis=0)
+        terms = values + log_shares.diagonal() + mixture.log_volumes
+        total = np.logaddexp.reduce(terms)
+        if not np.isfinite(total):
+            return -np.inf, np.zeros(len(z)), (points, values, None)
+        chances = np.exp(terms - total)
+        return total, np.einsum("k,ki,kij->j", chances, gradients, mixture.roots), (points, values, chances)
+
+
+class _Chain:
+    """One nutpie chain, held at a gate between draws, so that it can go on for as long as it is needed."""
+
+    def __init__(
+        self, warp: _Warp, settings: dict[str, Any], rng: np.random.Generator, tick: Callable
+    ) -> None:
+        self._warp, self._settings, self._rng, self._tick = warp, settings, rng, tick
+        self._visited: dict[bytes, tuple] = {}
+        self._gate, self._allowed, self._waiting = threading.Condition(), 0.0, False
+        self._sampler: Any = None
+        self.points: list[np.ndarray] = []
+        self.values: list[float] = []
+
+    def _density(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient, self._visited[z.tobytes()] = self._warp(z)
+        return value, gradient
+
+    def _record(self, z: np.ndarray) -> dict[str, np.ndarray]:
+        with self._gate:
+            if len(self.points) >= self._allowed:
+                self._waiting = True
+                self._gate.notify_all()
+                self._gate.wait_for(lambda: len(self.points) < self._allowed)
+        points, values, chances = found = self._visited.get(z.tobytes()) or self._warp(z)[2]
+        self._visited = {z.tobytes(): found}
+        k = (
+            0
+            if chances is None
+            else min(int(chances.cumsum().searchsorted(self._rng.random())), len(points) - 1)
+        )
+        self.points.append(points[k])
+        self.values.append(values[k])
+        self._tick()
+        return {"z": z}
+
+    def _start(self) -> Any:
+        import nutpie  # It takes a second to import, and only NUTS needs it.
+        from nutpie.compiled_pyfunc import from_pyfunc
+
+        size = self._warp.objective.size
+        model = from_pyfunc(
+            size,
+            lambda: self._density,
+            lambda *_: self._record,
+            [np.dtype("float64")],
+            [(size,)],
+            ["z"],
+            make_initial_point_fn=lambda seed: np.random.default_rng(seed).standard_normal(size),
+        )
+        options = {
+            "chains": 1,
+            "cores": 1,
+            "progress_bar": False,
+            "blocking": False,
+            "return_raw_trace": True,
+        }
+        return nutpie.sample(model, seed=int(self._rng.integers(2**63)), **options, **self._settings)
+
+    def advance(self, steps: int, stop: threading.Event) -> None:
+        """Run until so many steps are made, tuning included."""
+        with self._gate:
+            self._allowed, self._waiting = steps, False
+            self._gate.notify_all()
+        self._sampler = self._sampler or self._start()
+        while not stop.is_set():
+            with self._gate:
+                if self._gate.wait_for(lambda: self._waiting, timeout=0.1):
+                    return
+            with suppress(TimeoutError):
+                self._sampler.wait(timeout=1e-6)  # Raises what ended the chain, if anything did.
+                raise RuntimeError("The sampler stopped early.")
+
+    def hold(self) -> None:
+        with self._gate:
+            self._allowed = 0
+
+    def statistics(self) -> Points:
+        if self._sampler is None:
+            return {}
+        import pyarrow
+
+        table = pyarrow.record_batch(self._sampler.inspect().get_arrow_trace()[1][0])
+        return {ours: table[theirs].to_numpy(zero_copy_only=False) for theirs, ours in _STATISTICS.items()}
+
+    def close(self) -> None:
+        """A density of -inf ends the trajectory in progress at once."""
+        self._warp = lambda z: (-np.inf, np.zeros(len(z)), ([z], [0.0], None))  # type: ignore[assignment]
+        self._tick = lambda: None
+        with self._gate:
+            self._allowed = np.inf
+            self._gate.notify_all()
+        if self._sampler is not None:
+            self._sampler.cancel()
+            self._sampler = None
+
+
+class Nuts:
+    """Chains whose draws depend on the seed alone, however many cores run them."""
+
+    name = "NUTS"
+
+    def __init__(
+        self,
+        objective: Objective,
+        mixture: Mixture,
+        rngs: list[np.random.Generator],
+        tune: int,
+        most: int,
+        target_accept: float,
+        tick: Callable[[], None],
+    ) -> None:
+        settings = {"tune": tune, "draws": most + 2, "target_accept": target_accept}
+        self._chains = [_Chain(_Warp(objective, mixture), settings, rng, tick) for rng in rngs]
+        self._cores, self.tune, self._draws = objective.cores, tune, 0
+
+    def advance(self, draws: int) -> None:
+        stop, self._draws = threading.Event(), draws
+        try:
+            thread_map(lambda chain: chain.advance(self.tune + draws, stop), self._chains, self._cores, stop)
+        except BaseException:
+            for chain in self._chains:
+                chain.hold()
+            raise
+
+    def collect(self) -> list[Points]:
+        """For each chain: `point`, `lp` and the sampler's statistics, for the draws made so far."""
+        results = []
+        for chain in self._chains:
+            statistics = chain.statistics()
+            kept = slice(self.tune, min(self.tune + self._draws, len(statistics.get("diverging", ()))))
+            own = {"point": np.array(chain.points[kept]), "lp": np.array(chain.values[kept])}
+            results.append(own | {name: values[kept] for name, values in statistics.items()})
+        return results
+
+    def close(self) -> None:
+        for chain in self._chains:
+            chain.close()

@@ -1,0 +1,156 @@
+"""Run a sampler until its draws are good enough, and recover when they are not."""
+
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesgp.inference.diagnostics import diagnose, divergence_note
+from bayesgp.inference.independence import Independence
+from bayesgp.inference.landscape import Landscape
+from bayesgp.inference.mixture import Mixture
+from bayesgp.inference.nuts import Nuts
+from bayesgp.inference.objective import Points
+from bayesgp.parallel import Reporter
+from bayesgp.results.outcome import Outcome
+
+_SAMPLERS = ("nuts", "independence")
+_TARGET_ACCEPTS = (0.8, 0.95, 0.99)  # Each run with divergences is followed by one at the next.
+
+
+@dataclass(frozen=True)
+class Settings:
+    """See `GP.sample`."""
+
+    sampler: str = "nuts"
+    draws: int | None = None
+    tune: int | None = None
+    chains: int = 4
+    target_accept: float | None = None
+    target_ess: float = 1000
+    max_draws: int = 5000
+
+    def __post_init__(self) -> None:
+        if self.sampler not in _SAMPLERS:
+            raise ValueError(f"sampler must be one of {_SAMPLERS}, not {self.sampler!r}.")
+        for name in ("draws", "tune", "chains", "max_draws"):
+            check_count(getattr(self, name), name)
+        if self.target_accept is not None and not 0 < self.target_accept < 1:
+            raise ValueError(f"target_accept must lie between 0 and 1, not {self.target_accept!r}.")
+        if not self.target_ess > 0:
+            raise ValueError(f"target_ess must be positive, not {self.target_ess!r}.")
+
+
+def check_count(value: object, name: str) -> None:
+    if value is not None and (not isinstance(value, int | np.integer) or value < 1):
+        raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}.")
+
+
+def _rectangle(chains: list[Points]) -> Points:
+    """As many draws as make chains of one length. Only an interrupted run has any to lose."""
+    lengths = np.array([len(chain["lp"]) for chain in chains], dtype=int)
+    length = max(lengths, key=lambda n: n * np.sum(lengths >= n), default=0)
+    kept = [chain for chain in chains if len(chain["lp"]) >= length]
+    return {name: np.array([chain[name][:length] for chain in kept]) for name in kept[0]} if length else {}
+
+
+@dataclass
+class _Run:
+    landscape: Landscape
+    settings: Settings
+    rng: np.random.Generator
+    reporter: Reporter
+    remarks: list[str] = field(default_factory=list)
+    interrupted: bool = False
+
+    def posterior(self, record: Points) -> Points:
+        chains, draws, size = record["point"].shape
+        named = self.landscape.objective.constrain(record["point"].reshape(-1, size))
+        return {name: values.reshape(chains, draws, *values.shape[1:]) for name, values in named.items()}
+
+    def extend(self, sampler: Nuts | Independence, may_give_up: bool) -> Points:
+        """Draw in rounds until the targets are met, the budget is spent, or a better run is called for."""
+        settings, done, record = self.settings, -sampler.tune, {}
+        most = settings.draws or settings.max_draws
+        draws = min(most, max(100, int(np.ceil(0.6 * settings.target_ess / settings.chains))))
+        try:
+            while True:
+                self.reporter.stage(
+                    f"{sampler.name}: {draws:,} draws a chain", settings.chains * (draws - done)
+                )
+                sampler.advance(draws)
+                record, done = _rectangle(sampler.collect()), draws
+                if may_give_up and (
+                    sampler.misfit() if isinstance(sampler, Independence) else record["diverging"].any()
+                ):
+                    return record
+                if draws == most:
+                    return record
+                if settings.draws:
+                    draws = most
+                    continue
+                diagnosis = diagnose(self.posterior(record))
+                if diagnosis.meets(settings.target_ess):
+                    return record
+                growth = np.clip(1.08 * settings.target_ess / max(diagnosis.ess, 1.0), 1.15, 3.0)
+                draws = min(most, int(draws * growth))
+        except KeyboardInterrupt:
+            self.interrupted = True
+            return _rectangle(sampler.collect())
+
+    def independence(self) -> Points | None:
+        landscape, settings = self.landscape, self.settings
+        self.reporter.stage("Adapting the proposal")
+        for _ in range(2):
+            landscape.mixture = landscape.pool.adapt(landscape.mixture, rounds=5, enough=0.6, split=True)
+            proposal, rngs = landscape.mixture.evened(0.02), self.rng.spawn(settings.chains)
+            with closing(
+                Independence(landscape.objective, proposal, rngs, settings.tune or 20, self.reporter.advance)
+            ) as chains:
+                record = self.extend(chains, may_give_up=True)
+                if self.interrupted or (reason := chains.misfit()) is None:
+                    return record
+        self.remarks.append(f"The independence sampler handed over to NUTS: {reason}.")
+        return None
+
+    def nuts(self) -> Points:
+        settings, objective = self.settings, self.landscape.objective
+        mixture: Mixture = self.landscape.separate()
+        accepts = _TARGET_ACCEPTS if settings.target_accept is None else (settings.target_accept,)
+        record: Points = {}
+        for attempt, accept in enumerate(accepts):
+            tune, most = settings.tune or 60 * (1 + attempt), settings.draws or settings.max_draws
+            rngs = self.rng.spawn(settings.chains)
+            with closing(Nuts(objective, mixture, rngs, tune, most, accept, self.reporter.advance)) as chains:
+                record = self.extend(chains, may_give_up=accept != accepts[-1]) or record
+            if self.interrupted or not record["diverging"].any() or accept == accepts[-1]:
+                break
+            points = record["point"].reshape(-1, objective.size)
+            mixture = mixture.refit(points, np.full(len(points), 1 / len(points)))
+        if attempt:
+            self.remarks.append(f"After divergences, NUTS started again with target_accept={accept}.")
+        return record
+
+
+def sample(landscape: Landscape, settings: Settings, rng: np.random.Generator, reporter: Reporter) -> Outcome:
+    run = _Run(landscape, settings, rng, reporter)
+    record = run.independence() if settings.sampler == "independence" else None
+    method = "independence" if record is not None else "NUTS"
+    handed_over = list(run.remarks)
+    record = run.nuts() if record is None else record
+    if not record:
+        raise KeyboardInterrupt("Interrupted before the first draw.")
+    posterior, objective = run.posterior(record), landscape.objective
+    points = record.pop("point").reshape(-1, objective.size)
+    if run.interrupted:
+        problems = [f"Sampling was interrupted after {len(points):,} draws."]
+    else:
+        problems = diagnose(posterior).notes(None if settings.draws else settings.target_ess)
+    if divergences := int(np.sum(record.get("diverging", 0))):
+        problems.append(divergence_note(divergences, len(points)))
+    modes = objective.constrain(np.array([optimum.point for optimum in landscape.optima]))
+    modes |= {"log_density": np.array([o.value for o in landscape.optima]), "mass": landscape.masses(points)}
+    remarks = run.remarks[len(handed_over) :]
+    return Outcome(
+        method, posterior, record, modes, handed_over + problems, remarks, not problems, run.interrupted
+    )

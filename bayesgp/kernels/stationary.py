@@ -1,0 +1,79 @@
+"""Kernels of the distance r = |(x - x') / lengthscale|."""
+
+from typing import Any
+
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from bayesgp import priors
+from bayesgp.hyperparameters import Parameter
+from bayesgp.kernels.base import Kernel
+
+
+class Stationary(Kernel):
+    """A kernel given by its radial profile. Subclass it and write `profile` to make your own."""
+
+    lengthscale = Parameter(priors.lengthscale, per_column=True)
+
+    def __init__(self, lengthscale: Any = None, **keywords: Any) -> None:
+        super().__init__(lengthscale=lengthscale, **keywords)
+
+    def profile(self, r2: Variable) -> Variable:
+        """The kernel at unit variance, from the squared distance r²."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `profile(self, r2)` method.")
+
+    @staticmethod
+    def distance(r2: Variable) -> Variable:
+        """r, in a form whose gradient is finite at zero."""
+        return pt.sqrt(r2 + 1e-100)
+
+    def formula(self, x1: Variable, x2: Variable) -> Variable:
+        return self.profile(pt.sum(pt.sqr(x1 - x2) * pt.sqr(1 / self.lengthscale), axis=-1))
+
+    def level(self, x: Variable) -> Variable:
+        return self.variance * self.profile(pt.zeros(()))
+
+
+def _smooth_distance(r2: Variable) -> Variable:
+    """r for a profile that is flat at zero. The offset moves the value by less than round-off, and
+    balances the cancellation in the second derivative there."""
+    return pt.sqrt(r2 + 1e-16)
+
+
+class ExpQuad(Stationary):
+    """exp(-r²/2): infinitely smooth functions."""
+
+    def profile(self, r2: Variable) -> Variable:
+        return pt.exp(-0.5 * r2)
+
+
+class Matern12(Stationary):
+    """exp(-r): continuous but rough functions."""
+
+    def profile(self, r2: Variable) -> Variable:
+        return pt.exp(-self.distance(r2))
+
+
+class Matern32(Stationary):
+    """(1 + √3 r) exp(-√3 r): functions with one derivative."""
+
+    def profile(self, r2: Variable) -> Variable:
+        s = _smooth_distance(3 * r2)
+        return (1 + s) * pt.exp(-s)
+
+
+class Matern52(Stationary):
+    """(1 + √5 r + 5r²/3) exp(-√5 r): functions with two derivatives."""
+
+    def profile(self, r2: Variable) -> Variable:
+        s = _smooth_distance(5 * r2)
+        return (1 + s + 5 / 3 * r2) * pt.exp(-s)
+
+
+class RatQuad(Stationary):
+    """(1 + r²/(2 alpha))^(-alpha): a mixture of length scales, which tends to ExpQuad as alpha grows."""
+
+    alpha = Parameter()
+
+    def profile(self, r2: Variable) -> Variable:
+        return pt.exp(-self.alpha * pt.log1p(r2 / (2 * self.alpha)))

@@ -1,0 +1,172 @@
+"""A problem as a PyMC model: priors, and one observed variable with the marginal likelihood."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
+from pytensor.graph import Variable
+
+from bayesgp.hyperparameters import Hyperparameter
+from bayesgp.ops.graph import sources, substitute
+from bayesgp.priors import Prior
+from bayesgp.problem import Problem
+
+
+class _Standardize(Transform):
+    """Work on a Normal variable in units of its prior, so that no result depends on the units of y."""
+
+    name = "standardized"
+    ndim_supp = 0
+
+    def forward(self, value: Variable, *inputs: Variable) -> Variable:
+        return (value - inputs[-2]) / inputs[-1]
+
+    def backward(self, value: Variable, *inputs: Variable) -> Variable:
+        return inputs[-2] + inputs[-1] * value
+
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
+        return pt.zeros_like(value) + pt.log(inputs[-1])
+
+
+def model_inputs(problem: Problem) -> dict[str, np.ndarray]:
+    """Every number that the model takes from the data or the settings.
+
+    They enter as shared variables, not constants, so one compiled function serves any data.
+    """
+    values = {symbol.name: value for symbol, value in problem.fixed.items()}
+    for h in problem.learned:
+        values |= {f"{h.name}_prior_mu": h.default.mu, f"{h.name}_prior_sigma": h.default.sigma}
+    return values
+
+
+def _dims(model: pm.Model, problem: Problem, coords: Any) -> tuple[str, ...]:
+    for dim, labels in coords.items():
+        model.add_coord(model.name_for(problem.label(dim)), labels)
+    return tuple(model.name_for(problem.label(dim)) for dim in coords)
+
+
+def _add_prior(model: pm.Model, problem: Problem, h: Hyperparameter, prior: Any, shared: Any) -> Variable:
+    name, options = problem.label(h.name), {"shape": h.shape, "dims": _dims(model, problem, h.coords) or None}
+    if not isinstance(prior, Prior):
+        mu, sigma = (shared(f"{h.name}_prior_{part}", h.shape) for part in ("mu", "sigma"))
+        if h.default.positive:
+            return pm.LogNormal(name, mu, sigma, **options)
+        return pm.Normal(name, mu, sigma, default_transform=_Standardize(), **options)
+    params = {
+        key: np.squeeze(v) if isinstance(v, np.ndarray) and v.size == 1 else v
+        for key, v in prior.params.items()
+    }
+    if h.default.positive and prior.reaches_below_zero:
+        if prior.name == "Flat":
+            return pm.HalfFlat(name, **options)
+        return pm.Truncated(name, getattr(pm, prior.name).dist(**params), lower=0.0, **options)
+    return getattr(pm, prior.name)(name, **params, **options)
+
+
+def add_priors(
+    problem: Problem, model: pm.Model, own_priors: bool = True
+) -> tuple[dict[Variable, Variable], dict[Variable, str]]:
+    """Returns what stands for each symbol, and the name in `model_inputs` of each shared variable.
+
+    With `own_priors` false the defaults stand in for the user's, which frees an optimiser of their limits.
+    """
+    numbers, created = model_inputs(problem), {}
+
+    def shared(name: str, shape: tuple) -> Variable:
+        label = model.name_for(problem.label(f"gp_{name}"))
+        variable = pytensor.shared(np.asarray(numbers[name]), name=label, shape=shape, borrow=True)
+        created[variable] = name
+        return variable
+
+    with model:
+        inputs = {symbol: shared(symbol.name, symbol.type.shape) for symbol in problem.fixed}
+        for h in problem.learned:
+            inputs[h.symbol] = _add_prior(model, problem, h, h.setting if own_priors else None, shared)
+    return inputs, created
+
+
+def clashes(problem: Problem, model: pm.Model) -> list[str]:
+    """The GP's variables whose names the model already uses."""
+    names = [problem.label(name) for name in (*(h.name for h in problem.learned), "y")]
+    return [name for name in names if model.name_for(name) in model.named_vars]
+
+
+def add_to_model(problem: Problem, model: pm.Model, own_priors: bool = True) -> dict[Variable, str]:
+    """Add the priors and the likelihood. Returns the shared variables, as `add_priors` does."""
+    if taken := clashes(problem, model):
+        raise ValueError(
+            f"The model already has {taken}. Give the GP another name: bg.GP(..., name='first')."
+        )
+    inputs, created = add_priors(problem, model, own_priors)
+    with model:
+        _add_likelihood(problem, model, inputs)
+    return created
+
+
+def _add_likelihood(problem: Problem, model: pm.Model, inputs: dict[Variable, Variable]) -> None:
+    data, X = problem.data, problem.X
+    single = data.y.shape[1] == 1
+    covariance = problem.task.covariance.symbolic(X) + pt.diag(problem.row_noise + pt.zeros(X.shape[:1]))
+    parts = [problem.log_likelihood, problem.row_mean, covariance]
+    symbols = [v for v in sources(parts) if v is not problem.y]
+
+    def restore(expression: Variable, params: tuple, extra: dict) -> Variable:
+        typed = {s: s.type.filter_variable(p) for s, p in zip(symbols, params, strict=True)}
+        return substitute(expression, typed | extra)
+
+    def logp(value: Variable, *params: Variable) -> Variable:
+        y = problem.y.type.filter_variable(value[:, None] if single else value)
+        return restore(problem.log_likelihood, params, {problem.y: y})
+
+    def dist(*arguments: Variable) -> Variable:
+        mean, matrix = (restore(part, arguments[:-1], {}) for part in parts[1:])
+        draws = mean + pt.linalg.cholesky(matrix) @ pm.Normal.dist(shape=(matrix.shape[0], data.y.shape[1]))
+        return draws[:, 0] if single else draws
+
+    cores = [f"({','.join(f'p{k}_{axis}' for axis in range(s.ndim))})" for k, s in enumerate(symbols)]
+    coords = {"row": range(data.rows)} | ({} if single else {"output": data.outputs.names})
+    pm.CustomDist(
+        problem.label("y"),
+        *(inputs.get(symbol, symbol) for symbol in symbols),
+        logp=logp,
+        dist=dist,
+        signature=f"{','.join(cores)}->{'(n)' if single else '(n,k)'}",
+        class_name="GP",
+        observed=inputs[problem.y][:, 0] if single else inputs[problem.y],
+        dims=_dims(model, problem, coords),
+    )
+
+
+def standalone_model(problem: Problem, own_priors: bool = True) -> tuple[pm.Model, dict[Variable, str]]:
+    """A new model of this GP alone, with the user's PyMC variables that it reads, and their parents."""
+    model, outer = pm.Model(model=None), pm.Model.get_context(error_if_none=False)
+    for variable in foreign_ancestry(problem):
+        if not variable.name:
+            raise ValueError(
+                f"The PyMC variable {variable} has no name. Create it in a `with pm.Model():` block."
+            )
+        known = outer is not None and variable in outer.rvs_to_transforms
+        options = {"default_transform": outer.rvs_to_transforms[variable]} if known else {}
+        model.register_rv(variable, variable.name, **options)
+    return model, add_to_model(problem, model, own_priors)
+
+
+def foreign_ancestry(problem: Problem) -> list[Variable]:
+    """The user's random variables behind the GP, parents first."""
+    found: dict[Variable, None] = {}
+
+    def visit(variable: Variable) -> None:
+        for parent in sources(variable.owner.inputs):
+            if parent.owner is not None:
+                visit(parent)
+        if (
+            variable.name or variable in problem.foreign
+        ):  # Others are parts of a distribution, as in a mixture.
+            found[variable] = None
+
+    for variable in (*problem.foreign, *problem.foreign_in_priors):
+        visit(variable)
+    return list(found)

@@ -1,0 +1,87 @@
+"""The noise on the observations: one variance, one given row by row, or one that varies with the inputs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from bayesgp import priors
+from bayesgp.data import Data
+from bayesgp.functions import per_row, try_on_data
+from bayesgp.hyperparameters import Registry, check_setting
+from bayesgp.ops.graph import evaluate
+
+
+@dataclass(frozen=True)
+class VaryingNoise:
+    """Noise whose logarithm is a smooth, learned function of the inputs: `noise_sd=bg.VaryingNoise()`.
+
+    Each column adds `knots` Gaussian bumps, spread evenly over its range and normalised to sum to one,
+    so the noise levels off beyond the data. Their heights are `noise_weights` in the posterior.
+    """
+
+    knots: int = 6
+    columns: Sequence[str | int] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.knots, int) or self.knots < 2:
+            raise ValueError(f"knots must be a whole number of 2 or more, not {self.knots!r}.")
+        if self.columns is not None:
+            object.__setattr__(self, "columns", tuple(np.atleast_1d(np.array(self.columns, dtype=object))))
+
+    def bind(self, data: Data, registry: Registry, total: float) -> Callable[[Variable], Variable]:
+        quantities = [k for k, column in enumerate(data.inputs.columns) if column.kind != "category"]
+        used = quantities if self.columns is None else [data.inputs.position(c) for c in self.columns]
+        X = data.X[:, used]
+        start = registry.array("noise_start", X.min(axis=0), static=[0])
+        step = registry.array("noise_step", priors.Scales(X, data.y).span / (self.knots - 1), static=[0])
+        level = registry.add_variance("noise_", None, None, priors.noise_variance(total))
+        coords = {"noise_column": [data.inputs.names[k] for k in used], "noise_knot": range(self.knots)}
+        weights = registry.add("noise_weights", None, priors.noise_weights(len(used)), coords)
+
+        def variance(points: Variable) -> Variable:
+            place = pt.clip((points[:, used] - start) / step, -1.0, float(self.knots))
+            bumps = pt.exp(-1.5 * pt.sqr(place[:, :, None] - np.arange(float(self.knots))))
+            return level * pt.exp(pt.sum(pt.sum(bumps * weights, axis=2) / pt.sum(bumps, axis=2), axis=1))
+
+        return variance
+
+
+@dataclass(frozen=True)
+class BoundNoise:
+    """`at` maps points to a variance, a scalar or one a row. One given row by row does not `extend`."""
+
+    at: Callable[[Variable], Variable]
+    extends: bool = True
+    zero: bool = False
+
+
+def check_noise(noise: Any, what: str) -> Any:
+    special = isinstance(noise, VaryingNoise) or (callable(noise) and not isinstance(noise, Variable))
+    return noise if special else check_setting(noise, what, "non-negative")
+
+
+def bind_noise(variance: Any, sd: Any, data: Data, registry: Registry, total: float) -> BoundNoise:
+    """`total` is the variance of y about a rough mean."""
+    given, name, power = (variance, "noise_variance", 1) if sd is None else (sd, "noise_sd", 2)
+    if isinstance(given, VaryingNoise):
+        return BoundNoise(given.bind(data, registry, total))
+    if callable(given) and not isinstance(given, Variable):
+        values = try_on_data(given, partial(per_row, given), data.X, registry)
+        if np.any(values < 0):
+            raise ValueError(f"The function for {name} is negative in row {np.argmax(values < 0)}.")
+        return BoundNoise(lambda points: per_row(given, points) ** power)
+    numbers = evaluate(given) if isinstance(given, Variable) else given
+    if isinstance(numbers, np.ndarray) and numbers.size > 1:
+        if numbers.shape not in ((data.rows,), (data.rows, 1)):
+            raise ValueError(
+                f"{name} has shape {numbers.shape}; it takes one value, or one for each of {data.rows} rows."
+            )
+        rows = given if isinstance(given, Variable) else registry.array(name, given)
+        return BoundNoise(lambda _: rows.ravel() ** power, extends=False)
+    symbol = registry.add_variance("noise_", variance, sd, priors.noise_variance(total))
+    return BoundNoise(lambda _: symbol, zero=isinstance(given, np.ndarray) and not given.any())

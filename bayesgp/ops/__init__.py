@@ -1,0 +1,1 @@
+"""Compiled numerics: arrays in, arrays out. Nothing here knows of kernels, priors or data."""

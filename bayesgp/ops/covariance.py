@@ -1,0 +1,155 @@
+"""A traced kernel formula as matrices: symbolic for the model, numeric for one posterior draw."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Apply, Variable
+
+from bayesgp.ops import loops
+from bayesgp.ops.backend import CompiledOp, jit
+from bayesgp.ops.graph import Evaluator, Values, sources, substitute
+from bayesgp.ops.program import Program
+from bayesgp.ops.trace import Formula, trace
+
+
+@jit()
+def mirror(matrix: np.ndarray) -> None:
+    """Copy the upper triangle into the lower."""
+    for i in range(len(matrix)):
+        for j in range(i):
+            matrix[i, j] = matrix[j, i]
+
+
+class KernelMatrix(CompiledOp):
+    """(left, right, theta) -> the matrix. `symmetric` says that both sides are the same rows."""
+
+    __props__ = ("program", "symmetric")
+    program: Program
+    symmetric: bool
+    output_ndims = (2,)
+
+    def routine(self) -> Callable:
+        fill, symmetric = loops.block(self.program), self.symmetric
+
+        def kernel_matrix(left: np.ndarray, right: np.ndarray, theta: np.ndarray) -> np.ndarray:
+            matrix = np.empty((left.shape[1], right.shape[1]))
+            fill(matrix, left.copy(), right.copy(), theta.copy(), symmetric)
+            if symmetric:
+                mirror(matrix)
+            return matrix
+
+        return kernel_matrix
+
+    def perform_jax(self, *inputs: Any) -> Any:
+        return loops.jax_block(self.program, self.symmetric)(*inputs)
+
+    def infer_shape(self, node: Apply, shapes: Any) -> list[tuple]:
+        return [(shapes[0][1], shapes[1][1])]
+
+    def pullback(self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Any) -> Any:
+        return _KernelMatrixPullback(self.program, self.symmetric)(cotangents[0], *inputs)
+
+
+class _KernelMatrixPullback(CompiledOp):
+    __props__ = ("program", "symmetric")
+    program: Program
+    symmetric: bool
+    output_ndims = (2, 2, 1)
+
+    def routine(self) -> Callable:
+        pull, symmetric = loops.block_pullback(self.program), self.symmetric
+
+        def kernel_pullback(
+            cotangent: np.ndarray, left: np.ndarray, right: np.ndarray, theta: np.ndarray
+        ) -> Any:
+            weights = cotangent.copy()
+            if symmetric:
+                for i in range(len(weights)):
+                    for j in range(i):
+                        weights[j, i] += weights[i, j]
+            d_left, d_right, d_theta = np.zeros(left.shape), np.zeros(right.shape), np.zeros(theta.shape)
+            pull(weights, left.copy(), right.copy(), theta.copy(), symmetric, d_left, d_right, d_theta)
+            return d_left, d_right, d_theta
+
+        return kernel_pullback
+
+    def perform_jax(self, *inputs: Any) -> Any:
+        import jax
+
+        return jax.vjp(loops.jax_block(self.program, self.symmetric), *inputs[1:])[1](inputs[0])
+
+
+class Covariance:
+    """A formula on points with so many columns, traced once.
+
+    Leaving out the second set of points means the first against itself: only then does a row meet
+    itself, which is what `White` responds to.
+    """
+
+    def __init__(self, formula: Formula, columns: int, varying_points: bool = False) -> None:
+        self._trace = trace(formula, columns, varying_points)
+        self.program = self._trace.program
+
+    @property
+    def sources(self) -> list[Variable]:
+        """The hyperparameters and other variables that the formula reads."""
+        found = sources([*self._trace.left, *self._trace.right, *self._trace.theta])
+        return [v for v in found if v not in self._trace.arguments]
+
+    def _on(self, outputs: list[Variable], X: Variable) -> list[Variable]:
+        x1, x2, same = self._trace.arguments
+        X = pt.specify_shape(X, x1.type.shape)
+        return [substitute(output, {x1: X, x2: X, same: X[:, 0]}) for output in outputs]
+
+    def _features(self, features: list[Variable], X: Variable) -> Variable:
+        blocks = [v[:, None] if v.ndim == 1 else v.flatten(2) for v in self._on(features, X)]
+        return (pt.concatenate([X, *blocks], axis=1) if blocks else X).T
+
+    def operands(self, X: Variable, X2: Variable | None = None) -> tuple[Variable, Variable, Variable]:
+        """The symbolic `left`, `right` and `theta` that the program's loops take."""
+        parameters = self._on(self._trace.theta, X[:1])
+        theta = pt.concatenate([v.ravel() for v in parameters]) if parameters else pt.zeros(0)
+        left = self._features(self._trace.left, X)
+        return left, self._features(self._trace.right, X if X2 is None else X2), theta.astype("float64")
+
+    def symbolic(self, X: Variable, X2: Variable | None = None) -> Variable:
+        """The covariance matrix as a differentiable PyTensor expression."""
+        return KernelMatrix(self.program, X2 is None)(*self.operands(X, X2))
+
+    @cached_property
+    def _evaluators(self) -> list[Evaluator]:
+        return [Evaluator(part) for part in (self._trace.left, self._trace.right, self._trace.theta)]
+
+    def _evaluate(self, part: int, values: Values, X: np.ndarray) -> list[np.ndarray]:
+        x1, x2, same = self._trace.arguments
+        return self._evaluators[part]({**values, x1: X, x2: X, same: X[:, 0]})
+
+    def arrays(self, values: Values, X: np.ndarray, X2: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The numeric `left`, `right` and `theta` for one set of hyperparameter values."""
+        sides = []
+        for part, points in enumerate((X, X2)):
+            blocks = [v.reshape(len(points), -1).T for v in self._evaluate(part, values, points)]
+            sides.append(np.ascontiguousarray(np.concatenate([points.T, *blocks])))
+        return *sides, np.concatenate([np.zeros(0), *self._evaluate(2, values, X[:1])], axis=None)
+
+    def triangle(self, values: Values, X: np.ndarray) -> np.ndarray:
+        """The matrix of X against itself, with only its upper triangle set."""
+        result = np.empty((len(X), len(X)))
+        loops.block(self.program)(result, *self.arrays(values, X, X), True)
+        return result
+
+    def matrix(self, values: Values, X: np.ndarray, X2: np.ndarray | None = None) -> np.ndarray:
+        if X2 is None:
+            mirror(result := self.triangle(values, X))
+        else:
+            result = np.empty((len(X), len(X2)))
+            loops.block(self.program)(result, *self.arrays(values, X, X2), False)
+        return result
+
+    def diagonal(self, values: Values, X: np.ndarray) -> np.ndarray:
+        result = np.empty(len(X))
+        loops.pairs(self.program)(result, *self.arrays(values, X, X), np.ones(len(X)))
+        return result

@@ -1,0 +1,80 @@
+"""Small PyTensor graphs run through NumPy, where compiling them would take longer than running them."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+import numpy as np
+from pymc.distributions.distribution import support_point
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph import Constant, Variable, graph_replace
+from pytensor.graph.traversal import toposort, walk
+
+type Values = Mapping[Variable, np.ndarray]
+
+
+def is_random(variable: Variable) -> bool:
+    return variable.owner is not None and isinstance(variable.owner.op, MeasurableOp)
+
+
+def sources(outputs: Iterable[Variable]) -> list[Variable]:
+    """The inputs, shared variables and nearest random variables that `outputs` depend on."""
+    reached = walk(outputs, lambda v: v.owner.inputs if v.owner and not is_random(v) else None)
+    return [v for v in reached if is_random(v) or (v.owner is None and not isinstance(v, Constant))]
+
+
+def substitute(output: Variable, replacements: Mapping[Variable, Variable]) -> Variable:
+    """`output` with some of its sources replaced. The random variables in it keep their identity."""
+    if output in replacements:
+        return replacements[output]
+    return graph_replace(output, dict(replacements), strict=False)
+
+
+class Evaluator:
+    """Evaluates a graph, from any thread. A random variable without a value takes a central one."""
+
+    def __init__(self, outputs: Sequence[Variable]) -> None:
+        self.outputs = list(outputs)
+        self.sources = sources(outputs)
+        self.nodes = list(toposort(outputs, blockers=self.sources))
+
+    def run(self, given: Values) -> dict[Variable, np.ndarray]:
+        """The value of every variable in the graph."""
+        values = {}
+        for source in self.sources:
+            if source in given:
+                values[source] = given[source]
+            elif isinstance(source, SharedVariable):
+                values[source] = source.get_value(borrow=True)
+            elif is_random(source):
+                values[source] = evaluate(support_point(source), given)
+            else:
+                raise ValueError(f"The symbolic input {source} has no value.")
+        with np.errstate(all="ignore"):
+            for node in self.nodes:
+                cells: list[list] = [[None] for _ in node.outputs]
+                inputs = [v.data if isinstance(v, Constant) else values[v] for v in node.inputs]
+                node.op.perform(node, inputs, cells)
+                values.update((v, cell[0]) for v, cell in zip(node.outputs, cells, strict=True))
+        return values
+
+    def __call__(self, given: Values) -> list[np.ndarray]:
+        values = self.run(given)
+        return [v.data if isinstance(v, Constant) else values[v] for v in self.outputs]
+
+
+def evaluate(output: Variable, given: Values | None = None) -> np.ndarray:
+    return Evaluator([output])(given or {})[0]
+
+
+def fingerprint(outputs: Sequence[Variable], labels: Mapping[Variable, Hashable]) -> Hashable:
+    """Equal for graphs that compute the same from the labelled inputs; other sources count by identity."""
+    known: dict[Variable, Hashable] = {v: (labels[v], v.type) if v in labels else v for v in sources(outputs)}
+
+    def name(v: Variable) -> Hashable:
+        return v.signature() if isinstance(v, Constant) else known[v]
+
+    steps: list[Hashable] = []
+    for node in toposort(outputs, blockers=list(known)):
+        steps.append((node.op, *map(name, node.inputs)))
+        known.update((v, (len(steps), v.index)) for v in node.outputs)
+    return (*steps, *map(name, outputs))

@@ -1,0 +1,113 @@
+"""Threads for independent evaluations, with BLAS held to one thread each, and a progress bar."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+import psutil
+import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before it can be limited.
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from threadpoolctl import ThreadpoolController
+
+from bayesgp.errors import free_memory
+
+
+def usable_cores(cores: int | None = None, bytes_each: float = 0) -> int:
+    """All cores unless the user limits them, and no more than memory has room for."""
+    if cores is None:
+        cores = len(psutil.Process().cpu_affinity()) if psutil.LINUX else os.cpu_count() or 1
+    return max(1, min(cores, int(0.8 * free_memory() / bytes_each))) if bytes_each > 1e7 else cores
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+class _OneBlasThread:
+    """The limit is global, so overlapping fits share it, and the last to end restores the old one."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.close()
+
+
+one_blas_thread = _OneBlasThread()
+
+
+def thread_map[T, R](
+    function: Callable[[T], R], items: Sequence[T], cores: int, stop: threading.Event | None = None
+) -> list[R]:
+    """Results in order. A single item keeps all of BLAS's threads.
+
+    An error or Ctrl-C waits only for the calls in progress, and sets `stop` for long ones to watch.
+    """
+    if len(items) <= 1:
+        return [function(item) for item in items]
+    results: list = [None] * len(items)
+    positions, halt = iter(range(len(items))), stop or threading.Event()
+
+    def work() -> None:
+        try:
+            while not halt.is_set() and (k := next(positions, None)) is not None:
+                results[k] = function(items[k])
+        except BaseException:
+            halt.set()
+            raise
+
+    with one_blas_thread, ThreadPoolExecutor(max(cores - 1, 1)) as pool:
+        try:
+            helpers = [pool.submit(work) for _ in range(min(cores, len(items)) - 1)]
+            work()
+            for helper in helpers:
+                helper.result()
+        except BaseException:
+            halt.set()
+            raise
+    return results
+
+
+class Reporter:
+    """One line of progress on standard error. Off a terminal, each stage prints once."""
+
+    def __init__(self, progress: Progress | None = None) -> None:
+        self._progress = progress
+        self._task = progress.add_task("", total=None) if progress else None
+
+    def stage(self, description: str, total: int | None = None) -> None:
+        if self._progress is not None and self._task is not None:
+            self._progress.update(self._task, description=description, total=total, completed=0)
+            if not (self._progress.console.is_terminal or self._progress.console.is_jupyter):
+                self._progress.console.print(description, markup=False, highlight=False, soft_wrap=True)
+
+    def advance(self, steps: int = 1) -> None:
+        if self._progress is not None and self._task is not None:
+            self._progress.advance(self._task, steps)
+
+
+@contextmanager
+def reporting(show: bool) -> Iterator[Reporter]:
+    if not show:
+        yield Reporter()
+        return
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    live = console.is_terminal or console.is_jupyter
+    with ExitStack() as stack:
+        progress = Progress(*columns, console=console, transient=True, refresh_per_second=4)
+        yield Reporter(stack.enter_context(progress) if live else progress)

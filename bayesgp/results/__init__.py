@@ -1,0 +1,1 @@
+"""What follows from hyperparameter draws, written once for every solver and method."""

@@ -1,0 +1,114 @@
+"""The posterior as a weighted set of distinct hyperparameter values."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesgp.hyperparameters import Hyperparameter
+from bayesgp.parallel import Reporter, thread_map, usable_cores
+from bayesgp.problem import Problem
+from bayesgp.results.outcome import Points, per_output
+from bayesgp.solvers.base import Factorization
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Equal draws, as after a rejected proposal, are kept once. `index` maps chain × draw to them."""
+
+    problem: Problem
+    points: list[dict[str, np.ndarray]]
+    index: np.ndarray
+
+    @classmethod
+    def of(cls, problem: Problem, posterior: Any, most: int | None = None) -> "Draws":
+        """With `most`, at most so many draws, evenly spaced along the chains."""
+        shape = (posterior.sizes["chain"], posterior.sizes["draw"])
+        total = shape[0] * shape[1]
+        chosen = np.arange(total)
+        if most is not None and most < total:
+            chosen, shape = np.linspace(0, total - 1, most).round().astype(int), (1, most)
+        arrays = {name: posterior[name].values for name in problem.unknowns}
+        flat = {name: values.reshape(total, *values.shape[2:])[chosen] for name, values in arrays.items()}
+        table = np.column_stack([np.zeros(len(chosen)), *(v.reshape(len(chosen), -1) for v in flat.values())])
+        _, first, index = np.unique(table, axis=0, return_index=True, return_inverse=True)
+        return cls(problem, [{name: v[k] for name, v in flat.items()} for k in first], index.reshape(shape))
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.bincount(self.index.ravel()) / self.index.size
+
+    @property
+    def middle(self) -> dict[str, np.ndarray]:
+        """The draw nearest to the medians."""
+        table = np.array([np.concatenate([np.zeros(1), *point.values()], axis=None) for point in self.points])
+        ranks = table.argsort(axis=0).argsort(axis=0)[:, 1:]
+        return self.points[int(np.abs(ranks - len(table) / 2).sum(axis=1).argmin())]
+
+    @property
+    def seconds(self) -> float:
+        """Roughly how long it takes to factorise at all of them."""
+        return len(self.points) * self.problem.solver.cost(self.problem.task)[0]
+
+    def each(self, work: Callable[[int, Factorization], None], reporter: Reporter, only: Any = None) -> None:
+        """Call `work` with the number and the factorisation of each distinct draw, on all cores."""
+
+        def run(k: int) -> None:
+            work(k, self.problem.factorize(self.points[k]))
+            reporter.advance()
+
+        memory = self.problem.solver.cost(self.problem.task)[1]
+        thread_map(run, range(len(self.points)) if only is None else only, usable_cores(None, memory))
+
+
+def _prefix(problem: Problem, tree: Any, posterior: Any) -> str:
+    """The prefix under which a larger model holds this GP's variables; its observed y settles a tie."""
+    own = [problem.label(h.name) for h in problem.learned]
+    if not own:
+        return ""
+    prefixes = [str(name).removesuffix(own[0]) for name in posterior.data_vars if str(name).endswith(own[0])]
+    found = [p for p in prefixes if all(p + name in posterior for name in own)]
+    found = [
+        p for p in found if p == "" or p.endswith("::") or p.rpartition("::")[2].rstrip("_0123456789") == "gp"
+    ]
+    if len(found) > 1:
+        observed: Any = tree.children.get("observed_data", {}) if isinstance(tree, xr.DataTree) else {}
+        y = per_output(problem.data.y)
+        found = [p for p in found if np.array_equal(observed.get(p + problem.label("y")), y)]
+        if len(found) != 1:
+            raise ValueError(
+                "The posterior holds several GPs. Name each when you build it: bg.GP(..., name='first')."
+            )
+    return found[0] if found else ""
+
+
+def _shaped(name: str, array: xr.DataArray, h: Hyperparameter | None) -> np.ndarray:
+    array = array.transpose("chain", "draw", ...)
+    for dim, labels in zip(array.dims[2:], h.coords.values() if h else (), strict=False):
+        if dim in array.coords and set(array[dim].values.tolist()) == set(labels):
+            array = array.sel({dim: list(labels)})
+    values = array.values.astype(float)
+    if h is not None:
+        if np.prod(values.shape[2:]) != np.prod(h.shape):
+            raise ValueError(f"{name} has shape {values.shape[2:]} in each draw, and the GP needs {h.shape}.")
+        values = values.reshape(*values.shape[:2], *h.shape)
+    if not np.isfinite(values).all() or (h is not None and h.default.positive and (values < 0).any()):
+        raise ValueError(f"Some draws of {name} are negative or not finite.")
+    return values
+
+
+def read_posterior(problem: Problem, tree: Any) -> Points:
+    """The draws that a problem needs, from a DataTree or from its posterior group."""
+    posterior = tree["posterior"] if isinstance(tree, xr.DataTree) and "posterior" in tree.children else tree
+    if not isinstance(posterior, xr.DataTree | xr.Dataset) or not {"chain", "draw"} <= set(posterior.dims):
+        raise TypeError(
+            "posterior must be a DataTree of draws, with chain and draw dimensions, as from pm.sample."
+        )
+    prefix = _prefix(problem, tree, posterior)
+    own: Mapping[str, Hyperparameter] = {problem.label(h.name): h for h in problem.learned}
+    stored = {name: prefix * (name in own) + name for name in problem.unknowns}
+    if missing := [name for name in stored.values() if name not in posterior]:
+        raise ValueError(f"The posterior lacks {missing}; it has {list(posterior.data_vars)}.")
+    return {name: _shaped(name, posterior[key], own.get(name)) for name, key in stored.items()}  # type: ignore[arg-type]

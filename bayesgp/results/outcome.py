@@ -1,0 +1,94 @@
+"""What inference hands over, and its form as an ArviZ DataTree."""
+
+import json
+from dataclasses import dataclass, field
+from importlib.metadata import version
+
+import numpy as np
+import xarray as xr
+
+from bayesgp.problem import Problem
+
+type Points = dict[str, np.ndarray]
+
+METHODS = {
+    "ML": "type-II maximum likelihood",
+    "MAP": "MAP",
+    "fixed": "fixed hyperparameters",
+    "NUTS": "NUTS",
+    "independence": "the independence sampler",
+    "given": "given draws",
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`posterior` and `statistics` start with chain and draw axes, and `modes` with one for the modes.
+
+    `warnings` call for action; `remarks` only inform.
+    """
+
+    method: str
+    posterior: Points
+    statistics: Points = field(default_factory=dict)
+    modes: Points = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    converged: bool = True
+    interrupted: bool = False
+
+
+def row_dims(problem: Problem) -> tuple[tuple[str, ...], dict]:
+    """The dimensions and coordinates of y. A single output has no dimension of its own."""
+    data = problem.data
+    coords = {"row": np.arange(data.rows)} | ({"output": data.outputs.names} if data.y.shape[1] > 1 else {})
+    return tuple(coords), coords
+
+
+def per_output(values: np.ndarray) -> np.ndarray:
+    """Without the last axis, that of the outputs, if there is only one."""
+    return values[..., 0] if values.shape[-1] == 1 else values
+
+
+def _dataset(problem: Problem, arrays: Points, leading: dict[str, int]) -> xr.Dataset:
+    known = {problem.label(h.name): h.coords for h in problem.learned}
+    coords: dict = {dim: np.arange(size) for dim, size in leading.items()}
+    variables = {}
+    for name, values in arrays.items():
+        sizes = values.shape[len(leading) :]
+        own = known.get(name) or {f"{name}_dim_{k}": range(size) for k, size in enumerate(sizes)}
+        coords |= {dim: list(labels) for dim, labels in own.items()}
+        variables[name] = ((*leading, *own), values)
+    return xr.Dataset(variables, coords)
+
+
+def to_tree(problem: Problem, outcome: Outcome) -> xr.DataTree:
+    data, (dims, coords) = problem.data, row_dims(problem)
+    chains, draws = next(iter(outcome.posterior.values()), np.empty((1, 1))).shape[:2]
+    constants = {"X": (("row", "input"), data.X)} | (
+        {} if data.yerr is None else {"yerr": ("row", data.yerr)}
+    )
+    groups = {
+        "posterior": _dataset(problem, outcome.posterior, {"chain": chains, "draw": draws}),
+        "observed_data": xr.Dataset({"y": (dims, per_output(data.y))}, coords),
+        "constant_data": xr.Dataset(constants, {"row": coords["row"], "input": data.inputs.names}).copy(
+            deep=True
+        ),
+    }
+    groups["observed_data"] = groups["observed_data"].copy(deep=True)
+    if outcome.statistics:
+        groups["sample_stats"] = _dataset(problem, outcome.statistics, {"chain": chains, "draw": draws})
+    if outcome.modes:
+        groups["modes"] = _dataset(problem, outcome.modes, {"mode": len(outcome.modes["log_density"])})
+    tree = xr.DataTree.from_dict(groups)
+    tree.attrs = {  # netCDF takes only numbers and text.
+        "inference_library": "bayesgp",
+        "inference_library_version": version("bayesgp"),
+        "method": outcome.method,
+        "solver": repr(problem.solver),
+        "exact": int(problem.solver.exact),
+        "converged": int(outcome.converged),
+        "interrupted": int(outcome.interrupted),
+        "notes": json.dumps(outcome.warnings + outcome.remarks),
+    }
+    return tree

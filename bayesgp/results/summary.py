@@ -1,0 +1,97 @@
+"""Tables of a fit, and the notes that follow from its hyperparameters."""
+
+import html
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesgp.problem import JITTER, Problem
+from bayesgp.results.draws import Draws
+
+
+class Summary(pd.DataFrame):
+    """A DataFrame that prints the text in `attrs["header"]` above itself, and `attrs["footer"]` below."""
+
+    def __repr__(self) -> str:
+        table = self.to_string(float_format="{:.4g}".format) if len(self) else ""
+        return "\n\n".join(part for part in (self.attrs["header"], table, self.attrs["footer"]) if part)
+
+    def _repr_html_(self) -> str:
+        header, footer = (f"<pre>{html.escape(self.attrs[part])}</pre>" for part in ("header", "footer"))
+        return header + self.to_html(float_format="{:.4g}".format) + footer
+
+
+def columns(dataset: Any, leading: int) -> dict[str, np.ndarray]:
+    """One array for each scalar entry, under ArviZ's labels, such as lengthscale[depth]."""
+    result = {}
+    for name, array in dataset.data_vars.items():
+        dims, values = array.dims[leading:], array.values
+        for position in np.ndindex(values.shape[leading:]):
+            labels = ", ".join(str(array[dim].values[k]) for dim, k in zip(dims, position, strict=True))
+            result[f"{name}[{labels}]" if dims else name] = values[(..., *position)]
+    return result
+
+
+def modes(tree: xr.DataTree) -> pd.DataFrame:
+    return pd.DataFrame(columns(tree["modes"], 1) if "modes" in tree.children else {}).rename_axis("mode")
+
+
+def table(tree: xr.DataTree, prob: float) -> pd.DataFrame:
+    posterior = tree["posterior"]
+    if posterior.sizes["chain"] * posterior.sizes["draw"] == 1:
+        return pd.DataFrame({"estimate": {name: v.item() for name, v in columns(posterior, 2).items()}})
+    import arviz_stats
+
+    kind = "all" if posterior.sizes["draw"] >= 8 else "stats"
+    return pd.DataFrame(arviz_stats.summary(tree, kind=kind, ci_prob=prob, ci_kind="eti", round_to="none"))
+
+
+def priors(problem: Problem) -> Summary:
+    """Each hyperparameter's setting, and for default priors, the range that holds 95% of them."""
+    rows = {}
+    for h in problem.hyperparameters:
+        if h.setting is not None:
+            setting = (
+                f"fixed at {h.setting.round(6)}" if isinstance(h.setting, np.ndarray) else repr(h.setting)
+            )
+            rows[problem.label(h.name)] = [setting, np.nan, np.nan, np.nan]
+            continue
+        parts = [h.default.mu, h.default.sigma, *(h.default.at(z) for z in (-1.96, 0.0, 1.96))]
+        array = xr.DataArray(np.array(parts), {"part": range(5), **{k: list(v) for k, v in h.coords.items()}})
+        for name, (mu, sigma, *spread) in columns(xr.Dataset({problem.label(h.name): array}), 1).items():
+            rows[name] = [f"{h.default.name}(mu={mu:.4g}, sigma={sigma:.4g})", *spread]
+    result = Summary.from_dict(rows, orient="index", columns=["prior", "2.5%", "median", "97.5%"])
+    result.attrs = {"header": "Priors, in the data's units", "footer": ""}
+    return result
+
+
+def check(draws: Draws) -> list[str]:
+    """Warnings about the noise, the inputs and the solver, at a typical draw."""
+    problem, data, point = draws.problem, draws.problem.data, draws.middle
+    notes, draw = [], problem.draw(point)
+    learned = {h.name for h in problem.learned}
+    if learned & {"noise_variance", "noise_sd"}:
+        repeats = int(pd.DataFrame(np.hstack([data.X, data.y])).duplicated().sum())
+        if repeats and (repeats >= data.rows / 5 or draw.noise.mean() < 1e-4 * data.y.var(axis=0).mean()):
+            notes.append(
+                f"{repeats} row(s) repeat earlier rows exactly, y included, which pulls the noise towards zero. "
+                "Drop the duplicates if they are copies."
+            )
+    stated, floor = problem.stated_noise_at(point), problem.jitter(point)
+    # Learned noise sinks to the floor on noise-free data, which is as it should be.
+    sunk = bool(learned & {"noise_variance", "noise_sd"}) and floor < 1e-5 * data.y.var(axis=0).mean()
+    if np.any((stated > 0) & (stated < 3 * floor)) and not sunk:
+        notes.append(
+            f"The noise variance is raised to a floor (jitter) of {floor:.2g}, which is {JITTER} of the kernel's "
+            "variance. If the kernel is far larger than y, centre or rescale the inputs."
+        )
+    constant = [
+        name for name, span in zip(data.inputs.names, np.ptp(data.X, axis=0), strict=True) if span == 0
+    ]
+    if constant and any(
+        h.setting is None and h.name.endswith(("lengthscale", "period")) for h in problem.learned
+    ):
+        notes.append(f"The column(s) {constant} are constant, so the data say nothing of other values there.")
+    return notes

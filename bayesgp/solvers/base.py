@@ -1,0 +1,178 @@
+"""What a solver has to provide. S is the covariance of the observations: kernel plus noise.
+
+Everything that crosses this interface is in the user's row order; a solver hides its own.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+from scipy.linalg.lapack import dpstrf
+
+from bayesgp.data import Data
+from bayesgp.errors import require_memory
+from bayesgp.hyperparameters import Registry
+from bayesgp.kernels.base import Kernel
+from bayesgp.ops.covariance import Covariance
+from bayesgp.ops.graph import Values
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A function to predict: that of a bound kernel, which may be one additive part of the model's
+    kernel, or its slope along the column at position `derivative`."""
+
+    kernel: Kernel
+    columns: int
+    derivative: int | None = None
+
+    def _slope(self, value: Variable, x: Variable) -> Variable:
+        if self.derivative is None:
+            return value
+        return pytensor.grad(pt.sum(value), x, disconnected_inputs="ignore")[:, self.derivative]
+
+    @cached_property
+    def cross(self) -> Covariance:
+        """Between the target at the left points and the model's function at the right points."""
+        return Covariance(lambda x1, x2, same: self._slope(self.kernel.pair(x1, x2, same), x1), self.columns)
+
+    @cached_property
+    def prior(self) -> Covariance:
+        """Of the target with itself."""
+        if self.derivative is None:
+            return self.cross
+        return Covariance(
+            lambda x1, x2, same: self._slope(self._slope(self.kernel.pair(x1, x2, same), x1), x2),
+            self.columns,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """What a solver is asked to solve: the data, and the model's function on them as a `Target`."""
+
+    data: Data
+    function: Target
+    noise_varies: bool  # Whether rows can differ in their noise.
+
+    @property
+    def kernel(self) -> Kernel:
+        """The kernel, with positions for columns and symbols for hyperparameters."""
+        return self.function.kernel
+
+    @property
+    def covariance(self) -> Covariance:
+        return self.function.cross
+
+
+@dataclass(frozen=True, eq=False)
+class Draw:
+    """One set of hyperparameters, and what follows from it on the data."""
+
+    values: Values
+    noise: np.ndarray  # One variance, or one for each row. Always positive.
+    residual: np.ndarray  # y less the mean, rows × outputs.
+
+
+class Factorization(ABC):
+    """S for one draw, as operations. Results are for the function less its mean."""
+
+    def __init__(self, draw: Draw) -> None:
+        self.draw = draw
+
+    @abstractmethod
+    def terms(self) -> tuple[float, float]:
+        """The data fit ½ eᵀS⁻¹e and the complexity ½ log|S|, summed over the outputs."""
+
+    @abstractmethod
+    def solved(self) -> np.ndarray:
+        """S⁻¹e, rows × outputs."""
+
+    @abstractmethod
+    def inverse_diagonal(self) -> np.ndarray:
+        """The diagonal of S⁻¹."""
+
+    @abstractmethod
+    def conditional(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean (points × outputs) and the variance (points) given the data, in bounded memory."""
+
+    @abstractmethod
+    def joint(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the full covariance (points × points) given the data."""
+
+    def sample(self, target: Target, X: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Joint draws given the data: count × points × outputs."""
+        require_joint_memory(len(X))
+        return gaussian_draws(*self.joint(target, X), count, rng)
+
+
+class Plan(ABC):
+    """A solver, prepared for one task. Threads share it."""
+
+    @abstractmethod
+    def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
+        """log N(residual | 0, S), differentiable, and -inf where S is not positive definite.
+
+        `noise` is a vector with one entry or one for each row; `residual` is rows × outputs. The
+        graph must not depend on the number of rows: arrays go through `Registry.array`.
+        """
+
+    @abstractmethod
+    def factorize(self, draw: Draw) -> Factorization:
+        """Raises `numpy.linalg.LinAlgError` where S is not positive definite."""
+
+    def refined(self, draw: Draw) -> "Solver | None":
+        """A solver better adapted to hyperparameters near an optimum, if that is worth a second search."""
+        return None
+
+    def error(self, draw: Draw) -> "ApproximationError | None":
+        """How far the plan is from exact at these hyperparameters."""
+        return None
+
+
+@dataclass(frozen=True)
+class ApproximationError:
+    """A measure of an approximation's error, what it means, and what to do if it is too large."""
+
+    value: float
+    meaning: str
+    advice: str | None = None
+
+
+@dataclass(frozen=True)
+class Solver(ABC):
+    """A way to do the linear algebra, as an immutable value."""
+
+    exact: ClassVar[bool] = True
+
+    def objection(self, task: Task) -> str | None:
+        """Why this solver does not apply, or None if it does."""
+        return None
+
+    @abstractmethod
+    def cost(self, task: Task) -> tuple[float, float]:
+        """Rough seconds on one core, and bytes, for one value and gradient."""
+
+    @abstractmethod
+    def prepare(self, task: Task, registry: Registry) -> Plan:
+        """Do once what does not depend on the hyperparameters."""
+
+
+def require_joint_memory(points: int) -> None:
+    require_memory(32 * points**2, f"A joint distribution over {points:,} points", "Use fewer points.")
+
+
+def gaussian_draws(
+    mean: np.ndarray, covariance: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """count × points × outputs. Pivoting copes with a singular covariance, and needs no jitter."""
+    factor, pivots, rank, _ = dpstrf(covariance, lower=1)
+    root = np.empty((len(mean), rank))
+    root[pivots - 1] = np.tril(factor[:, :rank])
+    normal = rng.standard_normal((rank, count * mean.shape[1]))
+    return mean + (root @ normal).reshape(len(mean), count, -1).swapaxes(0, 1)
