@@ -1,0 +1,15 @@
+# conda env create -f environment.yml && conda activate bayesgp
+# Python comes from conda-forge. The rest comes through pip, as pyproject.toml lists it.
+name: bayesgp
+channels:
+  - conda-forge
+dependencies:
+  - python=3.13
+  - pip>=25.1
+  - pip:
+      - -e .[jax]
+      - pytest
+      - pytest-xdist
+      - scikit-learn
+      - polars
+      - graphviz
