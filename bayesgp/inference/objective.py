@@ -15,7 +15,7 @@ import pytensor
 import pytensor.tensor as pt
 from cachetools import LRUCache
 from pytensor.compile.mode import Mode
-from pytensor.graph import Variable, graph_replace, vectorize_graph
+from pytensor.graph import Variable, clone_replace, graph_replace, vectorize_graph
 
 from bayesgp.model import model_inputs, standalone_model
 from bayesgp.ops.backend import compile_threadsafe
@@ -72,7 +72,8 @@ class _Compiled:
         prior_weight, jacobian_weight, cotangent = (pt.dscalar() for _ in range(3))
         *priors, likelihood = model.logp([*rvs, *model.observed_RVs], jacobian=False, sum=False)
         total = likelihood + prior_weight * sum(map(pt.sum, priors)) + jacobian_weight * model.logp(rvs)
-        total = pm.pytensorf.rewrite_pregrad(total)
+        # The rewrite works in place, and constant parts of the graph are the problem's own.
+        total = pm.pytensorf.rewrite_pregrad(clone_replace(total))
         gradients = pytensor.grad(
             None, value_vars, known_grads={total: cotangent}, disconnected_inputs="ignore"
         )
