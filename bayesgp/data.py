@@ -242,6 +242,12 @@ class Data:
         values = self.outputs.read(y, "y")
         return replace(self, X=self.inputs.read(X, "X"), y=values, yerr=read_errors(yerr, len(values)))
 
+    def extended(self, more: "Data") -> "Data":
+        if (self.yerr is None) != (more.yerr is None):
+            raise ValueError("Give yerr for the new rows if, and only if, the old rows have it.")
+        yerr = None if self.yerr is None or more.yerr is None else np.append(self.yerr, more.yerr)
+        return replace(self, X=np.vstack([self.X, more.X]), y=np.vstack([self.y, more.y]), yerr=yerr)
+
     @property
     def rows(self) -> int:
         return len(self.X)

@@ -14,12 +14,13 @@ from bayesgp.errors import warn
 from bayesgp.inference.evidence import Evidence, integrate
 from bayesgp.inference.landscape import explore
 from bayesgp.inference.sampling import check_count
+from bayesgp.inference.update import update
 from bayesgp.model import standalone_model
 from bayesgp.parallel import reporting
 from bayesgp.priors import Prior
 from bayesgp.problem import Problem
 from bayesgp.results import loo, prediction, summary
-from bayesgp.results.draws import Draws
+from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import METHODS, Outcome, to_tree
 
 _PATIENCE = 10.0  # Work that is expected to take more seconds than this shows its progress.
@@ -186,13 +187,24 @@ class Fit:
         rng = np.random.default_rng(random_seed)
         with reporting(5000 * problem.solver.cost(problem.task)[0] > _PATIENCE) as reporter:
             landscape = explore(problem, None, rng, reporter, adapt_solver=False)
-            draws = None
-            if self.method in ("NUTS", "independence"):
-                stored = {name: array.values for name, array in self.posterior.items()}
-                draws = landscape.objective.unconstrain(
-                    {str(k): v.reshape(-1, *v.shape[2:]) for k, v in stored.items()}
-                )
+            sampled = self.method in ("NUTS", "independence")
+            draws = landscape.objective.unconstrain(flatten(self.posterior)) if sampled else None
             return integrate(landscape, draws, error, rng, reporter)
+
+    def update(
+        self, X: Any, y: Any, yerr: Any = None, *, random_seed: Any = None, progressbar: bool = False
+    ) -> "Fit":
+        """A fit to the old rows and these new ones, by the same method.
+
+        Draws are reweighted where the Pareto k and the remaining ESS allow. Otherwise, and for a point
+        estimate, inference starts again from the optima that this fit found.
+        """
+        data = self.data.extended(self.data.like(X, y, yerr))
+        problem = Problem(self.gp, data, None if self.solver.exact else self.solver).check()
+        with reporting(progressbar) as reporter:
+            return Fit._of(
+                *update(self._draws, self._tree, problem, np.random.default_rng(random_seed), reporter)
+            )
 
     # Leave-one-out
 

@@ -42,7 +42,7 @@ def draw_forecast(fits: dict[str, bg.Fit], train: pd.DataFrame, test: pd.DataFra
     ax = figure.subplots()
     years = np.arange(FIRST_HELD_OUT, 2012, 1 / 24)
     for (label, fit), colour in zip(fits.items(), ("C1", "C0"), strict=True):
-        forecast = fit.predict(years)
+        forecast = fit.predict(years, draws=1000)
         ax.fill_between(
             years, forecast.y_lower, forecast.y_upper, color=colour, alpha=0.3, lw=0, label=f"{label}, 95%"
         )

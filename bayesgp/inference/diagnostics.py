@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from arviz_stats.base import array_stats
 
-from bayesgp.inference.objective import Points
+from bayesgp.results.outcome import Points
 
 MAX_RHAT = 1.01
-_MIN_ESS = 400  # Below this, R-hat and the ends of intervals are themselves unreliable.
+MIN_ESS = 400  # Below this, R-hat and the ends of intervals are themselves unreliable.
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Diagnosis:
                 f"The chains disagree about {self.worst_rhat} (R-hat {self.rhat:.3f}; at most {MAX_RHAT} is safe), so "
                 f"the posterior is not reliable yet. {advice}, or narrow its prior, or simplify the kernel."
             )
-        if self.ess < (wanted := target_ess or _MIN_ESS):
+        if self.ess < (wanted := target_ess or MIN_ESS):
             notes.append(
                 f"{self.worst_ess} has an effective sample size (ESS) of {self.ess:.0f}, short of {wanted:.0f}, so "
                 f"its summaries are less precise than intended. {advice}."

@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 
 from bayesgp.errors import warn
 from bayesgp.inference.landscape import Landscape
-from bayesgp.inference.mixture import efficiency, pareto_k
+from bayesgp.inference.mixture import MAX_PARETO_K, efficiency, pareto_k
 from bayesgp.parallel import Reporter
 
 _BATCH, _MOST = 1000, 20_000
@@ -40,6 +40,6 @@ def integrate(
             log_weights, landscape.objective.values(points) - proposal.log_density(points)
         )
         reached = float(np.sqrt(max(1 / efficiency(log_weights) - 1, 0.0) / len(log_weights)))
-    if (k := pareto_k(log_weights)) > 0.7:
+    if (k := pareto_k(log_weights)) > MAX_PARETO_K:
         warn(f"The evidence may be too low, and its error too small: the Pareto k of its weights is {k:.2f}.")
     return Evidence(float(logsumexp(log_weights) - np.log(len(log_weights))), reached, k)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesgp.inference.mixture import Mixture, efficiency, pareto_k
-from bayesgp.inference.objective import Objective, Points
+from bayesgp.inference.mixture import MAX_PARETO_K, Mixture, efficiency, pareto_k
+from bayesgp.inference.objective import Objective
+from bayesgp.results.outcome import Points
 
 _BATCH = 100  # Proposals for each chain at a time: all that Ctrl-C can lose.
-_MAX_PARETO_K = 0.7
 _MIN_EFFICIENCY = 0.05
 
 
@@ -63,8 +63,8 @@ class Independence:
     def misfit(self) -> str | None:
         """Why the proposal does not fit the posterior, if it does not."""
         log_weights = self._all()[2].ravel()
-        if (k := pareto_k(log_weights)) > _MAX_PARETO_K:
-            return f"the Pareto k of its weights is {k:.2f}, above {_MAX_PARETO_K}"
+        if (k := pareto_k(log_weights)) > MAX_PARETO_K:
+            return f"the Pareto k of its weights is {k:.2f}, above {MAX_PARETO_K}"
         if (share := efficiency(log_weights)) < _MIN_EFFICIENCY:
             return f"only {share:.1%} of its proposals count (Pareto k {k:.2f})"
         return None

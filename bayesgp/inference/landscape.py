@@ -12,6 +12,7 @@ from bayesgp.inference.optimize import Optimum, Search, default_starts
 from bayesgp.inference.starts import choose_starts
 from bayesgp.parallel import Reporter
 from bayesgp.problem import Problem
+from bayesgp.results.outcome import Points
 
 NEGLIGIBLE = 0.005  # NUTS leaves out a separate mode with less of the mass than this.
 _MOST_MODES = 8
@@ -28,17 +29,25 @@ def find_optima(
     cores: int | None = None,
     maxiter: int = 1000,
     adapt_solver: bool = True,
+    resume: Points | None = None,
 ) -> tuple[Search, list[Optimum]]:
-    """The optima, best first. The search's problem has its solver adapted to them, where it can be."""
+    """The optima, best first. The search's problem has its solver adapted to them, where it can be.
+
+    `resume` holds earlier optima to climb from as well; only with it may `starts` be 0.
+    """
     reporter.stage("Compiling")
     objective = Objective(problem, kind, cores)
     usual = 8 if kind != "posterior" else int(np.clip(2 * objective.size, 12, 24))
-    points, scale = choose_starts(objective, starts or default_starts(objective, usual), rng)
+    points, scale = choose_starts(
+        objective, default_starts(objective, usual) if starts is None else starts, rng
+    )
+    if resume is not None:
+        points = np.vstack([objective.unconstrain(resume), points])
     reporter.stage(f"Climbing from {len(points)} starts", len(points))
     search, tolerance = Search(objective, scale, maxiter), 1e-5 if kind == "posterior" else 1e-8
     optima = search.run(points, reporter, tolerance)
     for _ in range(2 * adapt_solver):
-        best = {name: values[0] for name, values in objective.constrain(optima[0].point[None]).items()}
+        best = objective.named(optima[0].point)
         if (solver := objective.problem.plan.refined(objective.problem.draw(best))) is None:
             break
         reporter.stage(f"Climbing again with {solver}", len(optima[:2]))

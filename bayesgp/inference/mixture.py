@@ -13,6 +13,8 @@ from scipy.special import gammaln, logsumexp, softmax
 
 from bayesgp.inference.objective import Objective
 
+MAX_PARETO_K = 0.7  # Above this, averages under importance weights are unreliable.
+
 # Each component is two multivariate t's with one centre: (share, degrees of freedom, widening).
 # The wide one bounds the weights where the posterior has a long tail.
 _LAYERS = ((0.9, 12.0, 0.95), (0.1, 3.0, 1.5))
@@ -119,7 +121,7 @@ class Mixture:
 
 
 def pareto_k(log_weights: np.ndarray) -> float:
-    """The tail shape of importance weights. Above 0.7, averages under them are unreliable."""
+    """The tail shape of importance weights."""
     log_weights = log_weights[np.isfinite(log_weights)]
     if len(log_weights) < 50:
         return np.inf

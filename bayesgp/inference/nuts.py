@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from bayesgp.inference.mixture import Mixture
-from bayesgp.inference.objective import Objective, Points
+from bayesgp.inference.objective import Objective
 from bayesgp.parallel import thread_map
+from bayesgp.results.outcome import Points
 
 _STATISTICS = {
     "diverging": "diverging",

@@ -23,9 +23,9 @@ from bayesgp.ops.graph import Evaluator, fingerprint, sources, substitute
 from bayesgp.parallel import thread_map, usable_cores
 from bayesgp.priors import Prior
 from bayesgp.problem import Problem
+from bayesgp.results.outcome import Points
 
 type Kind = Literal["likelihood", "map", "posterior"]
-type Points = dict[str, np.ndarray]  # By name, with the points along the first axis.
 
 # The weights of the log prior without and with the Jacobian of the transforms.
 _WEIGHTS = {"likelihood": (0.0, 0.0), "map": (1.0, 0.0), "posterior": (0.0, 1.0)}
@@ -164,6 +164,10 @@ class Objective:
         """Rows of unconstrained points, under the user's names and in the user's units."""
         batch, evaluator = self._compiled.constrain
         return dict(zip(self.names, evaluator(self._inputs | {batch: points}), strict=True))
+
+    def named(self, point: np.ndarray) -> dict[str, np.ndarray]:
+        """`constrain` for one point."""
+        return {name: values[0] for name, values in self.constrain(point[None]).items()}
 
     def unconstrain(self, points: Points) -> np.ndarray:
         """The inverse of `constrain`. Values outside a prior's support give NaN."""

@@ -10,9 +10,8 @@ from bayesgp.inference.independence import Independence
 from bayesgp.inference.landscape import Landscape
 from bayesgp.inference.mixture import Mixture
 from bayesgp.inference.nuts import Nuts
-from bayesgp.inference.objective import Points
 from bayesgp.parallel import Reporter
-from bayesgp.results.outcome import Outcome
+from bayesgp.results.outcome import Outcome, Points
 
 _SAMPLERS = ("nuts", "independence")
 _TARGET_ACCEPTS = (0.8, 0.95, 0.99)  # Each run with divergences is followed by one at the next.

@@ -48,8 +48,9 @@ def choose_starts(
     points = candidates(objective, max(_CANDIDATES * count, 32), rng)
     quartiles = np.percentile(points, [25, 75], axis=0)
     scale = np.maximum((quartiles[1] - quartiles[0]) / 1.35, 1e-3 * points.std(axis=0))
-    if count == 1 and np.isfinite(objective.value(points[0])):
-        return points[:1], np.where(scale > 0, scale, 1.0)
+    scale = np.where(scale > 0, scale, 1.0)
+    if count == 0 or (count == 1 and np.isfinite(objective.value(points[0]))):
+        return points[:count], scale
     points = points[: _CANDIDATES * count]
     values = objective.values(points)
     if not np.isfinite(values).any():
@@ -59,4 +60,4 @@ def choose_starts(
         )
     best = np.argsort(-values, kind="stable")[: (count + 1) // 2]
     order = dict.fromkeys([*best, *range(len(points))])
-    return points[[k for k in order if np.isfinite(values[k])][:count]], np.where(scale > 0, scale, 1.0)
+    return points[[k for k in order if np.isfinite(values[k])][:count]], scale

@@ -14,6 +14,11 @@ from bayesgp.results.outcome import Points, per_output
 from bayesgp.solvers.base import Factorization
 
 
+def flatten(posterior: Any) -> Points:
+    """A posterior's arrays, with the chains end to end."""
+    return {name: v.values.reshape(-1, *v.shape[2:]) for name, v in posterior.data_vars.items()}
+
+
 @dataclass(frozen=True, eq=False)
 class Draws:
     """Equal draws, as after a rejected proposal, are kept once. `index` maps chain × draw to them."""
@@ -30,8 +35,9 @@ class Draws:
         chosen = np.arange(total)
         if most is not None and most < total:
             chosen, shape = np.linspace(0, total - 1, most).round().astype(int), (1, most)
-        arrays = {name: posterior[name].values for name in problem.unknowns}
-        flat = {name: values.reshape(total, *values.shape[2:])[chosen] for name, values in arrays.items()}
+        flat = {
+            name: values[chosen] for name, values in flatten(posterior).items() if name in problem.unknowns
+        }
         table = np.column_stack([np.zeros(len(chosen)), *(v.reshape(len(chosen), -1) for v in flat.values())])
         _, first, index = np.unique(table, axis=0, return_index=True, return_inverse=True)
         return cls(problem, [{name: v[k] for name, v in flat.items()} for k in first], index.reshape(shape))

@@ -9,7 +9,7 @@ import xarray as xr
 
 from bayesgp.problem import Problem
 
-type Points = dict[str, np.ndarray]
+type Points = dict[str, np.ndarray]  # By name, with the points along the first axes.
 
 METHODS = {
     "ML": "type-II maximum likelihood",
