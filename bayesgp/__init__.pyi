@@ -22,3 +22,5 @@ from .kernels.stationary import Stationary as Stationary
 from .noise import VaryingNoise as VaryingNoise
 from .priors import Prior as Prior
 from .solvers.dense import Dense as Dense
+from .solvers.inducing import Inducing as Inducing
+from .solvers.vecchia import Vecchia as Vecchia

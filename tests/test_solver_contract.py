@@ -110,6 +110,8 @@ class Case:
 
 CASES = {
     "dense": Case(bg.Dense(), TWO_TERMS, PLANE),
+    "vecchia": Case(bg.Vecchia(neighbors=ROWS - 1), TWO_TERMS, PLANE),
+    "inducing": Case(bg.Inducing(points=ROWS), TWO_TERMS, PLANE),
 }
 
 
