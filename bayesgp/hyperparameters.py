@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp import priors
-from bayesgp.ops.graph import evaluate
+from bayesgp.ops.graph import evaluate, stand_ins
 from bayesgp.priors import Default, Prior, Scales, as_numbers, show
 
 type Domain = Literal["positive", "non-negative", "real"]
@@ -106,7 +106,7 @@ class Registry:
         coords = {dim: labels for dim, labels in (coords or {}).items() if len(labels) > 1}
         shape = tuple(map(len, coords.values()))
         given = setting.dist() if isinstance(setting, Prior) else setting
-        found = () if given is None else np.shape(evaluate(given) if isinstance(given, Variable) else given)
+        found = () if given is None else np.shape(self.typical(given) if isinstance(given, Variable) else given)
         if np.prod(found) != 1 and found != shape:
             wanted = " × ".join(f"{len(labels)} {dim.split('_')[-1]}s" for dim, labels in coords.items())
             raise ValueError(
@@ -151,4 +151,6 @@ class Registry:
 
     def typical(self, expression: Variable) -> np.ndarray:
         """The value of an expression with every hyperparameter in the middle of its prior."""
-        return evaluate(expression, {h.symbol: h.typical for h in self.hyperparameters} | self.arrays)
+        given = stand_ins([expression])
+        given |= {h.symbol: h.typical for h in self.hyperparameters if h.symbol in given}
+        return evaluate(expression, given | self.arrays)

@@ -4,6 +4,7 @@ The defaults are normal on the scale that the sampler works on, so they add no s
 posterior, and they shift and stretch with the data.
 """
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,6 +51,11 @@ class Prior:
         known = [k for k, v in vars(pm).items() if isinstance(v, type) and issubclass(v, pm.Continuous)]
         if name not in known:
             raise ValueError(f"PyMC has no continuous distribution {name!r}.{suggestion(str(name), known)}")
+        # PyMC itself lets a misspelt keyword pass, and goes on with its default.
+        signature = inspect.signature(getattr(pm, name).dist).parameters.values()
+        takes = [p.name for p in signature if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        for key in params.keys() - takes:
+            raise TypeError(f"{name} has no parameter {key!r}; it takes {takes}.{suggestion(key, takes)}")
         self._name = name
         self._params = {
             key: value if isinstance(value, Variable) else as_numbers(value, f"{key} of Prior({name!r})")

@@ -145,7 +145,7 @@ def test_known_errors():
     prediction = fit.predict(NEW)
     close(prediction.f_mean, [-0.338250, -0.385312])
     assert "y_sd" not in prediction
-    close(fit.predict(NEW, yerr=[0.3, 0]).y_sd, np.hypot(prediction.f_sd, [0.3, 0]))
+    close(fit.predict(NEW, yerr=[0.3, 0]).y_sd, np.hypot(prediction.f_sd.values, [0.3, 0]))
     with pytest.raises(ValueError, match="Pass `yerr`"):
         fit.log_density(B_X, B_Y)
 
@@ -238,9 +238,11 @@ import pytensor.link.numba.dispatch
 def state():
     return (dict(os.environ), np.geterr(), str(pytensor.config), sorted(pytensor.compile.optdb._names),
             threadpoolctl.threadpool_info(), list(warnings.filters), list(sys.meta_path))
+state()
 before = state()
 import bayesgp
 bayesgp.GP
-assert state() == before and "jax" not in sys.modules
+assert [(a, b) for a, b in zip(before, state()) if a != b] == [], [(a, b) for a, b in zip(before, state()) if a != b]
+assert "jax" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -62,6 +62,12 @@ class Evaluator:
         return [v.data if isinstance(v, Constant) else values[v] for v in self.outputs]
 
 
+def stand_ins(outputs: Sequence[Variable]) -> dict[Variable, np.ndarray]:
+    """Ones for the free inputs of a graph, with unknown lengths 1: enough to learn its shapes."""
+    free = [v for v in sources(outputs) if v.owner is None and not isinstance(v, SharedVariable)]
+    return {v: np.ones([size or 1 for size in v.type.shape], v.dtype) for v in free}
+
+
 def evaluate(output: Variable, given: Values | None = None) -> np.ndarray:
     return Evaluator([output])(given or {})[0]
 

@@ -19,7 +19,7 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
-from bayesgp.ops.graph import Evaluator
+from bayesgp.ops.graph import Evaluator, stand_ins
 from bayesgp.ops.program import Program, Step, linearize
 
 # (points, points, same) -> covariances. The points are matrices, paired row by row.
@@ -95,8 +95,7 @@ class _Tracer:
         }
         # A run on dummy numbers gives every shape and index.
         evaluator = Evaluator([result])
-        symbols = [v for v in evaluator.sources if v.owner is None and not hasattr(v, "get_value")]
-        self.sample = evaluator.run({v: np.ones([size or 1 for size in v.type.shape]) for v in symbols})
+        self.sample = evaluator.run(stand_ins([result]))
         self.depends = dict.fromkeys(evaluator.sources, _PARAMETER) | {x1: _LEFT, x2: _RIGHT, same: _BOTH}
         for node in evaluator.nodes:
             flags = functools.reduce(int.__or__, (self.depends.get(v, 0) for v in self._read(node)), 0)
