@@ -40,7 +40,7 @@ def compare(fits: Mapping[str, Fit], evidence: bool = True) -> pd.DataFrame:
             "elpd_loo": score.elpd,
             "se": score.se,
             "elpd_diff": gaps.sum(),
-            "diff_se": np.sqrt(gaps.size * gaps.var()),
+            "diff_se": np.sqrt(gaps.size * gaps.var(ddof=int(gaps.size > 1))),
             "loo_warning": score.warning,
         }
         if evidence:

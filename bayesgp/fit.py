@@ -220,15 +220,19 @@ class Fit:
 
     def loo_predictive(self, draws: int | None = None) -> xr.Dataset:
         """Each row given all the others: `mean`, `sd`, `residual`, `pit`, `log_density` and `pareto_k`."""
+        from bayesgp.results import psis  # It imports ArviZ, which is slow.
+
         chosen = self._thinned(draws)
         with self._reporting(chosen) as reporter:
             stored = chosen is self._draws and self._loo_fits
             blocks: Iterator = iter([self._loo_terms]) if stored else loo.blocks(chosen, reporter)
-            return loo.predictive(chosen, blocks)
+            return psis.predictive(chosen, blocks)
 
     def loo(self, draws: int | None = None) -> Any:
         """ArviZ's leave-one-out result. For a point fit, the hyperparameters stay as they are."""
-        return loo.score(self._thinned(draws), self.loo_predictive(draws))
+        from bayesgp.results import psis
+
+        return psis.score(self._thinned(draws), self.loo_predictive(draws))
 
     # Prediction
 

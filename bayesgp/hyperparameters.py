@@ -106,7 +106,9 @@ class Registry:
         coords = {dim: labels for dim, labels in (coords or {}).items() if len(labels) > 1}
         shape = tuple(map(len, coords.values()))
         given = setting.dist() if isinstance(setting, Prior) else setting
-        found = () if given is None else np.shape(self.typical(given) if isinstance(given, Variable) else given)
+        found = (
+            () if given is None else np.shape(self.typical(given) if isinstance(given, Variable) else given)
+        )
         if np.prod(found) != 1 and found != shape:
             wanted = " × ".join(f"{len(labels)} {dim.split('_')[-1]}s" for dim, labels in coords.items())
             raise ValueError(

@@ -11,7 +11,7 @@ import psutil
 import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before it can be limited.
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from bayesgp.errors import free_memory
 
@@ -28,23 +28,33 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@contextmanager
+def _from_any_thread() -> Iterator[None]:
+    """threadpoolctl otherwise ignores every thread but the first that set a limit."""
+    OpenBLASController.clear_controlling_thread(force=True)
+    yield
+    OpenBLASController.clear_controlling_thread()
+
+
 class _OneBlasThread:
     """The limit is global, so overlapping fits share it, and the last to end restores the old one."""
 
     def __init__(self) -> None:
-        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
+        self._lock, self._users = threading.Lock(), 0
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+                with _from_any_thread():
+                    self._limit = _controller().limit(limits=1, user_api="blas")
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                self._limit.close()
+                with _from_any_thread():
+                    self._limit.restore_original_limits()
 
 
 one_blas_thread = _OneBlasThread()

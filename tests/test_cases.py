@@ -233,7 +233,7 @@ def test_comparing_fits_to_different_data():
 
 def test_importing_changes_no_global_state():
     script = """
-import os, warnings, numpy as np, pymc, pytensor, scipy.stats, threadpoolctl, arviz_stats, sys
+import os, warnings, numpy as np, pymc, pytensor, scipy.stats, threadpoolctl, sys
 import pytensor.link.numba.dispatch
 def state():
     return (dict(os.environ), np.geterr(), str(pytensor.config), sorted(pytensor.compile.optdb._names),

@@ -4,6 +4,7 @@ import _thread
 import os
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import arviz as az
@@ -89,6 +90,7 @@ def test_default_fits_follow_the_units(fit):
 
 
 def test_awkward_data_get_a_note():
+    warnings.filterwarnings("ignore", "A rival optimum")
     with pytest.warns(bg.FitWarning, match="50 row.* repeat earlier rows exactly"):
         DEFAULT.find_MAP(np.vstack([X, X]), np.r_[Y, Y])
     with pytest.warns(bg.FitWarning, match=r"\['x1'\] are constant"):
@@ -179,7 +181,7 @@ def test_the_independence_sampler_agrees_with_nuts_or_hands_over(fit, monkeypatc
         assert DEFAULT.sample(X, Y, "independence", **QUIET).method == "NUTS"
 
 
-def test_new_data_compile_nothing_in_this_process_or_the_next(fit, tmp_path):
+def test_new_data_compile_nothing_in_this_process_or_the_next(fit):
     fit.predict(X)
     script = (
         "import numpy as np, bayesgp as bg; from numba.core import event\n"

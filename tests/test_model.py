@@ -54,7 +54,7 @@ def test_the_gradient_at_repeated_inputs():
 def test_value_and_gradient_share_one_factorisation():
     model = bg.GP(bg.Matern52() + bg.Periodic() * bg.ExpQuad()).build(X, Y)
     graph = pytensor.graph.rewrite_graph([model.logp(), model.dlogp()], include=["merge"])
-    names = [str(node.op) for node in pytensor.graph.traversal.toposort(graph)]
+    names = [type(node.op).__name__ for node in pytensor.graph.traversal.toposort(graph)]
     assert names.count("DenseLogDensity") == 1
     assert not any("Cholesky" in name or "KernelMatrix" in name for name in names)
 

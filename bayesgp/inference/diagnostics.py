@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from bayesgp.results.outcome import Points
 
@@ -47,6 +46,8 @@ class Diagnosis:
 
 def diagnose(posterior: Points) -> Diagnosis:
     """`posterior` has chains and draws as its first two axes."""
+    from arviz_stats.base import array_stats  # Slow to import, and point fits do without.
+
     chains, draws = next(iter(posterior.values())).shape[:2]
     flat = {name: values.reshape(chains, draws, -1) for name, values in posterior.items()}
     names = [name for name, values in flat.items() for _ in range(values.shape[-1])]

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from arviz_stats.base import array_stats
 from scipy.special import gammaln, logsumexp, softmax
 
 from bayesgp.inference.objective import Objective
@@ -122,6 +121,8 @@ class Mixture:
 
 def pareto_k(log_weights: np.ndarray) -> float:
     """The tail shape of importance weights."""
+    from arviz_stats.base import array_stats  # Slow to import, and point fits do without.
+
     log_weights = log_weights[np.isfinite(log_weights)]
     if len(log_weights) < 50:
         return np.inf

@@ -1,0 +1,99 @@
+"""Leave-one-out results over the posterior: PSIS reweights the draws for each row that is left out."""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+from arviz_stats.base import array_stats
+from arviz_stats.utils import ELPDDataLOO
+from scipy.special import logsumexp, ndtr
+
+from bayesgp.errors import warn
+from bayesgp.results.draws import Draws
+from bayesgp.results.loo import log_densities_of
+from bayesgp.results.outcome import per_output, row_dims
+
+
+class ApproximateLOO(ELPDDataLOO):
+    """A result from an approximate solver, which says so when printed."""
+
+    def __str__(self) -> str:
+        return "Approximate: from an approximate solver's covariance.\n" + super().__str__()
+
+
+def _log_weights(log_densities: np.ndarray, relative_ess: float) -> tuple[np.ndarray, np.ndarray]:
+    """Normalised weights over the draws (the last axis) with each row left out, and their Pareto k."""
+    weights, k = -log_densities, np.zeros(log_densities.shape[:-1])
+    count = log_densities.shape[-1]
+    if count < 50:  # Too few to fit a tail.
+        k += np.inf if count > 1 else 0.0
+    elif (varies := np.ptp(log_densities, axis=-1) > 1e-9).any():
+        with warnings.catch_warnings(action="ignore"):
+            weights[varies], k[varies] = array_stats.psislw(log_densities[varies], r_eff=relative_ess)
+    return weights - logsumexp(weights, axis=-1, keepdims=True), k
+
+
+def _relative_ess(draws: Draws) -> float:
+    """As ArviZ takes it: the mean over the hyperparameters."""
+    if len(draws.index) == 1 or draws.index.shape[1] < 8:
+        return 1.0
+    table = np.array([np.concatenate(list(point.values()), axis=None) for point in draws.points])
+    return float(np.mean(array_stats.ess(table.T[:, draws.index], method="mean", relative=True)))
+
+
+def predictive(draws: Draws, terms: Iterator[tuple[np.ndarray, np.ndarray]]) -> xr.Dataset:
+    """For each row given all others: mean, sd, PIT, log density, the fit's own log density, and Pareto k."""
+    parts, relative_ess = [], _relative_ess(draws)
+    for all_errors, all_sds in terms:
+        for start in range(0, all_errors.shape[1], step := max(1, 1_000_000 // draws.index.size)):
+            errors, sds = (
+                np.moveaxis(v[draws.index.ravel(), start : start + step], 0, -1)
+                for v in (all_errors, all_sds)
+            )
+            log_densities = log_densities_of(errors, sds)
+            log_weights, k = _log_weights(log_densities, relative_ess)
+            weights = np.exp(log_weights)
+            error = np.vecdot(weights, errors)
+            sd = np.sqrt(np.vecdot(weights, sds**2 + (errors - error[..., None]) ** 2))
+            left_out, kept = (
+                logsumexp(log_weights + log_densities, axis=-1),
+                logsumexp(log_densities, axis=-1),
+            )
+            parts.append(
+                [
+                    error,
+                    sd,
+                    np.vecdot(weights, ndtr(errors / sds)),
+                    left_out,
+                    kept - np.log(draws.index.size),
+                    k,
+                ]
+            )
+    names = ("residual", "sd", "pit", "log_density", "fitted_log_density", "pareto_k")
+    arrays = dict(zip(names, np.concatenate(parts, axis=1), strict=True))
+    arrays["mean"] = draws.problem.data.y - arrays["residual"]
+    dims, coords = row_dims(draws.problem)
+    return xr.Dataset({name: (dims, per_output(values)) for name, values in arrays.items()}, coords)
+
+
+def score(draws: Draws, rows: xr.Dataset) -> ELPDDataLOO:
+    """ArviZ's result type, also for a single draw, which `az.loo` refuses."""
+    count, terms = draws.index.size, rows["log_density"]
+    good_k = min(1 - 1 / np.log10(count), 0.7) if count > 10 else 0.7
+    if bad := int((rows["pareto_k"] > good_k).sum()):
+        warn(
+            f"LOO is unreliable for {bad} row(s), whose Pareto k is above {good_k:.2f}: each sways the posterior."
+        )
+    return (ELPDDataLOO if draws.problem.solver.exact else ApproximateLOO)(
+        elpd=float(terms.sum()),
+        se=float(np.sqrt(terms.size * terms.var(ddof=int(terms.size > 1)))),
+        p=float((rows["fitted_log_density"] - terms).sum()),
+        n_samples=count,
+        n_data_points=terms.size,
+        scale="log",
+        warning=bool(bad),
+        good_k=good_k,
+        elpd_i=terms.rename("elpd_i"),
+        pareto_k=rows["pareto_k"],
+    )
