@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from . import plot as plot
 from .comparison import compare as compare
 from .errors import FitWarning as FitWarning
 from .fit import Fit as Fit

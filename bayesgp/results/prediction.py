@@ -11,6 +11,7 @@ import xarray as xr
 from scipy.special import logsumexp, ndtri
 
 from bayesgp.errors import require_memory, suggestion
+from bayesgp.kernels.base import Kernel
 from bayesgp.ops.graph import Evaluator, Values
 from bayesgp.ops.quantiles import mixture_quantiles
 from bayesgp.parallel import Reporter, thread_map, usable_cores
@@ -20,6 +21,11 @@ from bayesgp.results.outcome import per_output
 from bayesgp.solvers.base import Factorization, Target, require_joint_memory
 
 _CHUNK_ENTRIES = 6_000_000  # Points × draws held at a time.
+
+
+def component_names(kernel: Kernel) -> list[str]:
+    """The names that stand for an additive part of a kernel."""
+    return [node.name for _, node in kernel.walk() if node.name and kernel.component(node.name)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +46,7 @@ class Quantity:
             return Target(part, function.columns, self.derivative)
         if self.component == "mean":
             return None
-        names = [node.name for _, node in kernel.walk() if node.name and kernel.component(node.name)] + [
-            "mean"
-        ]
+        names = [*component_names(kernel), "mean"]
         raise ValueError(
             f"No term of a sum is named {self.component!r}; the components are {names}."
             + suggestion(str(self.component), names)

@@ -1,0 +1,26 @@
+"""Matplotlib pictures of kernels and fits.
+
+Each function takes `ax` and returns it. A picture with several panels takes one Axes for each, or a
+single Axes whose place it divides among them. Without `ax` it makes a figure, and returns its Axes,
+or an array of them if there are several.
+"""
+
+from bayesgp.plot.checks import calibration, residuals
+from bayesgp.plot.functions import bands, components, fit, posterior_draws, prior_draws
+from bayesgp.plot.kernels import covariance, kernel
+from bayesgp.plot.likelihood import hyperparameters, profile, surface
+
+__all__ = [
+    "bands",
+    "calibration",
+    "components",
+    "covariance",
+    "fit",
+    "hyperparameters",
+    "kernel",
+    "posterior_draws",
+    "prior_draws",
+    "profile",
+    "residuals",
+    "surface",
+]

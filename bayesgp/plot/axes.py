@@ -1,0 +1,79 @@
+"""Panels, and axes that speak the user's terms: names, dates and categories."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib import dates
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+
+from bayesgp.data import Column, Data
+
+MOST_MARKERS = 5000
+_MOST_OUTPUTS = 6
+
+
+def plain(text: object) -> str:
+    """Text that Matplotlib neither reads as mathematics nor hides from a legend."""
+    escaped = str(text).replace("$", r"\$")
+    return f" {escaped}" if escaped.startswith("_") else escaped
+
+
+def panels(
+    ax: Any, count: int = 1, across: int = 3, size: tuple[float, float] = (3.4, 2.6)
+) -> tuple[Any, list[Axes]]:
+    """What the plot function returns, and so many Axes to draw on."""
+    across = min(across, count)
+    down = -(-count // across)
+    if ax is None:
+        inches = (7.0, 3.6) if count == 1 else (size[0] * across, size[1] * down)
+        figure = plt.figure(figsize=inches, layout="constrained")
+        grid = figure.add_gridspec(down, across)
+        made = [figure.add_subplot(grid[k]) for k in range(count)]
+        return made[0] if count == 1 else np.array(made), made
+    given = list(np.ravel(ax))
+    if len(given) >= count:
+        return ax, given[:count]
+    if len(given) > 1 or given[0].get_subplotspec() is None:
+        raise ValueError(f"This picture has {count} panels, and `ax` holds {len(given)}.")
+    cells = given[0].get_subplotspec().subgridspec(down, across)
+    given[0].set_subplotspec(cells[0])
+    return ax, [given[0], *(given[0].figure.add_subplot(cells[k]) for k in range(1, count))]
+
+
+def positions(column: Column, values: np.ndarray) -> np.ndarray:
+    """Encoded values as Matplotlib places them."""
+    return column.decode(np.asarray(values)) if column.kind == "date" else values
+
+
+def label(axis: Axis, column: Column) -> None:
+    axis.set_label_text(plain(column.name) + " (days)" * (column.kind == "duration"))
+    if column.kind == "date":
+        zone = pd.Timestamp(0, tz=column.timezone).tz
+        locator = dates.AutoDateLocator(tz=zone, minticks=3, maxticks=8)
+        axis.set_major_locator(locator)
+        axis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=zone))
+    elif column.kind == "category":
+        axis.set_ticks(range(len(column.categories)), [plain(name) for name in column.categories])
+
+
+def legend(ax: Axes) -> None:
+    ax.legend(fontsize="small", framealpha=0.6)
+
+
+def some_rows(count: int, most: int = MOST_MARKERS) -> np.ndarray:
+    """All rows, or a sample of them. It is random because every k-th row of a grid would show stripes."""
+    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
+
+
+def outputs(data: Data, output: str | int | None, most: int = _MOST_OUTPUTS) -> list[int]:
+    """The chosen column of y, or the first few."""
+    return list(range(data.y.shape[1]))[:most] if output is None else [data.outputs.position(output)]
+
+
+def of_output(values: Any, output: int) -> np.ndarray:
+    """One output's column of a result, which has no such axis if there is only one."""
+    array = np.asarray(values)
+    return array.reshape(len(array), -1)[:, output]

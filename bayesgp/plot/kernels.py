@@ -1,0 +1,98 @@
+"""Pictures of a kernel: its matrix, and its value against the lag."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import CenteredNorm
+
+from bayesgp.data import Column, read_inputs, to_days
+from bayesgp.fit import Fit
+from bayesgp.inspection import Inspection
+from bayesgp.kernels.base import Kernel
+from bayesgp.ops.graph import evaluate
+from bayesgp.plot.axes import label, legend, panels, plain, positions, some_rows
+from bayesgp.plot.slices import Slice
+
+_MOST_ROWS = 600
+
+
+def covariance(model: Kernel | Fit, X: Any = None, ax: Any = None) -> Any:
+    """The covariance matrix as an image: of a kernel on X, or of a fit's kernel on X or on its own rows.
+
+    A single column is sorted and labels the axes. Of more than 600 rows, a sample of 600 is shown.
+    """
+    if isinstance(model, Kernel):
+        if X is None:
+            raise ValueError("Give X, the points at which to evaluate the kernel.")
+        points, schema = read_inputs(X, model.categorical_columns())
+    else:
+        view = Inspection(model)
+        schema = view.data.inputs
+        points = view.data.X if X is None else schema.read(X, "X")
+    single = len(schema.columns) == 1
+    points = np.unique(points, axis=0) if single else points
+    rows = some_rows(len(points), _MOST_ROWS)
+    if isinstance(model, Kernel):
+        table = {
+            column.name: column.decode(x) for column, x in zip(schema.columns, points[rows].T, strict=True)
+        }
+        matrix = evaluate(model(table))
+    else:
+        matrix = view.covariance(view.point, points[rows])
+    result, (panel,) = panels(ax)
+    column = schema.columns[0] if single else Column("row")
+    ticks = positions(column, points[rows, 0] if single else rows)
+    style: dict[str, Any] = {"cmap": "RdBu_r", "norm": CenteredNorm()} if matrix.min() < 0 else {"vmin": 0.0}
+    mesh = panel.pcolormesh(ticks, ticks, matrix, shading="nearest", rasterized=True, **style)
+    panel.figure.colorbar(mesh, ax=panel, label="covariance")
+    panel.set_box_aspect(1)
+    panel.yaxis.set_inverted(True)
+    label(panel.xaxis, column)
+    label(panel.yaxis, column)
+    return result
+
+
+def kernel(
+    model: Kernel | Fit,
+    lags: Any = None,
+    ax: Any = None,
+    *,
+    column: str | int | None = None,
+    label: str | None = None,
+) -> Any:
+    """k(x, x + lag) along one column. For a kernel x is 0, and for a fit it is the middle of the data.
+
+    A posterior shows its median and its central 95%. `label` names the curve in a legend.
+    """
+    name = "lag"
+    if lags is not None:
+        lags = read_inputs(to_days(lags))[0][:, 0]
+    if isinstance(model, Kernel):
+        lags = np.linspace(-5, 5, 401) if lags is None else lags
+        curves = evaluate(model(np.r_[0.0, lags]))[:1]
+        curves = np.where(lags == 0, curves[:, :1], curves[:, 1:])
+    else:
+        view = Inspection(model)
+        line = Slice.of(view.data, column)
+        if line.column.kind == "category":
+            raise ValueError(f"Column {line.column.name!r} holds categories, so there is no lag along it.")
+        name = f"lag in {plain(line.column.name)}" + " (days)" * (line.column.kind != "number")
+        lags = np.linspace(0, np.ptp(line.ticks(2)) / 2, 400) if lags is None else lags
+        origin, points = line.centre[None], line.points(line.centre[line.varying[0]] + lags)
+        drawn = some_rows(len(next(iter(view.posterior.values()), [0])), 200)
+        settings = [view.point | {key: values[k] for key, values in view.posterior.items()} for k in drawn]
+        curves = np.array(
+            [
+                np.where(lags == 0, view.covariance(s, origin)[0], view.covariance(s, origin, points)[0])
+                for s in settings
+            ]
+        )
+    result, (panel,) = panels(ax)
+    low, middle, high = np.quantile(curves, [0.025, 0.5, 0.975], axis=0)
+    (curve,) = panel.plot(lags, middle, label=label and plain(label))
+    if len(curves) > 1:
+        panel.fill_between(lags, low, high, color=curve.get_color(), alpha=0.25, lw=0)
+    panel.set(xlabel=name, ylabel="covariance")
+    if label:
+        legend(panel)
+    return result
