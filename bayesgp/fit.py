@@ -1,6 +1,7 @@
 """`Fit`: a specification, its data and draws of its hyperparameters."""
 
 import json
+import os
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ import xarray as xr
 
 from bayesgp.data import Data, read_errors
 from bayesgp.errors import warn
+from bayesgp.files import write_atomically
 from bayesgp.inference.evidence import Evidence, integrate
 from bayesgp.inference.landscape import explore
 from bayesgp.inference.sampling import check_count
@@ -19,9 +21,10 @@ from bayesgp.model import standalone_model
 from bayesgp.parallel import reporting
 from bayesgp.priors import Prior
 from bayesgp.problem import Problem
-from bayesgp.results import loo, prediction, summary
+from bayesgp.results import loo, prediction, storage, summary
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import METHODS, Outcome, to_tree
+from bayesgp.results.recipe import Recipe
 
 _PATIENCE = 10.0  # Work that is expected to take more seconds than this shows its progress.
 
@@ -149,6 +152,34 @@ class Fit:
 
     def __repr__(self) -> str:
         return repr(self.summary())
+
+    # Saving and copying
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write one netCDF file, which `bg.load` and ArviZ open. A failure leaves an earlier file whole."""
+        write_atomically(path, storage.to_bytes(self._problem, self._tree, self.idata))
+
+    @classmethod
+    def _from(cls, recipe: Recipe, tree: xr.DataTree) -> "Fit":
+        """A fit that builds its graphs only once something needs them."""
+        fit = cls.__new__(cls)
+        fit._recipe, fit._tree, fit._quantities = recipe, tree, {}
+        return fit
+
+    def __reduce__(self) -> tuple:
+        return self._from, (self._recipe, self._tree)
+
+    @cached_property
+    def _recipe(self) -> Recipe:
+        return Recipe.of(self._problem)
+
+    @cached_property
+    def _problem(self) -> Problem:
+        return self._recipe.problem()
+
+    @cached_property
+    def _draws(self) -> Draws:
+        return Draws.of(self._problem, self._tree["posterior"])
 
     # Likelihood and evidence
 

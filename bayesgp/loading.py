@@ -1,0 +1,49 @@
+"""`load`: a saved fit, back as a `Fit`."""
+
+import os
+
+import numpy as np
+
+from bayesgp.fit import Fit
+from bayesgp.gp import GP
+from bayesgp.results import storage
+from bayesgp.results.draws import read_posterior
+from bayesgp.results.encoding import agree, decode, encode_specification, externals
+
+
+def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
+    """The fit that `fit.save` wrote. Nothing in the file is run as code.
+
+    A file holds no functions, kernel classes of your own or PyMC variables. If the specification has
+    any, pass it as `gp`; it is checked against what the file records of it.
+    """
+    if gp is not None and not isinstance(gp, GP):
+        raise TypeError(f"gp must be a bg.GP, not {gp!r}.")
+    stored = storage.read(path)
+    with storage.reading(path):
+        saved = stored.description["specification"]
+        missing = list(dict.fromkeys(externals(saved)))
+    if gp is None and missing:
+        raise ValueError(
+            f"The specification in {path} has {' and '.join(missing)}, which a file cannot hold. Its draws "
+            "and data are there: pass the same specification, as in bg.load(path, gp=gp)."
+        )
+    if gp is not None:
+        given = encode_specification(gp)
+        if different := [key for key in saved if key != "solver" and not agree(saved[key], given.get(key))]:
+            raise ValueError(f"gp is not the specification in {path}: it differs in {', '.join(different)}.")
+        if lacking := set(stored.recipe(gp).problem().unknowns) - set(stored.tree["posterior"].data_vars):
+            raise ValueError(
+                f"gp is not the specification in {path}, which has no draws of {sorted(lacking)}."
+            )
+    with storage.reading(path):
+        problem = stored.recipe(gp or GP(**{key: decode(value) for key, value in saved.items()})).problem()
+        read_posterior(problem, stored.tree)
+    if missing:
+        found = storage.probe(problem, stored.tree["posterior"])
+        for part, a, b in zip(
+            ("kernel", "noise", "mean"), decode(stored.description["probe"]), found, strict=True
+        ):
+            if a.shape != b.shape or not np.allclose(a, b, rtol=1e-7, atol=1e-9 * np.abs(a).max()):
+                raise ValueError(f"gp is not the specification in {path}: its {part} gives other values.")
+    return Fit(problem, stored.tree)
