@@ -20,6 +20,9 @@ from .kernels.stationary import Matern32 as Matern32
 from .kernels.stationary import Matern52 as Matern52
 from .kernels.stationary import RatQuad as RatQuad
 from .kernels.stationary import Stationary as Stationary
+from .loading import load as load
+from .many.groups import Fits as Fits
+from .many.groups import fit_many as fit_many
 from .noise import VaryingNoise as VaryingNoise
 from .priors import Prior as Prior
 from .solvers.dense import Dense as Dense

@@ -1,0 +1,95 @@
+"""Saved fits that a rerun may reuse: each is stamped with everything that went into it."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+from pytensor.graph.traversal import toposort
+
+from bayesgp.data import Data
+from bayesgp.fit import Fit
+from bayesgp.gp import GP
+from bayesgp.many.jobs import Job
+from bayesgp.problem import Problem
+from bayesgp.results import storage
+from bayesgp.results.encoding import encode, encode_specification, externals
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(encode(value), sort_keys=True).encode()).hexdigest()
+
+
+def _steps(outputs: Sequence[Variable]) -> list:
+    """A graph as plain values that are the same in every process, through priors and inner graphs."""
+    places: dict[Variable, Any] = {}
+
+    def name(variable: Variable) -> Any:
+        if variable in places:
+            return places[variable]
+        value = variable.get_value() if hasattr(variable, "get_value") else getattr(variable, "data", None)
+        return (
+            value
+            if isinstance(value, np.ndarray | np.generic | slice)
+            else [variable.name, str(variable.type)]
+        )
+
+    steps: list = []
+    for node in toposort(outputs):
+        inner = _steps(node.op.inner_outputs) if hasattr(node.op, "inner_outputs") else None
+        steps.append([str(node.op), inner, *map(name, node.inputs)])
+        places |= {v: [len(steps), v.index, v.name] for v in node.outputs}
+    return [*steps, *map(name, outputs)]
+
+
+def _behaviour(problem: Problem) -> list:
+    """What the user's functions, kernel classes and PyMC variables compute, whatever they are called."""
+    pair = problem.kernel.pair(problem.X, problem.X.type("other"), pt.dvector("same"))
+    graph = _steps([pair, problem.row_mean, problem.row_noise, *problem.foreign_in_priors])
+    priors = [v for h in problem.learned for v in getattr(h.setting, "params", {}).values()]
+    return [
+        graph,
+        _steps([v for v in priors if isinstance(v, Variable)]),
+        [h.default for h in problem.learned],
+    ]
+
+
+def stamp(gp: GP, key: Any, job: Job) -> str:
+    options = dict(job.options)
+    data = Data.read(job.X, job.y, options.pop("yerr"), gp.kernel.categorical_columns())
+    spec = encode_specification(gp)
+    behaviour = _behaviour(Problem(gp, data)) if any(externals(spec)) else None
+    return digest(
+        [
+            version("bayesgp"),
+            key,
+            spec,
+            behaviour,
+            data.digest,
+            data.inputs,
+            data.outputs,
+            job.method,
+            options,
+        ]
+    )
+
+
+def file_name(key: Any, stamp: str) -> str:
+    """Safe whatever the key holds. With the stamp in the name, no fit ever replaces a different one."""
+    label = re.sub(r"[^A-Za-z0-9]+", "_", str(key)).strip("_")[:60]
+    return f"{label or 'group'}-{stamp[:16]}.nc"
+
+
+def reuse(path: Path, stamp: str, gp: GP) -> Fit | None:
+    """None where the file is absent, damaged or another fit's."""
+    try:
+        stored = storage.read(path)
+    except (FileNotFoundError, ValueError):
+        return None
+    return Fit._from(stored.recipe(gp), stored.tree) if stored.tree.attrs.get("stamp") == stamp else None

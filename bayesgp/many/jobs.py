@@ -1,0 +1,59 @@
+"""What a worker is sent, what it does, and what it sends back."""
+
+import pickle
+import warnings
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from bayesgp.errors import FitWarning
+from bayesgp.methods import fit_by
+from bayesgp.parallel import one_blas_thread
+from bayesgp.results import storage
+from bayesgp.results.recipe import Recipe
+
+# One copy of the specification in each worker, so that PyMC variables in it keep their compiled code.
+_specification = lru_cache(maxsize=8)(pickle.loads)
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """`gp` is pickled by value, so that lambdas and classes from a notebook reach any executor."""
+
+    gp: bytes
+    method: str
+    X: pd.DataFrame
+    y: pd.DataFrame
+    options: dict[str, Any]
+    stamp: str | None = None  # If given, a file is wanted, and this goes into it.
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """The recipe lacks its specification, which the caller has. The caller also writes `file`, so
+    workers need no shared disk."""
+
+    recipe: Recipe
+    tree: xr.DataTree
+    file: bytes | None
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def work(job: Job) -> Result | str:
+    """A failure comes back as text, since not every exception can be pickled."""
+    try:
+        with one_blas_thread, warnings.catch_warnings(action="ignore", category=FitWarning):
+            fit = fit_by(job.method, _specification(job.gp), job.X, job.y, **job.options)
+            file = None
+            if job.stamp is not None:
+                fit._tree.attrs["stamp"] = job.stamp
+                file = bytes(storage.to_bytes(fit._problem, fit._tree, fit.idata))
+        return Result(replace(fit._recipe, spec=None), fit._tree, file)  # type: ignore[arg-type]
+    except Exception as error:
+        return describe(error)
