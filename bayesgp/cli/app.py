@@ -1,0 +1,172 @@
+"""The commands' options, and errors as one line."""
+
+import os
+import sys
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+app = typer.Typer(
+    help="Fully Bayesian Gaussian-process regression on CSV and Parquet files.",
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+class Method(StrEnum):
+    nuts = "nuts"
+    independence = "independence"
+    map = "map"
+    ml = "ml"
+
+
+def _option(text: str, metavar: str | None = None, **more: Any) -> Any:
+    return typer.Option(help=text, metavar=metavar, **more)
+
+
+def _file(text: str) -> Any:
+    return typer.Argument(help=text, exists=True, dir_okay=False)
+
+
+Errors = Annotated[str | None, _option("The column of known standard deviations of y.", "COLUMN")]
+Prob = Annotated[float, _option("The mass of the predictive intervals.")]
+Output = Annotated[Path | None, _option("A CSV file to write, in place of standard output.", dir_okay=False)]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
+Sep = Annotated[str | None, _option("The separator, or 'tab'. By default, the header shows it.", "CHAR")]
+Decimal = Annotated[str | None, _option("The decimal mark: '.' or ','.", "CHAR")]
+Thousands = Annotated[str | None, _option("The mark between groups of digits.", "CHAR")]
+DateFormat = Annotated[str | None, _option("The form of dates, such as '%d/%m/%Y'.", "FORMAT")]
+Encoding = Annotated[str, _option("The text encoding, such as cp1252 or utf-16.", "NAME")]
+SkipRows = Annotated[int, _option("Lines above the header.", "N", min=0)]
+DropMissing = Annotated[bool, typer.Option("--drop-missing", help="Leave out rows with missing values.")]
+
+
+def _layout(sep: Sep, encoding: str, skip_rows: int, drop_missing: bool, *spelling: str | None) -> Any:
+    from bayesgp.cli.tables import Layout, Spelling
+
+    return Layout(sep, encoding, skip_rows, drop_missing, Spelling(*spelling))
+
+
+@app.command()
+def fit(
+    data: Annotated[Path, _file("A CSV or Parquet file.")],
+    x: Annotated[list[str], _option("An input column, of numbers or dates. Repeat it for more.", "COLUMN")],
+    y: Annotated[str, _option("The column to predict.", "COLUMN")],
+    out: Annotated[Path, _option("The folder for fit.nc, predictions.csv and report.html.", file_okay=False)],
+    kernel: Annotated[str, _option('Such as "Matern52() + Periodic(period=365.25)".', "EXPR")] = "Matern52()",
+    method: Annotated[Method, _option("A sampler, MAP, or type-II ML.", case_sensitive=False)] = Method.nuts,
+    solver: Annotated[str, _option('Such as "Dense()" or "Vecchia(neighbors=20)".', "EXPR")] = "auto",
+    mean: Annotated[str, _option("constant, linear, a number or a Prior.", "EXPR")] = "constant",
+    noise_sd: Annotated[
+        str | None, _option("A number, a Prior or VaryingNoise(). By default, learned.", "EXPR")
+    ] = None,
+    yerr: Errors = None,
+    by: Annotated[
+        list[str] | None, _option("Fit each group with the same value in this column.", "COLUMN")
+    ] = None,
+    seed: Annotated[int, _option("The random seed.", "N", min=0)] = 0,
+    draws: Annotated[
+        int | None, _option("Draws a chain. By default, until they suffice.", "N", min=1)
+    ] = None,
+    max_draws: Annotated[int | None, _option("The most draws a chain, without --draws.", "N", min=1)] = None,
+    target_accept: Annotated[float | None, _option("The acceptance rate that NUTS aims for.")] = None,
+    starts: Annotated[int | None, _option("Climbs in the search for optima.", "N", min=1)] = None,
+    maxiter: Annotated[
+        int | None, _option("The most iterations of a climb, for ML and MAP.", "N", min=1)
+    ] = None,
+    cores: Annotated[int | None, _option("Cores to fit on. By default, all.", "N", min=1)] = None,
+    prob: Prob = 0.95,
+    overwrite: Overwrite = False,
+    sep: Sep = None,
+    decimal: Decimal = None,
+    thousands: Thousands = None,
+    date_format: DateFormat = None,
+    encoding: Encoding = "utf-8",
+    skip_rows: SkipRows = 0,
+    drop_missing: DropMissing = False,
+) -> None:
+    """Fit a GP, and write the fit, its predictions and a report."""
+    from bayesgp.cli import fitting
+
+    gp = fitting.specification(kernel, mean, noise_sd, solver)
+    given = {
+        "draws": draws,
+        "max_draws": max_draws,
+        "target_accept": target_accept,
+        "starts": starts,
+        "maxiter": maxiter,
+    }
+    options = {key: value for key, value in given.items() if value is not None} | {"random_seed": seed}
+    layout = _layout(sep, encoding, skip_rows, drop_missing, decimal, thousands, date_format)
+    request = fitting.Request(data, layout, gp, x, y, yerr, by or [], method.value, options, prob)
+    fitting.run(request, out, overwrite, cores)
+
+
+@app.command()
+def predict(
+    fit: Annotated[Path, _file("A saved fit.")],
+    data: Annotated[Path, _file("A CSV or Parquet file with the fit's input columns.")],
+    out: Output = None,
+    prob: Prob = 0.95,
+    yerr: Errors = None,
+    component: Annotated[str | None, _option("Predict this named term of the kernel alone.", "NAME")] = None,
+    derivative: Annotated[str | None, _option("Predict the slope along this column.", "COLUMN")] = None,
+    overwrite: Overwrite = False,
+    sep: Sep = None,
+    decimal: Decimal = None,
+    thousands: Thousands = None,
+    date_format: DateFormat = None,
+    encoding: Encoding = "utf-8",
+    skip_rows: SkipRows = 0,
+    drop_missing: DropMissing = False,
+) -> None:
+    """Predict at new rows from a saved fit, as CSV."""
+    from bayesgp.cli import output, saved
+
+    output.protect([out], overwrite, inputs=[fit, data])
+    layout = _layout(sep, encoding, skip_rows, drop_missing, decimal, thousands, date_format)
+    output.write(
+        saved.predict(fit, data, layout, yerr, prob=prob, component=component, derivative=derivative), out
+    )
+
+
+@app.command()
+def compare(
+    fits: Annotated[
+        list[Path], typer.Argument(help="Saved fits to the same data.", exists=True, dir_okay=False)
+    ],
+    evidence: Annotated[bool, _option("Also integrate each model's evidence.")] = True,
+    out: Output = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Rank saved fits by their leave-one-out score and their evidence."""
+    from bayesgp.cli import output, saved
+
+    output.protect([out], overwrite, inputs=fits)
+    table = saved.compare(fits, evidence)
+    if out is None:
+        print(table.to_string(index=False, float_format="{:.2f}".format))
+    else:
+        output.write(table, out)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status: 2 for wrong options, 1 for any other fault, and 130 after Ctrl-C."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        return app(arguments, prog_name="bayesgp", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        message, status = error.format_message(), error.exit_code
+    except OSError as error:
+        message, status = (
+            f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else str(error),
+            1,
+        )
+    except (ValueError, TypeError, MemoryError, NotImplementedError) as error:
+        message, status = str(error), 1
+    print("Error:", " ".join(message.split()), file=sys.stderr)
+    return status

@@ -1,0 +1,63 @@
+"""Kernels, priors and solvers from text. The text is parsed and interpreted, never evaluated."""
+
+import ast
+import operator
+from typing import Any
+
+import bayesgp
+from bayesgp.errors import suggestion
+from bayesgp.kernels.base import Kernel
+from bayesgp.solvers.base import Solver
+
+_OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Div: operator.truediv}
+_CALLABLE = (Kernel, Solver, bayesgp.Prior, bayesgp.VaryingNoise)
+
+
+def _class(name: str) -> type:
+    public = {known.lower(): known for known in dir(bayesgp) if known[0].isupper()}
+    found = getattr(bayesgp, public[name.lower()]) if name.lower() in public else None
+    if not (isinstance(found, type) and issubclass(found, _CALLABLE)) or found in (
+        Kernel,
+        bayesgp.Stationary,
+    ):
+        raise ValueError(
+            f"{name!r} is not a kernel, a solver or Prior.{suggestion(name, public.values()) * (not found)}"
+        )
+    return found
+
+
+def _value(node: ast.expr) -> Any:
+    match node:
+        case ast.Constant(value=None | int() | float() | str()):
+            return node.value
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+            return -number
+        case ast.List() | ast.Tuple():
+            return [_value(entry) for entry in node.elts]
+        case ast.BinOp() if type(node.op) in _OPERATORS:
+            operands = _value(node.left), _value(node.right)
+            if all(isinstance(operand, int | float | Kernel | bayesgp.Prior) for operand in operands):
+                return _OPERATORS[type(node.op)](*operands)
+        case ast.Name(id=name):
+            return _class(name)()
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(value=ast.Name(id="bg"), attr=name)):
+            keywords = {keyword.arg: _value(keyword.value) for keyword in node.keywords if keyword.arg}
+            if len(keywords) == len(node.keywords):
+                return _class(name)(*map(_value, node.args), **keywords)
+    raise ValueError(
+        f"{ast.unparse(node)[:60]!r} is not allowed. Use kernels, Prior, numbers, quoted names, lists, + and *."
+    )
+
+
+def parse(text: str, option: str, words: tuple[str, ...] = ()) -> Any:
+    """The value of an option. One of `words` stands for itself."""
+    if text.strip().lower() in words:
+        return text.strip().lower()
+    try:
+        return _value(ast.parse(text.strip(), mode="eval").body)
+    except SyntaxError as error:
+        raise ValueError(f"{option} cannot be read: {error.msg}.") from error
+    except (RecursionError, MemoryError) as error:
+        raise ValueError(f"{option} is nested too deeply.") from error
+    except (TypeError, ValueError, ArithmeticError) as error:
+        raise ValueError(f"{option}: {error}") from error

@@ -1,0 +1,162 @@
+"""`bayesgp fit`: from a file to a folder of results."""
+
+import copy
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bayesgp.cli import output, report
+from bayesgp.cli.expressions import parse
+from bayesgp.cli.tables import Kind, Layout, read_table
+from bayesgp.errors import FitWarning
+from bayesgp.files import write_atomically
+from bayesgp.gp import GP
+from bayesgp.many.folder import digest
+from bayesgp.many.groups import fit_many
+from bayesgp.methods import check_method, fit_by
+from bayesgp.parallel import reporting
+from bayesgp.results.encoding import encode_specification
+
+
+def specification(kernel: str, mean: str, noise_sd: str | None, solver: str) -> GP:
+    return GP(
+        parse(kernel, "--kernel"),
+        parse(mean, "--mean", ("constant", "linear")),
+        solver=parse(solver, "--solver", ("auto",)),
+        noise_sd=None if noise_sd is None else parse(noise_sd, "--noise-sd"),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    data: Path
+    layout: Layout
+    gp: GP
+    x: list[str]
+    y: str
+    yerr: str | None
+    by: list[str]
+    method: str
+    options: dict[str, Any]
+    prob: float
+
+    def __post_init__(self) -> None:
+        check_method(self.method, self.options)
+        if not 0 < self.prob < 1:
+            raise ValueError(f"--prob must lie between 0 and 1, not {self.prob}.")
+        names = [*self.by, *self.x, *self._numbers]
+        for name in names:
+            if names.count(name) > 1:
+                raise ValueError(f"The column {name!r} is given twice among --x, --y, --yerr and --by.")
+
+    @property
+    def _numbers(self) -> list[str]:
+        return [self.y] if self.yerr is None else [self.y, self.yerr]
+
+    @property
+    def title(self) -> str:
+        return f"{self.y} against {', '.join(self.x)}" + f", by {', '.join(self.by)}" * bool(self.by)
+
+    def read(self) -> tuple[pd.DataFrame, list[str]]:
+        labels = self.gp.kernel.categorical_columns()
+        kinds: dict[str, Kind] = dict.fromkeys(self.by, "category")
+        for k, name in enumerate(self.x):
+            kinds[name] = "category" if {name, k, k - len(self.x)} & labels else "quantity"
+        return read_table(self.data, kinds | dict.fromkeys(self._numbers, "number"), self.layout)
+
+
+def run(request: Request, out: Path, overwrite: bool, cores: int | None) -> None:
+    table, notes = request.read()
+    record = out / "fits" / "request.txt"
+    stamp = _stamp(request, table) if request.by else None
+    resumes = record.exists() and record.read_text() == stamp
+    # The two kinds of run share names, so neither may leave the other's results half replaced.
+    results = [out / name for name in ("fit.nc", "summary.csv", "predictions.csv", "report.html")]
+    output.protect(results, overwrite or resumes, inputs=[request.data])
+    out.mkdir(parents=True, exist_ok=True)
+    if not os.access(out, os.W_OK):
+        raise ValueError(f"The folder {out} cannot be written to.")
+    for note in notes:
+        output.tell(note)
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # The summary prints them as notes.
+        if stamp is None:
+            record.unlink(missing_ok=True)
+            _one(request, table, notes, out, cores)
+        else:
+            _many(request, table, notes, out, cores, record, stamp)
+
+
+def _stamp(request: Request, table: pd.DataFrame) -> str:
+    """Equal for runs that give the same results, so that the later may replace the earlier unasked."""
+    contents = pd.util.hash_pandas_object(table).to_numpy().sum()
+    names = [request.x, request.y, request.yerr, request.by]
+    return digest(
+        [contents, names, encode_specification(request.gp), request.method, request.options, request.prob]
+    )
+
+
+def _one(request: Request, table: pd.DataFrame, notes: list[str], out: Path, cores: int | None) -> None:
+    errors = None if request.yerr is None else table[request.yerr]
+    options = request.options | {"yerr": errors, "cores": cores, "progressbar": True}
+    fit = fit_by(request.method, request.gp, table[request.x], table[request.y], **options)
+    if fit.interrupted and (out / "fit.nc").exists():
+        raise KeyboardInterrupt  # A part of a run does not replace a whole one.
+    fit.save(out / "fit.nc")
+    for stale in ("predictions.csv", "report.html"):
+        (out / stale).unlink(missing_ok=True)
+    print(fit.summary(request.prob), flush=True)
+    if fit.interrupted:
+        output.tell(f"Wrote the draws so far to {out / 'fit.nc'}.")
+        raise KeyboardInterrupt
+    output.tell("Predicting, and drawing the report")
+    output.write(output.predictions(fit, table, request.yerr, prob=request.prob), out / "predictions.csv")
+    write_atomically(out / "report.html", report.of_fit(fit, request.title, notes, request.prob).encode())
+    output.tell(f"Wrote fit.nc, predictions.csv and report.html to {out}.")
+
+
+def _many(
+    request: Request,
+    table: pd.DataFrame,
+    notes: list[str],
+    out: Path,
+    cores: int | None,
+    record: Path,
+    stamp: str,
+) -> None:
+    by = request.by
+    options: dict[str, Any] = request.options | {
+        "yerr": request.yerr,
+        "method": request.method,
+        "cores": cores,
+    }
+    fits = fit_many(request.gp, table, request.x, request.y, by, out=record.parent, **options)
+    summary = fits.summary()
+    summary["file"] = [f"fits/{fits.paths[key].name}" if key in fits.paths else "" for key in summary.index]
+    summary = output.beside(summary.index.to_frame(), summary)
+    write_atomically(record, stamp.encode())
+    output.write(summary, out / "summary.csv")
+    parts = []
+    with reporting(True) as reporter:
+        reporter.stage("Predicting, and drawing the report", len(fits))
+        for key, rows in table.groupby(by if len(by) > 1 else by[0], sort=False, observed=True):
+            if key in fits.paths:  # A copy, so that thousands of fits do not keep their graphs.
+                part = output.predictions(copy.copy(fits[key]), rows, request.yerr, prob=request.prob)
+                parts.append(part.set_axis(rows.index))
+                reporter.advance()
+    output.write(pd.concat(parts).sort_index() if parts else table[:0], out / "predictions.csv")
+    write_atomically(
+        out / "report.html", report.of_groups(fits, summary, request.title, notes, request.prob).encode()
+    )
+    noted = sum(bool(fit.notes) for fit in fits.values())
+    print(
+        f"{len(fits)} groups fitted, {len(fits.reused)} of them by an earlier run; {noted} with notes in summary.csv."
+    )
+    output.tell(f"Wrote fits/, summary.csv, predictions.csv and report.html to {out}.")
+    for key, reason in fits.failures.items():
+        raise ValueError(
+            f"{len(fits.failures)} group(s) failed; see summary.csv. The first is {key!r}. {reason}"
+        )
