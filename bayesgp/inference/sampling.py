@@ -15,6 +15,7 @@ from bayesgp.results.outcome import Outcome, Points
 
 _SAMPLERS = ("nuts", "independence")
 _TARGET_ACCEPTS = (0.8, 0.95, 0.99)  # Each run with divergences is followed by one at the next.
+_NEARLY_NORMAL = 0.08  # The efficiency of importance sampling from the fitted mixture.
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,9 @@ class _Run:
     def nuts(self) -> Points:
         settings, objective = self.settings, self.landscape.objective
         mixture: Mixture = self.landscape.separate()
-        accepts = _TARGET_ACCEPTS if settings.target_accept is None else (settings.target_accept,)
+        # Far from normal, a run at the first rate would most likely diverge, and be wasted.
+        usual = _TARGET_ACCEPTS[self.landscape.pool.reached < _NEARLY_NORMAL :]
+        accepts = usual if settings.target_accept is None else (settings.target_accept,)
         record: Points = {}
         for attempt, accept in enumerate(accepts):
             tune, most = settings.tune or 60 * (1 + attempt), settings.draws or settings.max_draws

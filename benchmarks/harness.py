@@ -1,0 +1,79 @@
+"""Options, timing, and running a contender in a process of its own. It needs the standard library only."""
+
+import argparse
+import json
+import os
+import pickle
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+OLD_PEERS = ("GPy", "GPyTorch")
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(description=description)
+    result.add_argument("--data", type=Path, help="the folder of real data sets")
+    result.add_argument("--old-python", help="a Python with benchmarks/old-peers.txt installed")
+    return result
+
+
+def best_time(function: Callable[[], Any], seconds: float = 0.7) -> float:
+    """The shortest call in so many seconds. Call the function once before, so that it is compiled."""
+    times, end = [], time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def timed(function: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return function(), time.perf_counter() - start
+
+
+def isolated(target: str, *arguments: Any, python: str | None = None, threads: int | None = 1) -> Any:
+    """Call "module:function" in a new process, with BLAS on so many threads. Arguments are plain lists.
+
+    Peers set global state on import, and some need other versions of NumPy.
+    """
+    limits = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
+    done = subprocess.run(
+        [python or sys.executable, "-m", "benchmarks.harness", target],
+        input=pickle.dumps(arguments),
+        capture_output=True,
+        cwd=ROOT,
+        env=os.environ | (limits if threads else {}),
+    )
+    if done.returncode:
+        raise RuntimeError(f"{target} failed:\n{done.stderr.decode()[-3000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def available(names: list[str], old_python: str | None) -> dict[str, str | None]:
+    """The Python for each contender that can run."""
+    if not old_python and (skipped := [name for name in names if name in OLD_PEERS]):
+        print(f"Skipped {' and '.join(skipped)}: they need --old-python.")
+    return {
+        name: old_python if name in OLD_PEERS else None
+        for name in names
+        if old_python or name not in OLD_PEERS
+    }
+
+
+def verdict(ratio: float, target: float) -> str:
+    return f"{ratio:.1f}× (target {target:g}×, {'met' if ratio >= target else 'MISSED'})"
+
+
+if __name__ == "__main__":
+    import importlib
+
+    module, function = sys.argv[1].split(":")
+    print(
+        "\n" + json.dumps(getattr(importlib.import_module(module), function)(*pickle.load(sys.stdin.buffer)))
+    )
