@@ -1,6 +1,6 @@
 """Find the modes of the posterior, and a mixture that covers them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy.special import softmax
 from bayesgp.inference.mixture import Mixture, Pool
 from bayesgp.inference.objective import Kind, Objective
 from bayesgp.inference.optimize import Optimum, Search, default_starts
+from bayesgp.inference.shares import SharedObjective, objective_for
 from bayesgp.inference.starts import choose_starts
 from bayesgp.parallel import Reporter
 from bayesgp.problem import Problem
@@ -36,13 +37,22 @@ def find_optima(
     `resume` holds earlier optima to climb from as well; only with it may `starts` be 0.
     """
     reporter.stage("Compiling")
-    objective = Objective(problem, kind, cores)
+    objective = objective_for(problem, kind, cores)
+    scout = objective.scout() if isinstance(objective, SharedObjective) else None
     usual = 8 if kind != "posterior" else int(np.clip(2 * objective.size, 12, 24))
-    points, scale = choose_starts(
-        objective, default_starts(objective, usual) if starts is None else starts, rng
-    )
+    count = default_starts(scout or objective, usual) if starts is None else starts
+    chosen, scale = choose_starts(scout or objective, count, rng)
+    points: list[np.ndarray | Optimum] = list(chosen)
+    if scout is not None and points:
+        reporter.stage(f"Scouting from {len(points)} starts on a sample of the rows", len(points))
+        found = Search(scout, scale, maxiter).run(points, reporter, 1e-3)
+        narrowing = np.sqrt(scout.seconds / objective.seconds)
+        points = [
+            replace(o, axes=o.axes if o.axes is None else o.axes * narrowing)
+            for o in _within_reach(found, _DEPTH + 50)
+        ]
     if resume is not None:
-        points = np.vstack([objective.unconstrain(resume), points])
+        points = [*objective.unconstrain(resume), *points]
     reporter.stage(f"Climbing from {len(points)} starts", len(points))
     search, tolerance = Search(objective, scale, maxiter), 1e-5 if kind == "posterior" else 1e-8
     optima = search.run(points, reporter, tolerance)
@@ -50,12 +60,17 @@ def find_optima(
         best = objective.named(optima[0].point)
         if (solver := objective.problem.plan.refined(objective.problem.draw(best))) is None:
             break
-        reporter.stage(f"Climbing again with {solver}", len(optima[:2]))
-        refined = Objective(Problem(problem.spec, problem.data, solver), kind, cores)
-        retry = Search(refined, scale, maxiter)
-        found = retry.run(np.array([optimum.point for optimum in optima[:2]]), reporter, tolerance)
-        objective, search, optima = refined, retry, found
+        rivals = _within_reach(optima, _DEPTH + 0.01 * problem.data.y.size)
+        reporter.stage(f"Climbing again with {solver}", len(rivals))
+        objective = objective_for(Problem(problem.spec, problem.data, solver), kind, cores)
+        search = Search(objective, scale, maxiter)
+        optima = search.run(rivals, reporter, tolerance)
     return search, optima
+
+
+def _within_reach(optima: list[Optimum], depth: float) -> list[Optimum]:
+    """The optima that are less than so many nats below the best."""
+    return [optimum for optimum in optima[:_MOST_MODES] if optima[0].value - optimum.value < depth]
 
 
 @dataclass
@@ -101,7 +116,7 @@ def explore(
 
 def survey(search: Search, optima: list[Optimum], rng: np.random.Generator, reporter: Reporter) -> Landscape:
     """Laplace's approximation at each mode, corrected by importance sampling."""
-    optima = [optimum for optimum in optima if optima[0].value - optimum.value < _DEPTH][:_MOST_MODES]
+    optima = _within_reach(optima, _DEPTH)
     reporter.stage(f"Weighing {len(optima)} modes" if len(optima) > 1 else "Measuring the curvature")
     covariances = np.array([search.covariance(optimum.point) for optimum in optima])
     weights = softmax([optimum.value for optimum in optima] + np.linalg.slogdet(covariances)[1] / 2)

@@ -114,6 +114,9 @@ class Factorization(ABC):
 class Plan(ABC):
     """A solver, prepared for one task. Threads share it."""
 
+    # An array in the registry, if the log density is the sum of those with its slices in its place.
+    summands: Variable | None = None
+
     @abstractmethod
     def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
         """log N(residual | 0, S), differentiable, and -inf where S is not positive definite.

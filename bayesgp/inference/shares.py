@@ -1,0 +1,65 @@
+"""A log likelihood that is a sum over rows: split between the cores, or thinned for a first search."""
+
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from bayesgp.inference.objective import Kind, Objective
+from bayesgp.parallel import thread_map, usable_cores
+from bayesgp.problem import Problem
+
+_SHORTEST_SHARE = 0.005  # Seconds: enough to be worth a thread.
+_MOST_SHARES = 16  # Each repeats a little work on all the rows.
+_SCOUT_ROWS = 8000
+
+
+class SharedObjective(Objective):
+    """An objective whose every evaluation uses all the cores that other threads leave free.
+
+    The shares depend on the machine but not on `cores`, and are added in order, so results do not either.
+    """
+
+    def __init__(self, problem: Problem, kind: Kind, cores: int | None = None) -> None:
+        super().__init__(problem, kind, cores)
+        self._place = 2 + self._compiled.used.index(problem.plan.summands.name)  # type: ignore[union-attr]
+        self._free = threading.Semaphore(self.cores)
+        count = np.clip(self.seconds // _SHORTEST_SHARE, 1, min(usable_cores(), _MOST_SHARES))
+        terms = self._arguments[self._place]
+        first, *others = np.array_split(terms, min(int(count), len(terms)))
+        self._shares = [self._with(first, *self._arguments[:2]), *(self._with(t, 0.0, 0.0) for t in others)]
+
+    def _with(self, terms: np.ndarray, *prior_weights: float) -> Objective:
+        """A plain objective over these terms, with these weights for the prior without and with Jacobian."""
+        part = Objective(self.problem, self.kind, self.cores)
+        arguments = [*map(np.array, prior_weights), *self._arguments[2:]]
+        arguments[self._place] = np.ascontiguousarray(terms)
+        part._arguments = tuple(arguments)
+        part.seconds *= len(terms) / len(self._arguments[self._place])
+        return part
+
+    def _each[T](self, evaluate: Callable[[Objective], T]) -> list[T]:
+        def in_turn(share: Objective) -> T:
+            with self._free:
+                return evaluate(share)
+
+        return thread_map(in_turn, self._shares, self.cores)
+
+    def value_and_gradient(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        values, gradients = zip(*self._each(lambda share: share.value_and_gradient(point)), strict=True)
+        return sum(values), np.sum(gradients, axis=0) * (sum(values) > -np.inf)
+
+    def value(self, point: np.ndarray) -> float:
+        return sum(self._each(lambda share: share.value(point)))
+
+    def scout(self) -> Objective | None:
+        """The posterior given an even sample of the terms, if that is far cheaper.
+
+        Even for maximum likelihood it has the priors, which keep it off plateaus that all the rows would leave.
+        """
+        stride = self.problem.data.rows // _SCOUT_ROWS
+        return self._with(self._arguments[self._place][::stride], 0.0, 1.0) if stride >= 3 else None
+
+
+def objective_for(problem: Problem, kind: Kind, cores: int | None = None) -> Objective:
+    return (Objective if problem.plan.summands is None else SharedObjective)(problem, kind, cores)
