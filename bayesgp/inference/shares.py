@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class SharedObjective(Objective):
         first, *others = np.array_split(terms, min(int(count), len(terms)))
         self._shares = [self._with(first, *self._arguments[:2]), *(self._with(t, 0.0, 0.0) for t in others)]
 
-    def _with(self, terms: np.ndarray, *prior_weights: float) -> Objective:
+    def _with(self, terms: np.ndarray, *prior_weights: Any) -> Objective:
         """A plain objective over these terms, with these weights for the prior without and with Jacobian."""
         part = Objective(self.problem, self.kind, self.cores)
         arguments = [*map(np.array, prior_weights), *self._arguments[2:]]

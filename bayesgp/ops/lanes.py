@@ -156,9 +156,13 @@ def _pull(u: Any, g: Any, left: Any, right: Any, theta: Any, same: Any, d: Any, 
 
 
 def _specialize(template: Callable, loop: Any, program: Program) -> Any:
-    """A copy of a function around a program's loop. A closure would not be found again in the disk cache."""
+    """A copy of a function around a program's loop. A closure would not be found again in the disk cache.
+
+    It allocates nothing, so it does without counting references, which would take a third of its time.
+    """
     name = template.__name__
-    return jit_source(inspect.getsource(template), name, globals() | {"_pairs": loop}, name + program.key)
+    copy = jit_source(inspect.getsource(template), name, globals() | {"_pairs": loop}, name + program.key)
+    return jit(fastmath=FAST_MATH, _nrt=False)(copy.py_func)
 
 
 @jit()

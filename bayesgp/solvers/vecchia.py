@@ -85,7 +85,7 @@ class _VecchiaPlan(Plan):
             self._trees.append(geometry.build_tree(self._points[:size]))
         # In the tree's order, consecutive sets share most of their rows, which keeps those in the cache.
         self.sets = lanes.pack(self._sets(self.neighbors, self._trees[0].indices))
-        self._symbol = registry.array("vecchia_sets", self.sets)
+        self.summands = registry.array("vecchia_sets", self.sets)
         self._remembered = lru_cache(maxsize=8)(self._search)
 
     def _sets(self, count: int, positions: np.ndarray) -> np.ndarray:
@@ -106,7 +106,7 @@ class _VecchiaPlan(Plan):
 
     def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
         covariance = self.task.covariance
-        operands = *covariance.operands(X), noise, residual.T, self._symbol
+        operands = *covariance.operands(X), noise, residual.T, self.summands
         return VecchiaLogDensity(covariance.program)(*operands)[0]
 
     def factorize(self, draw: Draw) -> Factorization:
@@ -134,6 +134,7 @@ class _VecchiaPlan(Plan):
 
     def error(self, draw: Draw) -> ApproximationError:
         """The Kullback-Leibler divergence is the mean log ratio of the rows' conditional sds."""
+        self.factorize(draw).terms()  # Raises for a kernel that is not a valid covariance.
         rows, count = len(self._points), self.neighbors
         more, loss = min(4 * count, count + 100, rows - 1), 0.0
         if more > count:
