@@ -115,7 +115,7 @@ def main():
     parser.add_argument("--splits", type=int, default=5)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    pythons = harness.available(list(PEERS), options.old_python)
+    pythons = harness.available(list(PEERS), options)
     for case in filter(None, (problems.whole(name, options.data) for name in options.cases)):
         X, y, parts = case.X, case.y, [(a.tolist(), b.tolist()) for a, b in splits(case, options.splits)]
         scores, divergences = {"type-II ML": [], "NUTS": []}, 0

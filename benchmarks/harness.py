@@ -12,13 +12,18 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
-OLD_PEERS = ("GPy", "GPyTorch")
+OWN_PYTHON = {
+    "GPy": "old_python",
+    "GPyTorch": "old_python",
+    "ptgp": "ptgp_python",
+}  # Their pins clash with ours.
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(description=description)
     result.add_argument("--data", type=Path, help="the folder of real data sets")
-    result.add_argument("--old-python", help="a Python with benchmarks/old-peers.txt installed")
+    result.add_argument("--old-python", help="a Python with GPy and GPyTorch")
+    result.add_argument("--ptgp-python", help="a Python with ptgp")
     return result
 
 
@@ -55,15 +60,14 @@ def isolated(target: str, *arguments: Any, python: str | None = None, threads: i
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def available(names: list[str], old_python: str | None) -> dict[str, str | None]:
+def available(names: list[str], options: argparse.Namespace) -> dict[str, str]:
     """The Python for each contender that can run."""
-    if not old_python and (skipped := [name for name in names if name in OLD_PEERS]):
-        print(f"Skipped {' and '.join(skipped)}: they need --old-python.")
-    return {
-        name: old_python if name in OLD_PEERS else None
-        for name in names
-        if old_python or name not in OLD_PEERS
+    pythons = {
+        name: getattr(options, OWN_PYTHON[name]) if name in OWN_PYTHON else sys.executable for name in names
     }
+    for name in (name for name, python in pythons.items() if not python):
+        print(f"Skipped {name}: it needs --{OWN_PYTHON[name].replace('_', '-')}.")
+    return {name: python for name, python in pythons.items() if python}
 
 
 def verdict(ratio: float, target: float) -> str:

@@ -225,7 +225,7 @@ def limit():
 
 def main():
     options = harness.parser(__doc__).parse_args()
-    pythons = harness.available(list(CONTENDERS), options.old_python)
+    pythons = harness.available(list(CONTENDERS), options)
     results = {
         name: harness.isolated("benchmarks.likelihood:measure", name, python=p) for name, p in pythons.items()
     }

@@ -47,7 +47,7 @@ def main():
     from benchmarks import problems
 
     options = harness.parser(__doc__).parse_args()
-    pythons = harness.available(list(CONTENDERS), options.old_python)
+    pythons = harness.available(list(CONTENDERS), options)
     for case in filter(None, [problems.synthetic(500, 4), problems.load("concrete", options.data)]):
         X, y = (((v - v.mean(axis=0)) / v.std(axis=0)).tolist() for v in (case.X, case.y))
         harness.isolated("benchmarks.optimization:measure", "bayesgp", X[:30], y[:30])
