@@ -1,5 +1,6 @@
 """The commands' options, and errors as one line."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -157,6 +158,8 @@ def compare(
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 2 for wrong options, 1 for any other fault, and 130 after Ctrl-C."""
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # As in the files, whatever the locale.
     try:
         return app(arguments, prog_name="bayesgp", standalone_mode=False) or 0
     except typer.TyperException as error:

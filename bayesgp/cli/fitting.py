@@ -74,8 +74,9 @@ def run(request: Request, out: Path, overwrite: bool, cores: int | None) -> None
     record = out / "fits" / "request.txt"
     stamp = _stamp(request, table) if request.by else None
     resumes = record.exists() and record.read_text() == stamp
-    # The two kinds of run share names, so neither may leave the other's results half replaced.
-    results = [out / name for name in ("fit.nc", "summary.csv", "predictions.csv", "report.html")]
+    results = [
+        out / name for name in ("summary.csv" if request.by else "fit.nc", "predictions.csv", "report.html")
+    ]
     output.protect(results, overwrite or resumes, inputs=[request.data])
     out.mkdir(parents=True, exist_ok=True)
     if not os.access(out, os.W_OK):

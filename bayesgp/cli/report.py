@@ -18,6 +18,10 @@ from bayesgp.many.groups import Fits
 from bayesgp.results.outcome import METHODS
 
 _GROUPS_DRAWN, _GROUPS_LISTED = 12, 500
+_READING_CALIBRATION = (
+    "The curve of a calibrated fit stays in the grey band. High on the left and low on the right, it means "
+    "that the intervals are too narrow; the other way round, too wide."
+)
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
 h1, h3, p, li { overflow-wrap: anywhere } h2 { margin-top: 2.2rem; border-bottom: 1px solid #d8dde5 }
@@ -117,6 +121,7 @@ def _calibration(fit: Fit, prob: float) -> list[str]:
 
 def of_fit(fit: Fit, title: str, notes: list[str], prob: float) -> str:
     summary, plot = fit.summary(prob), bayesgp.plot
+    dated = any(column.kind == "date" for column in fit.data.inputs.columns)
     exactness = "exact" if fit.solver.exact else "an approximation"
     verdict = (
         "The fit converged." if fit.converged else "The fit has not converged, so do not rely on it yet."
@@ -138,16 +143,19 @@ def of_fit(fit: Fit, title: str, notes: list[str], prob: float) -> str:
             _text("h2", "Fit"),
             _picture(plot.fit, fit, "The data and the fitted function", prob=prob),
             _text("h2", "Estimates" if fit.is_point else "Posterior"),
-            _table(summary),
+            _text("p", "Length scales and periods along dates are in days.") * dated,
+            _table(summary.drop(columns=["mcse_mean", "mcse_sd"], errors="ignore")),
             _picture(plot.hyperparameters, fit, "The prior and the posterior of each hyperparameter")
             if len(summary)
             else "",
+            _text("h3", "Priors" + " (type-II ML takes only its starts from them)" * (fit.method == "ML")),
             _table(fit.priors),
             _text("h2", "Diagnostics"),
             _list(_diagnostics(fit, summary)),
             _text("h2", "Calibration"),
             _list(_calibration(fit, prob)),
             _picture(plot.calibration, fit, "The calibration of leave-one-out predictions"),
+            _text("p", _READING_CALIBRATION),
         ],
     )
 

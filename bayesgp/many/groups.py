@@ -22,6 +22,7 @@ from bayesgp.many.jobs import Job, Result, describe, work
 from bayesgp.methods import check_method
 from bayesgp.parallel import reporting, usable_cores
 from bayesgp.results import summary
+from bayesgp.results.encoding import encode_specification, externals
 
 _WORKER_BYTES = 5e8  # A process with PyMC and numba loaded.
 
@@ -186,7 +187,8 @@ def fit_many(
         )
         executor = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
         workers = usable_cores(cores, bytes_each=_WORKER_BYTES)
-        broke = scheduling.run(work, jobs, executor, min(workers, len(groups)), finish)
+        own_code = any(externals(encode_specification(gp)))
+        broke = scheduling.run(work, jobs, executor, min(workers, len(groups)), finish, fresh=own_code)
 
     fits = {key: result for key in groups if isinstance(result := results[key], Fit)}
     failures = {key: result for key in groups if isinstance(result := results[key], str)}

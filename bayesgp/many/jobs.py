@@ -50,6 +50,8 @@ def work(job: Job) -> Result | str:
     try:
         with one_blas_thread, warnings.catch_warnings(action="ignore", category=FitWarning):
             fit = fit_by(job.method, _specification(job.gp), job.X, job.y, **job.options)
+            if fit.interrupted:
+                return "The worker was interrupted."
             file = None
             if job.stamp is not None:
                 fit._tree.attrs["stamp"] = job.stamp

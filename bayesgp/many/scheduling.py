@@ -1,5 +1,6 @@
 """Run jobs on an executor, and outlive the death of its workers."""
 
+import signal
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import BrokenExecutor, Executor, Future
@@ -12,7 +13,8 @@ from bayesgp.many.jobs import describe
 
 type Finish = Callable[[Any, Any], None]
 
-_IDLE_SECONDS = 120  # How long local workers wait, with their compiled code, for another call.
+# Local workers wait two minutes, with their compiled code, for another call. Ctrl-C is left to the caller.
+_POOL = {"timeout": 120, "initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
 _TRIES_ALONE = 2
 _DIED = "The worker died each time that it ran this group, perhaps for lack of memory."
 
@@ -49,9 +51,17 @@ def _drain(
     return lost
 
 
-def run(work: Callable, jobs: Mapping, executor: Executor | None, workers: int, finish: Finish) -> bool:
+def run(
+    work: Callable,
+    jobs: Mapping,
+    executor: Executor | None,
+    workers: int,
+    finish: Finish,
+    fresh: bool = False,
+) -> bool:
     """Call `finish` with each key and its result, or its failure as text, as each ends.
 
+    With `fresh`, no local worker is one from an earlier call, which has modules as they were then.
     Returns whether the user's executor broke, and so left the rest to local workers.
     """
     waiting, broke = deque(jobs), False
@@ -60,14 +70,15 @@ def run(work: Callable, jobs: Mapping, executor: Executor | None, workers: int, 
         broke = bool(waiting)
 
     def locally(keys: deque, most: int) -> list:
-        # A pool that has broken is replaced here.
-        pool = get_reusable_executor(workers, timeout=_IDLE_SECONDS)
+        pool = get_reusable_executor(workers, **_POOL)  # A pool that has broken is replaced here.
         try:
             return _drain(pool, work, jobs, keys, most, finish)
         except BaseException:
             pool.shutdown(kill_workers=True)
             raise
 
+    if waiting and fresh:
+        get_reusable_executor(workers, reuse=False, **_POOL)
     while waiting:
         # One death breaks the whole pool. Running each lost job alone tells the cause from the bystanders.
         for key in locally(waiting, 2 * workers):
