@@ -7,6 +7,7 @@ Every loop keeps all cores busy. Times include the start of the worker processes
 
 import argparse
 import logging
+import os
 import time
 import warnings
 
@@ -62,7 +63,9 @@ def scikit_learn_fit(rows):
 def ml(table, _):
     gp = bg.GP(bg.Matern52(), mean=0)
     seconds, fits = ours(gp, table, method="ml", starts=STARTS)
-    # joblib holds each worker's BLAS to one thread.
+    # joblib holds each worker's BLAS to one thread. Without these settings, glibc hands each temporary
+    # matrix back to the system, and scikit-learn's workers lose much of their time to page faults.
+    os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**30))
     peer, values = timed(
         Parallel(-1), (delayed(scikit_learn_fit)(rows) for _, rows in table.groupby("series"))
     )
