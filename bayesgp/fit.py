@@ -22,6 +22,7 @@ from bayesgp.parallel import reporting
 from bayesgp.priors import Prior
 from bayesgp.problem import Problem
 from bayesgp.results import loo, prediction, storage, summary
+from bayesgp.results.derived import derived
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import METHODS, Outcome, to_tree
 from bayesgp.results.recipe import Recipe
@@ -114,6 +115,11 @@ class Fit:
     def posterior(self) -> xr.Dataset:
         """The hyperparameter draws: `idata.posterior` without the wait for the leave-one-out terms."""
         return self._tree["posterior"].to_dataset()
+
+    @cached_property
+    def derived(self) -> xr.Dataset:
+        """At each draw: a Coregion's correlations, a SpectralMixture's periods and weights, a Changepoint's date."""
+        return derived(self._draws)
 
     @cached_property
     def model(self) -> Any:

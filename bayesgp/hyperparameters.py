@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp import priors
+from bayesgp.data import Column
 from bayesgp.ops.graph import evaluate, stand_ins
 from bayesgp.priors import Default, Prior, Scales, as_numbers, show
 
@@ -87,12 +88,22 @@ class Hyperparameter:
         return np.broadcast_to(self.default.at(0.0), self.shape) if self.setting is None else self.setting
 
 
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """A function of the hyperparameters that is easier to read than they are. `column` gives it its kind."""
+
+    expression: Variable
+    coords: Coords = field(default_factory=dict)
+    column: Column | None = None
+
+
 @dataclass
 class Registry:
     """Collects the hyperparameters of a model, and the arrays that its graph reads."""
 
     hyperparameters: list[Hyperparameter] = field(default_factory=list)
     arrays: dict[Variable, np.ndarray] = field(default_factory=dict)
+    derived: dict[str, Derived] = field(default_factory=dict)
 
     def add(
         self,

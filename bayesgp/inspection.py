@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from pymc.distributions.continuous import PositiveContinuous
 
+from bayesgp.data import Column
 from bayesgp.errors import suggestion
 from bayesgp.fit import Fit
 from bayesgp.hyperparameters import Hyperparameter, Registry
@@ -34,6 +35,7 @@ class Entry:
     positive: bool
     learned: bool
     default: Default | None
+    column: Column  # Its label, and whether it is a date.
 
     def of(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         """This entry of one point, or of many."""
@@ -93,7 +95,7 @@ class Inspection:
     @cached_property
     def entries(self) -> dict[str, Entry]:
         """By their labels in `fit.summary()`, such as lengthscale[depth]."""
-        result = {}
+        result, kinds = {}, {d.expression: d.column for d in self.problem.registry.derived.values()}
         for name, symbol in self._open.unknowns.items():
             shape = np.shape(self.point[name])
             own = None if is_random(symbol) else next(h for h in self._open.learned if h.symbol is symbol)
@@ -102,8 +104,9 @@ class Inspection:
                 inside = ", ".join(str(along[k]) for along, k in zip(labels, index, strict=True))
                 default = _entry_of(own.default, index) if own else None
                 positive = default.positive if default else isinstance(symbol.owner.op, PositiveContinuous)
-                entry = Entry(name, index, positive, name in self.problem.unknowns, default)
-                result[f"{name}[{inside}]" if index else name] = entry
+                label = f"{name}[{inside}]" if index else name
+                column = replace(kinds.get(symbol) or Column(label), name=label)
+                result[label] = Entry(name, index, positive, name in self.problem.unknowns, default, column)
         return result
 
     def entry(self, label: str) -> Entry:
@@ -130,9 +133,12 @@ class Inspection:
 
     @property
     def optima(self) -> Points:
-        """The optima that the search found, along the first axis; empty if there was none."""
+        """The optima within 20 nats of the best, along the first axis; empty if there was no search."""
         found = self.fit._tree.children.get("modes")
-        return {} if found is None else {name: np.asarray(found[name]) for name in self.problem.unknowns}
+        if found is None:
+            return {}
+        heights = np.asarray(found["log_density"])
+        return {name: np.asarray(found[name])[heights > heights.max() - 20] for name in self.problem.unknowns}
 
     def prior_draws(self, count: int) -> Points:
         """Of everything that is learned under a proper prior."""

@@ -22,6 +22,7 @@ class VaryingNoise:
 
     Each column adds `knots` Gaussian bumps, spread evenly over its range and normalised to sum to one,
     so the noise levels off beyond the data. Their heights are `noise_weights` in the posterior.
+    A column of categories adds `noise_ratio`: each further category's variance over that of the first.
     """
 
     knots: int = 6
@@ -34,21 +35,43 @@ class VaryingNoise:
             object.__setattr__(self, "columns", tuple(np.atleast_1d(np.array(self.columns, dtype=object))))
 
     def bind(self, data: Data, registry: Registry, total: float) -> Callable[[Variable], Variable]:
-        quantities = [k for k, column in enumerate(data.inputs.columns) if column.kind != "category"]
-        used = quantities if self.columns is None else [data.inputs.position(c) for c in self.columns]
+        columns = data.inputs.columns
+        chosen = range(len(columns)) if self.columns is None else map(data.inputs.position, self.columns)
+        used = list(dict.fromkeys(chosen))
+        labels = [k for k in used if columns[k].kind == "category" and len(columns[k].categories) > 1]
+        quantities = [k for k in used if columns[k].kind != "category"]
+        if labels:  # The level is then that of the first category.
+            total = min(total, priors.category_variances(data.X[:, labels[0]], data.y)[0])
+        level = registry.add_variance("noise_", None, None, priors.noise_variance(total))
+        parts = [_by_category(data, k, registry, alone=len(labels) == 1) for k in labels]
+        parts += [self._smooth(data, quantities, registry)] if quantities else []
+        return lambda points: level * pt.exp(sum((part(points) for part in parts), pt.zeros(())))
+
+    def _smooth(self, data: Data, used: list[int], registry: Registry) -> Callable[[Variable], Variable]:
         X = data.X[:, used]
         start = registry.array("noise_start", X.min(axis=0), static=[0])
         step = registry.array("noise_step", priors.Scales(X, data.y).span / (self.knots - 1), static=[0])
-        level = registry.add_variance("noise_", None, None, priors.noise_variance(total))
         coords = {"noise_column": [data.inputs.names[k] for k in used], "noise_knot": range(self.knots)}
         weights = registry.add("noise_weights", None, priors.noise_weights(len(used)), coords)
 
-        def variance(points: Variable) -> Variable:
+        def log_factor(points: Variable) -> Variable:
             place = pt.clip((points[:, used] - start) / step, -1.0, float(self.knots))
             bumps = pt.exp(-1.5 * pt.sqr(place[:, :, None] - np.arange(float(self.knots))))
-            return level * pt.exp(pt.sum(pt.sum(bumps * weights, axis=2) / pt.sum(bumps, axis=2), axis=1))
+            return pt.sum(pt.sum(bumps * weights, axis=2) / pt.sum(bumps, axis=2), axis=1)
 
-        return variance
+        return log_factor
+
+
+def _by_category(
+    data: Data, position: int, registry: Registry, alone: bool
+) -> Callable[[Variable], Variable]:
+    """The logarithm of each category's noise variance, over that of the first."""
+    column, variances = data.inputs.columns[position], priors.category_variances(data.X[:, position], data.y)
+    name = "noise_ratio" if alone else f"noise_ratio{position}"
+    default = priors.Default(np.log(variances[1:] / variances[0]), 2.0)
+    ratio = registry.add(name, None, default, {f"{name}_category": column.categories[1:]})
+    codes = np.arange(1.0, len(variances))
+    return lambda points: pt.sum(pt.eq(points[:, position, None], codes) * pt.log(ratio), axis=1)
 
 
 @dataclass(frozen=True)

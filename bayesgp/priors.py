@@ -12,6 +12,7 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.utils import ParameterValueError
@@ -39,6 +40,17 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
     array = array.astype(float)
     array.flags.writeable = False
     return array
+
+
+def as_covariance(value: Any, what: str) -> np.ndarray:
+    """A symmetric, positive semi-definite matrix, judged by its correlations so that units play no part."""
+    matrix = np.atleast_2d(as_numbers(value, what))
+    if matrix.shape == (len(matrix),) * 2 and np.isfinite(matrix).all():
+        sd = np.sqrt(np.maximum(np.abs(matrix.diagonal()), 1e-300))
+        unit = matrix / sd / sd[:, None]
+        if np.abs(unit - unit.T).max() <= 1e-9 and np.linalg.eigvalsh(unit)[0] >= -1e-9 * len(unit):
+            return matrix
+    raise ValueError(f"{what} must be a symmetric, positive semi-definite matrix.")
 
 
 class Prior:
@@ -190,6 +202,14 @@ def noise_variance(total: float) -> Default:
 def noise_weights(columns: int) -> Default:
     """For log variances at the knots of varying noise: the sd may change by a factor of ten either way."""
     return Default(0.0, 2.5 / np.sqrt(columns), positive=False)
+
+
+def category_variances(codes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The variance of y within each category. Where there are too few rows to tell, a typical one."""
+    groups = pd.DataFrame(y).groupby(codes)
+    variances = groups.var().mean(axis=1).to_numpy()
+    known = (groups.size().to_numpy() >= 4) & (variances > 0)
+    return np.where(known, variances, np.median(variances[known]) if known.any() else 1.0)
 
 
 def mean(y: np.ndarray, spread: np.ndarray) -> Default:

@@ -9,7 +9,7 @@ from pytensor.graph import Variable
 from bayesgp import priors
 from bayesgp.hyperparameters import Parameter
 from bayesgp.kernels.base import Context, Kernel
-from bayesgp.priors import as_numbers, show
+from bayesgp.priors import as_covariance, show
 
 
 class Linear(Kernel):
@@ -17,16 +17,7 @@ class Linear(Kernel):
 
     def __init__(self, *, A: Any = None, **keywords: Any) -> None:
         super().__init__(**keywords)
-        self.A = A if A is None or isinstance(A, Variable) else np.atleast_2d(as_numbers(A, "A of Linear"))
-        if isinstance(self.A, np.ndarray):
-            square = self.A.ndim == 2 and self.A.shape == self.A.T.shape and np.isfinite(self.A).all()
-            slack = 1e-12 * np.abs(self.A).max()
-            if (
-                not square
-                or np.abs(self.A - self.A.T).max() > slack
-                or np.linalg.eigvalsh(self.A)[0] < -slack
-            ):
-                raise ValueError("A of Linear must be a symmetric, positive semi-definite matrix.")
+        self.A = A if A is None or isinstance(A, Variable) else as_covariance(A, "A of Linear")
 
     def formula(self, x1: Variable, x2: Variable) -> Variable:
         return pt.sum((x1 if self.A is None else x1 @ self.A) * x2, axis=-1)

@@ -5,24 +5,37 @@ from typing import Any
 
 import numpy as np
 from arviz_stats.base import array_stats
+from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 
 from bayesgp.data import to_days
 from bayesgp.fit import Fit
-from bayesgp.inspection import Inspection
-from bayesgp.plot.axes import legend, panels, plain, some_rows
+from bayesgp.inspection import Entry, Inspection
+from bayesgp.plot.axes import label, legend, panels, positions, some_rows
+from bayesgp.results.outcome import Points
 
 _DEPTH = 20.0  # Nats below the top that a surface tells apart.
 
 
-def _density(values: np.ndarray, logarithmic: bool) -> tuple[np.ndarray, np.ndarray]:
+def _density(entry: Entry, arrays: Points) -> tuple[np.ndarray, np.ndarray]:
     """On the scale of the axis, with a peak of 1 so that a wide prior shows beside a narrow posterior."""
-    values = np.log(values[values > 0]) if logarithmic else values
+    values = entry.of(arrays)
+    values = np.log(values[values > 0]) if entry.positive else values
     low, high = np.quantile(values, [0.002, 0.998])
     inside = (values[(values >= low) & (values <= high)] - low) / (high - low)
     grid, density, _ = array_stats.kde(inside, bw="silverman")
     grid = low + (high - low) * grid
-    return np.exp(grid) if logarithmic else grid, density / density.max()
+    return positions(entry.column, np.exp(grid) if entry.positive else grid), density / density.max()
+
+
+def _label(panel: Axes, side: str, entry: Entry, logarithmic: bool) -> None:
+    axis = panel.xaxis if side == "x" else panel.yaxis
+    if logarithmic:
+        panel.set(**{f"{side}scale": "log"})
+        low, high = axis.get_view_interval()
+        if high > 10 * low:  # Numbers on the minor ticks would run into each other.
+            axis.set_minor_formatter(NullFormatter())
+    label(axis, entry.column)
 
 
 def hyperparameters(fit: Fit, ax: Any = None, *, names: Sequence[str] | str | None = None) -> Any:
@@ -43,23 +56,27 @@ def hyperparameters(fit: Fit, ax: Any = None, *, names: Sequence[str] | str | No
         axes[0].set_axis_off()
         return result
     priors = view.prior_draws(3000)
-    for panel, (key, entry) in zip(axes, entries.items(), strict=True):
+    for panel, entry in zip(axes, entries.values(), strict=True):
         if entry.name in priors:
-            panel.fill_between(*_density(entry.of(priors), entry.positive), color="0.82", lw=0, label="prior")
-        drawn = entry.of(view.posterior)
-        if len(distinct := np.unique(drawn)) >= 10:
-            panel.fill_between(*_density(drawn, entry.positive), color="C0", alpha=0.7, label="posterior")
+            panel.fill_between(*_density(entry, priors), color="0.82", lw=0, label="prior")
+        if len(distinct := np.unique(entry.of(view.posterior))) >= 10:
+            panel.fill_between(*_density(entry, view.posterior), color="C0", alpha=0.7, label="posterior")
         else:
-            panel.vlines(distinct, 0, 1, color="C0", label="estimate" if fit.is_point else "draws")
-        panel.set(xlabel=plain(key), xscale="log" if entry.positive else "linear", yticks=[], ylim=(0, 1.05))
-        if np.ptp(np.log10(np.abs(panel.get_xlim()) + 1e-300)) > 0.7:
-            panel.xaxis.set_minor_formatter(NullFormatter())
+            panel.vlines(
+                positions(entry.column, distinct),
+                0,
+                1,
+                color="C0",
+                label="estimate" if fit.is_point else "draws",
+            )
+        panel.set(yticks=[], ylim=(0, 1.05))
+        _label(panel, "x", entry, entry.positive)
     legend(axes[0])
     return result
 
 
-def _grid(view: Inspection, key: str, limits: Any, count: int) -> tuple[np.ndarray, str]:
-    """Values of one entry, and the scale of their axis. By default they reach well past the fit's own."""
+def _grid(view: Inspection, key: str, limits: Any, count: int) -> tuple[np.ndarray, bool]:
+    """Values of one entry, and whether they are spaced logarithmically. By default they reach well past the fit's own."""
     entry = view.entry(key)
     if limits is None:
         seen = [
@@ -78,33 +95,33 @@ def _grid(view: Inspection, key: str, limits: Any, count: int) -> tuple[np.ndarr
         raise ValueError(
             f"The limits of {key} must be a lower and a higher value that it can take, not {limits!r}."
         )
-    return (
-        (np.geomspace(low, high, count), "log")
-        if entry.positive and low > 0
-        else (np.linspace(low, high, count), "linear")
-    )
+    logarithmic = entry.positive and low > 0
+    return (np.geomspace if logarithmic else np.linspace)(low, high, count), logarithmic
 
 
 def profile(fit: Fit, name: str, ax: Any = None, *, limits: Any = None) -> Any:
     """The data fit, the complexity and their sum along one hyperparameter, with the others held."""
     view = Inspection(fit)
-    x, scale = _grid(view, name, limits, view.affordable(20, 200))
-    own = float(view.entry(name).of(view.point))
+    x, logarithmic = _grid(view, name, limits, view.affordable(20, 200))
+    entry = view.entry(name)
+    own = float(entry.of(view.point))
     x = np.union1d(x, [own]) if x[0] < own < x[-1] else x
     data_fit, complexity = view.terms([view.moved({name: value}) for value in x]).T
     total = data_fit + complexity
     result, (panel,) = panels(ax)
-    panel.plot(x, data_fit, label="data fit")
-    panel.plot(x, complexity, label="complexity")
-    panel.plot(x, total, color="black", label="their sum")
+    where = positions(entry.column, x)
+    panel.plot(where, data_fit, label="data fit")
+    panel.plot(where, complexity, label="complexity")
+    panel.plot(where, total, color="black", label="their sum")
     if x[0] <= own <= x[-1]:
-        panel.axvline(own, color="0.5", ls=":", label="the fit's value")
+        panel.axvline(where[np.searchsorted(x, own)], color="0.5", ls=":", label="the fit's value")
     # The data fit explodes where the model is too stiff, and would flatten everything else.
     best, bottom = np.nanargmin(total), min(np.nanmin(complexity), 0.0)
     top = max(data_fit[best], total[best]) + max(10.0, view.data.y.size, data_fit[best] - bottom)
     if np.nanmax([data_fit, total]) > top:
         panel.set_ylim(bottom - 0.05 * (top - bottom), top)
-    panel.set(xscale=scale, xlabel=plain(name), ylabel="share of −log p(y), nats")
+    panel.set_ylabel("share of −log p(y), nats")
+    _label(panel, "x", entry, logarithmic)
     legend(panel)
     return result
 
@@ -118,7 +135,7 @@ def surface(fit: Fit, x: str, y: str, ax: Any = None, *, limits: Any = (None, No
     if x == y:
         raise ValueError(f"A surface needs two different hyperparameters, not {x!r} twice.")
     side = int(np.sqrt(view.affordable(144, 2500)))
-    (xs, x_scale), (ys, y_scale) = _grid(view, x, limits[0], side), _grid(view, y, limits[1], side)
+    (xs, x_log), (ys, y_log) = _grid(view, x, limits[0], side), _grid(view, y, limits[1], side)
     terms = view.terms([view.moved({x: a, y: b}) for b in ys for a in xs])
     height = -terms.sum(axis=1).reshape(side, side) - view.data.y.size * np.log(2 * np.pi) / 2
     result, (panel,) = panels(ax)
@@ -128,15 +145,17 @@ def surface(fit: Fit, x: str, y: str, ax: Any = None, *, limits: Any = (None, No
         1e-6,
     )
     levels = np.nanmax(height) - depth * np.linspace(1, 0, 15) ** 2
+    entries = view.entry(x), view.entry(y)
+    xs, ys = positions(entries[0].column, xs), positions(entries[1].column, ys)
     filled = panel.contourf(xs, ys, height, levels, extend="min", cmap="Blues")
     panel.figure.colorbar(filled, ax=panel, label="log marginal likelihood", format="%.1f")
-    panel.set(
-        xscale=x_scale, yscale=y_scale, xlabel=plain(x), ylabel=plain(y), xlim=xs[[0, -1]], ylim=ys[[0, -1]]
-    )
+    panel.set(xlim=xs[[0, -1]], ylim=ys[[0, -1]])
+    _label(panel, "x", entries[0], x_log)
+    _label(panel, "y", entries[1], y_log)
 
     def places(arrays: Any) -> Sequence[np.ndarray]:
         return np.broadcast_arrays(
-            *(np.atleast_1d(view.entry(key).of(view.point | arrays)) for key in (x, y))
+            *(positions(e.column, np.atleast_1d(e.of(view.point | arrays))) for e in entries)
         )
 
     if not fit.is_point:

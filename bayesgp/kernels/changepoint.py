@@ -1,0 +1,95 @@
+"""One kernel before a point, and another after it."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from bayesgp.data import Schema
+from bayesgp.hyperparameters import Derived, Parameter
+from bayesgp.kernels.base import Context, Kernel
+from bayesgp.kernels.rules import Composite
+from bayesgp.priors import Default, Scales
+
+
+def _location(scales: Scales) -> Default:
+    return Default(scales.X.min() + scales.span / 2, scales.span / 4, positive=False)
+
+
+def _width(scales: Scales) -> Default:
+    """About the spacing: the data cannot tell a sharper change from that."""
+    return Default(np.log(np.maximum(scales.spacing, scales.span / 200)), 1.0)
+
+
+def _location_guesses(scales: Scales) -> np.ndarray:
+    """Where the level of y changes most, where its roughness does, and places spread over the range."""
+    order = np.argsort(scales.X[:, 0], kind="stable")
+    x, y = scales.X[order, 0], scales.residual[order, 0]
+    signals = (y, np.abs(np.diff(y, append=y[-1])))
+    splits = [np.abs(np.cumsum(signal - signal.mean())).argmax() for signal in signals]
+    return np.r_[x[splits] + scales.spacing / 2, np.quantile(x, [0.5, 0.25, 0.75, 0.1, 0.9])]
+
+
+class Changepoint(Composite):
+    """(1 - s(x)) before(x, x') (1 - s(x')) + s(x) after(x, x') s(x'), with s = sigmoid((x - location) / width).
+
+    The two sides are independent functions. `along` names the column in which the change happens, if there
+    are several. On a column of dates, `location` may be a date and `width` a duration.
+    """
+
+    location = Parameter(_location, domain="real", guesses=_location_guesses)
+    width = Parameter(_width)
+
+    def __init__(
+        self, before: Kernel, after: Kernel, *, along: str | int | None = None, **keywords: Any
+    ) -> None:
+        super().__init__(before, after, **keywords)
+        self.along = along
+        self.signs = (-1.0, 1.0)  # The side of each child; a component has only one.
+
+    def carries_scale(self) -> int:
+        ranks = [child.carries_scale() for child in self.children]
+        return max(*ranks, 2) if all(ranks) else 0
+
+    def component(self, name: str) -> Kernel | None:
+        if self.name == name:
+            return self
+        for sign, child in zip(self.signs, self.children, strict=True):
+            if (part := child.component(name)) is not None:
+                return self._with(children=(part,), signs=(sign,))
+        return None
+
+    def _position(self, schema: Schema) -> int:
+        options = [k for k, column in enumerate(schema.columns) if column.kind != "category"]
+        chosen = options if self.along is None else [schema.position(self.along)]
+        if len(chosen) != 1 or chosen[0] not in options:
+            raise ValueError(
+                f"Changepoint needs `along`, the column in which the change happens: one of {[schema.names[k] for k in options]}."
+            )
+        return chosen[0]
+
+    def _bind(self, context: Context) -> Self:
+        along, ranks = self._position(context.schema), [child.carries_scale() for child in self.children]
+        bound = self._bind_parameters(replace(context, X=context.X[:, [along]]))
+        if (column := context.schema.columns[along]).kind == "date":
+            context.registry.derived[f"{context.prefix}location"] = Derived(bound.location, column=column)
+        # Under another factor's scale, holding one side at 1 removes the redundancy.
+        held = ranks.index(1) if 1 in ranks else 0
+        share = 1.0 if context.pinned else context.share
+        children = tuple(
+            child.bind(context.child(k, share=share, pinned=context.pinned and all(ranks) and k == held))
+            for k, child in enumerate(self.children)
+        )
+        return bound._with(children=children, along=along)
+
+    def _pair(self, x1: Variable, x2: Variable, same: Variable) -> Variable:
+        first, second = ((x[..., self.along] - self.location) / self.width for x in (x1, x2))
+        return sum(
+            pt.sigmoid(sign * first) * child.pair(x1, x2, same) * pt.sigmoid(sign * second)
+            for sign, child in zip(self.signs, self.children, strict=True)
+        )
+
+    def _arguments(self) -> list[str]:
+        return super()._arguments() + [f"along={self.along!r}"] * (self.along is not None)

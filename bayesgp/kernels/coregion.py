@@ -1,0 +1,136 @@
+"""The covariance between categories, which may be the outputs of a table in long form."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+from scipy.special import polygamma
+
+from bayesgp import priors
+from bayesgp.hyperparameters import Coords, Derived, Parameter, Setting, check_setting
+from bayesgp.kernels.base import Context, Kernel
+from bayesgp.priors import Default, Scales, as_covariance, show
+
+_MOST_CATEGORIES = 20  # 190 correlations.
+
+
+def _coupling(scales: Scales) -> Default:
+    """With the variances that make all correlation matrices about equally likely (LKJ with η = 1)."""
+    if scales.shared:
+        return Default(np.log(0.7), 1.0)
+    count = int(scales.X.max()) + 1
+    given = np.tril_indices(count, -1)[1]
+    return Default(0.0, np.sqrt(polygamma(1, (count - given) / 2) / 2), positive=False)
+
+
+def _relative_sd(scales: Scales) -> Default:
+    variances = priors.category_variances(scales.X[:, 0], scales.residual)
+    return Default(np.log(variances[1:] / variances[0]) / 2, 1.0)
+
+
+def _correlation(coupling: Variable, count: int) -> Variable:
+    """From the Fisher transforms of partial correlations. Any values give a valid matrix, each its own."""
+    place = np.zeros((count, count), dtype=int)
+    place[np.tril_indices(count, -1)] = 1 + np.arange(count * (count - 1) // 2)
+    z = pt.concatenate([pt.zeros(1), coupling + pt.zeros(int(place.max()))])[place]
+    unexplained = pt.exp(-pt.dot(pt.log(pt.cosh(z)), np.triu(np.ones((count, count)), 1)))
+    factor = (pt.tanh(z) + np.eye(count)) * unexplained
+    return pt.dot(factor, factor.T)
+
+
+class Coregion(Kernel):
+    """B[c, c'] for the categories c and c' in one column, in sorted order. Multiply it with another kernel.
+
+    B is learned as a full matrix, with no rotation, sign or scale left over. `fit.derived` has its correlations.
+
+    Parameters
+    ----------
+    variance, sd
+        Those of the first category.
+    relative_sd
+        The sd of each further category, over that of the first.
+    coupling
+        For each pair, atanh of their correlation, given the categories that come before both.
+    isotropic
+        One variance and one correlation, tanh(coupling) ≥ 0, for any number of categories.
+    B
+        The matrix itself, as numbers or a PyMC expression, in place of `relative_sd` and `coupling`.
+        A variance that is left out is then 1.
+    """
+
+    categorical = True
+    relative_sd = Parameter(_relative_sd)
+    coupling = Parameter(_coupling, domain="real")
+    matrix: Variable  # B at unit variance, once bound.
+
+    def __init__(self, columns: Sequence[str | int] | str | int, *, B: Any = None, **keywords: Any) -> None:
+        if B is not None and keywords.get("sd") is None and keywords.get("variance") is None:
+            keywords["variance"] = 1.0
+        super().__init__(columns=columns, **keywords)
+        if len(self.columns or ()) != 1:
+            raise ValueError(
+                f"Coregion reads one column of categories, not {columns!r}. Multiply one for each."
+            )
+        B = B.sort_index(axis=0).sort_index(axis=1) if isinstance(B, pd.DataFrame) else B
+        self.B = B if B is None or isinstance(B, Variable) else as_covariance(B, "B of Coregion")
+        for key in self._unused():
+            if self.settings[key] is not None:
+                raise ValueError(
+                    f"Coregion has no {key} when it is {'isotropic' if B is None else 'given B'}."
+                )
+        if self.isotropic:
+            check_setting(self.coupling, "coupling of an isotropic Coregion", "non-negative")
+
+    def _unused(self) -> list[str]:
+        return ["relative_sd", "coupling"][: 2 if self.B is not None else int(self.isotropic)]
+
+    def _active_settings(self) -> dict[str, Setting]:
+        return {key: value for key, value in super()._active_settings().items() if key not in self._unused()}
+
+    def coords(self, key: str, context: Context) -> Coords:
+        names = context.schema.columns[0].categories
+        if key in self._unused() or self.isotropic:
+            return {}
+        if key == "relative_sd":
+            return {f"{context.prefix}level": names[1:]}
+        return {
+            f"{context.prefix}pair": [f"{names[j]} & {names[i]}" for i in range(len(names)) for j in range(i)]
+        }
+
+    def _bind_parameters(self, context: Context) -> Self:
+        column = context.schema.columns[0]
+        count, where = len(column.categories), f"Column {column.name!r}"
+        if self.B is not None:
+            if (shape := np.shape(context.registry.typical(pt.as_tensor(self.B)))) != (count, count):
+                raise ValueError(f"{where} has {count} categories, and B of Coregion has shape {shape}.")
+            return self._with(matrix=pt.as_tensor(self.B).astype("float64"), count=count)
+        if count < 2:
+            raise ValueError(f"{where} has only one category, so Coregion has nothing to learn.")
+        if self.isotropic:
+            bound = Kernel._bind_parameters(self._with({"relative_sd": pt.ones(())}), context)
+            context.registry.derived[f"{context.prefix}correlation"] = Derived(pt.tanh(bound.coupling))
+            return bound
+        if count > _MOST_CATEGORIES:
+            raise ValueError(
+                f"{where} has {count} categories, and Coregion learns a full matrix for at most "
+                f"{_MOST_CATEGORIES}. Use isotropic=True, or give B."
+            )
+        bound = super()._bind_parameters(context)
+        correlation = _correlation(bound.coupling, count)
+        sds = pt.concatenate([pt.ones(1), bound.relative_sd + pt.zeros(count - 1)])
+        coords = {f"{context.prefix}{dim}": column.categories for dim in ("category", "other_category")}
+        context.registry.derived[f"{context.prefix}correlation"] = Derived(correlation, coords)
+        return bound._with(matrix=sds[:, None] * correlation * sds, count=count)
+
+    def formula(self, x1: Variable, x2: Variable) -> Variable:
+        if self.isotropic and self.B is None:
+            equal = pt.maximum(1 - pt.sqr(x1 - x2)[..., 0], 0.0)  # The codes are whole numbers.
+            return equal + (1 - equal) * pt.tanh(self.coupling)
+        first, second = (pt.eq(x, np.arange(float(vars(self)["count"]))).astype("float64") for x in (x1, x2))
+        return pt.sum(pt.dot(first, self.matrix) * second, axis=-1)
+
+    def _arguments(self) -> list[str]:
+        return [f"B={show(self.B)}"] * (self.B is not None) + super()._arguments()

@@ -1,0 +1,128 @@
+"""A kernel whose spectrum is a mixture of Gaussians."""
+
+from typing import Any, Self
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from bayesgp import priors
+from bayesgp.hyperparameters import Derived, Parameter
+from bayesgp.kernels.base import Context, Kernel
+from bayesgp.kernels.periodic import strongest_periods
+from bayesgp.priors import Default, Scales
+
+_MOST_COMPONENTS = 20
+
+
+def _lines(x: np.ndarray, y: np.ndarray, count: int) -> np.ndarray:
+    """Periodogram peaks, each found once the earlier ones are taken out, which removes their side lobes."""
+    found, x = [], x - x.mean()
+    for _ in range(count):
+        found.append(strongest_periods(x, y)[0])
+        phase = 2 * np.pi * x / found[-1]
+        design = np.column_stack([np.cos(phase), np.sin(phase)])
+        y = y - design @ np.linalg.lstsq(design, y)[0]
+    return np.array(found)
+
+
+def _period_guesses(scales: Scales, count: int) -> np.ndarray:
+    """Guesses × components × columns, ascending: the strongest lines, and fewer of them beside trends."""
+    lines = np.column_stack([_lines(x, scales.residual[:, 0], count) for x in scales.X.T])
+    trends = scales.span * 4.0 ** np.arange(1, 3)[:, None]
+    guesses = np.sort([np.vstack([lines[: count - k], trends[:k]]) for k in range(min(count, 3))], axis=1)
+    return guesses * (1 + 1e-4 * np.arange(count))[:, None]  # No two may be equal.
+
+
+class SpectralMixture(Kernel):
+    """Σ_q weight_q exp(-r_q²/2) Π cos(2π d / period_q), multiplied over columns (Wilson and Adams 2013).
+
+    Each component is an oscillation that forgets its phase over its length scale. `period` and
+    `lengthscale` have a value for each component (× column), and `weight` is scaled to sum to one.
+
+    Components have no order of their own, so every relabelling would be a mode. On one column, periods that
+    are left out are therefore learned in ascending order: `shortest_period`, and each next one longer by the
+    fraction `period_step`. Weights that are left out are learned as `weight_ratio`, over the first.
+    `fit.derived` has `period` and `weight` themselves.
+    """
+
+    period = Parameter()
+    lengthscale = Parameter()
+    weight = Parameter()
+
+    def __init__(self, components: int = 3, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        if not isinstance(components, int | np.integer) or not 1 <= components <= _MOST_COMPONENTS:
+            raise ValueError(
+                f"components must be a whole number from 1 to {_MOST_COMPONENTS}, not {components!r}."
+            )
+        self.components = int(components)
+
+    def _ascending_periods(self, context: Context, scales: Scales) -> Variable:
+        add, prefix, count = context.registry.add, context.prefix, self.components
+        whole = priors.period(scales)
+        gap = 4 * whole.sigma / (count + 1)  # Evenly spread over the range of one period's prior.
+
+        def guesses() -> np.ndarray:
+            return _period_guesses(scales, count)[..., 0]
+
+        lowest = Default(whole.mu - 2 * whole.sigma + gap, whole.sigma)
+        first = add(f"{prefix}shortest_period", None, lowest, None, lambda: guesses()[:, 0])
+        steps = add(
+            f"{prefix}period_step",
+            None,
+            Default(np.log(np.expm1(gap)), 1.5),
+            {f"{prefix}later_component": range(1, count)},
+            lambda: np.expm1(np.diff(np.log(guesses()))),
+        )
+        return first * pt.exp(pt.dot(np.tri(count, count - 1, -1), pt.log1p(steps) + pt.zeros(count - 1)))
+
+    def _bind_parameters(self, context: Context) -> Self:
+        registry, prefix, count = context.registry, context.prefix, self.components
+        scales, width = Scales(context.X, context.residual, self.isotropic), context.X.shape[1]
+        each = {f"{prefix}component": range(count)}
+        coords = each | ({} if self.isotropic else {f"{prefix}column": context.schema.names})
+        own = 1 if self.isotropic else width
+
+        def table(values: Variable) -> Variable:
+            return (values.reshape((count, own)) if values.ndim else values) + pt.zeros((count, width))
+
+        if self.period is None and own == 1 and count > 1:
+            period = self._ascending_periods(context, scales)
+            registry.derived[f"{prefix}period"] = Derived(period, each)
+        else:
+            default = priors.period(scales)
+            period = registry.add(
+                f"{prefix}period",
+                self.period,
+                default,
+                coords,
+                lambda: _period_guesses(scales, count)[..., :own],
+            )
+        # An oscillation has to last a while to be one, so the prior is centred near the span.
+        lasting = Default(np.log(scales.span / 3), priors.lengthscale(scales).sigma + 0.5)
+        lengthscale = registry.add(f"{prefix}lengthscale", self.lengthscale, lasting, coords)
+        if self.weight is not None:
+            weight = registry.add(f"{prefix}weight", self.weight, Default(0.0, 2.0), each) + pt.zeros(count)
+        elif count > 1:
+            later = {f"{prefix}later_component": range(1, count)}
+            ratio = registry.add(f"{prefix}weight_ratio", None, Default(0.0, 2.5), later)
+            weight = pt.concatenate([pt.ones(1), ratio + pt.zeros(count - 1)])
+            registry.derived[f"{prefix}weight"] = Derived(weight / weight.sum(), each)
+        else:
+            weight = pt.ones(1)
+        return self._with(
+            {"period": table(period), "lengthscale": table(lengthscale), "weight": weight / weight.sum()}
+        )
+
+    def formula(self, x1: Variable, x2: Variable) -> Variable:
+        lag = (x1 - x2)[..., None, :]
+        envelope = pt.exp(-0.5 * pt.sum(pt.sqr(lag) * pt.sqr(1 / self.lengthscale), axis=-1))
+        wave = pt.prod(pt.cos(lag * (2 * np.pi / self.period)), axis=-1, no_zeros_in_input=True)
+        return pt.sum(self.weight * envelope * wave, axis=-1)
+
+    def level(self, x: Variable) -> Variable:
+        return self.variance
+
+    def _arguments(self) -> list[str]:
+        return [str(self.components), *super()._arguments()]
