@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from scipy.special import logsumexp, ndtri
 
+from bayesgp.data import Schema
 from bayesgp.errors import require_memory, suggestion
 from bayesgp.kernels.base import Kernel
 from bayesgp.ops.graph import Evaluator, Values
@@ -84,21 +85,26 @@ class Quantity:
         whole = self.component is None and self.derivative is None
         return whole and self.problem.noise.extends and (self.problem.data.yerr is None or yerr is not None)
 
-    def check_slope(self, values: Values) -> None:
+    def check_slope(self, values: Values, X_new: np.ndarray) -> None:
         """A function has a slope if the variance of its increments shrinks as the square of the step."""
-        if self.derivative is None or self.target is None:
+        if self.derivative is None:
             return
         X, column = self.problem.data.X, self.problem.data.inputs.columns[self.derivative]
         if column.kind == "category":
             raise ValueError(f"Column {column.name!r} holds categories, so there is no slope along it.")
+        if self.target is None:
+            return
+        function, span = Target(self.target.kernel, X.shape[1]).cross, np.ptp(X[:, self.derivative]) or 1.0
         points = np.repeat(X[len(X) // 2][None], 16, axis=0)
-        points[1:, self.derivative] += (
-            (np.ptp(X[:, self.derivative]) or 1.0) * 0.7 * 10.0 ** -np.arange(-1, 14)
-        )
-        matrix = Target(self.target.kernel, X.shape[1]).cross.matrix(values, points)
+        points[1:, self.derivative] += span * 0.7 * 10.0 ** -np.arange(-1, 14)
+        matrix = function.matrix(values, points)
         increments = (matrix[0, 0] + matrix.diagonal() - 2 * matrix[0])[1:]
         last = np.flatnonzero(increments > 1e-11 * matrix[0, 0])[-1:]
-        if last.size and last[0] > 0 and increments[last[0] - 1] < 50 * increments[last[0]]:
+        # A kink that lies elsewhere, or beside a far larger term, shows as a slope of absurd variance.
+        everywhere = np.vstack([X, X_new])
+        steepest = np.abs(self.target.prior.diagonal(values, everywhere)).max() * span**2
+        kinked = not steepest <= 1e24 * function.diagonal(values, everywhere).max(initial=1e-300)
+        if kinked or (last.size and last[0] > 0 and increments[last[0] - 1] < 50 * increments[last[0]]):
             raise ValueError(
                 f"The kernel is too rough to have a slope along {column.name!r}, as Matern12 and White are. "
                 "Use Matern32 or a smoother kernel, or ask for a smooth `component`."
@@ -158,21 +164,45 @@ def _summarize(weights: np.ndarray, means: np.ndarray, variances: np.ndarray, pr
 def predict(
     draws: Draws, quantity: Quantity, X: np.ndarray, yerr: np.ndarray | None, prob: float, reporter: Reporter
 ) -> xr.Dataset:
-    if not 0 < prob < 1:
-        raise ValueError(f"prob must lie between 0 and 1, not {prob!r}.")
+    _check_prob(prob)
     data, noisy, weights = draws.problem.data, quantity.noise_known(yerr), draws.weights
-    quantity.check_slope(draws.problem.values(draws.points[0]))
+    quantity.check_slope(draws.problem.values(draws.points[0]), X)
     results = np.empty((2, 4, len(X), data.y.shape[1]))
     for rows, means, variances, noises in _chunks(draws, quantity, X, noisy, reporter):
         results[0, :, rows] = _summarize(weights, means, variances, prob)
         if noisy:
             noises += variances + (0.0 if yerr is None else yerr[rows] ** 2)
             results[1, :, rows] = _summarize(weights, means, noises, prob)
+    return _dataset(results[: 1 + noisy], data.inputs, data.outputs.names, X, prob)
+
+
+def normal_prediction(
+    inputs: Schema, X: np.ndarray, mean: np.ndarray, variance: np.ndarray, noise: float, prob: float
+) -> xr.Dataset:
+    """One Gaussian at each point, in the form of `predict`."""
+    _check_prob(prob)
+    results = [
+        _summarize(np.ones(1), mean[None, :, None], variance[None] + more, prob) for more in (0, noise)
+    ]
+    return _dataset(np.array(results), inputs, ["y"], X, prob)
+
+
+def _check_prob(prob: float) -> None:
+    if not 0 < prob < 1:
+        raise ValueError(f"prob must lie between 0 and 1, not {prob!r}.")
+
+
+def _dataset(
+    results: np.ndarray, inputs: Schema, outputs: list[str], X: np.ndarray, prob: float
+) -> xr.Dataset:
+    """`results` has the summary of the function, and may have that of an observation."""
     named = dict(zip(("f_mean", "f_sd", "f_lower", "f_upper"), results[0], strict=True))
-    named |= dict(zip(("y_sd", "y_lower", "y_upper"), results[1, 1:], strict=True)) if noisy else {}
-    dims = ("point", "output") if data.y.shape[1] > 1 else ("point",)
-    coords: dict = {"output": data.outputs.names} if len(dims) > 1 else {}
-    for k, column in enumerate(data.inputs.columns):
+    named |= (
+        dict(zip(("y_sd", "y_lower", "y_upper"), results[1, 1:], strict=True)) if len(results) > 1 else {}
+    )
+    dims = ("point", "output") if len(outputs) > 1 else ("point",)
+    coords: dict = {"output": outputs} if len(dims) > 1 else {}
+    for k, column in enumerate(inputs.columns):
         taken = column.name in (*named, *dims, "f_cov", "other_point")
         coords[f"{column.name}_input" if taken else column.name] = ("point", column.decode(X[:, k]))
     return xr.Dataset(
@@ -235,7 +265,7 @@ def draw_functions(
     """count × points (× outputs). Each function comes from a posterior draw picked at random."""
     outputs = draws.problem.data.y.shape[1]
     require_memory(16 * count * len(X) * outputs, f"{count:,} draws at {len(X):,} points")
-    quantity.check_slope(draws.problem.values(draws.points[0]))
+    quantity.check_slope(draws.problem.values(draws.points[0]), X)
     picked = rng.choice(draws.index.ravel(), count)
     streams = dict(zip(needed := np.unique(picked), rng.spawn(len(needed)), strict=True))
     reporter.stage("Drawing functions", len(needed))
