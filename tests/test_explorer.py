@@ -1,0 +1,78 @@
+import itertools
+
+import numpy as np
+import pytest
+import reference
+from numpy.testing import assert_allclose
+
+import bayesgp as bg
+from bayesgp.inference import objective
+
+SINE = bg.datasets.six_point_sine()
+RANGES = {"lengthscale": (1e-5, 3), "variance": (1e-5, 10), "noise_variance": (0, 1)}
+
+
+def explorer(gp):
+    return bg.explore(gp, SINE["x"], SINE["y"], ranges=RANGES, truth=np.sin, limits=(0, 10))
+
+
+def move(widget, values):
+    for slider, value in zip(widget.sliders.values(), values, strict=True):
+        slider.value = value
+
+
+def test_every_corner_draws_the_right_fit_and_compiles_no_model():
+    compiled, widget = len(objective._cache), explorer(bg.GP(bg.ExpQuad(), mean=0.0))
+    assert {name: (slider.min, slider.max) for name, slider in widget.sliders.items()} == RANGES
+    x, y, pictures = SINE["x"].to_numpy(), SINE["y"].to_numpy(), set()
+    for lengthscale, variance, noise in itertools.product(*RANGES.values()):
+        move(widget, (lengthscale, variance, noise))
+        S = reference.expquad(x, x, lengthscale, variance) + noise * np.eye(6)
+        terms = y @ np.linalg.solve(S, y) / 2, np.linalg.slogdet(S)[1] / 2
+        assert_allclose(list(widget.terms.values()), terms, rtol=1e-5, atol=1e-8)
+        cross = reference.expquad(widget.prediction["x"].values, x, lengthscale, variance)
+        assert_allclose(widget.prediction.f_mean, cross @ np.linalg.solve(S, y), atol=1e-5)
+        pictures.add(bytes(widget.picture.value))
+    assert len(pictures) >= 7 and len(objective._cache) == compiled
+
+
+@pytest.mark.parametrize(
+    "gp",
+    [bg.GP(bg.ExpQuad(), mean=0.0), bg.GP(bg.ExpQuad(0.5, variance=1), mean=0.0, noise_variance=0)],
+    ids=["learned", "all fixed"],
+)
+def test_the_button_finds_the_best_likelihood(gp):
+    widget = explorer(gp)
+    widget.button.click()
+    x, y = SINE["x"].to_numpy(), SINE["y"].to_numpy()
+
+    def likelihood(lengthscale, variance, noise):
+        return reference.log_likelihood(reference.expquad(x, x, lengthscale, variance) + noise * np.eye(6), y)
+
+    grid = itertools.product(np.linspace(0.1, 3, 15), np.geomspace(0.1, 10, 12), [0, 0.01, 0.3])
+    assert likelihood(*(s.value for s in widget.sliders.values())) >= max(itertools.starmap(likelihood, grid))
+
+
+def test_any_kernel_gets_a_slider_for_each_number():
+    X = np.random.default_rng(0).uniform(0, 5, (20, 2))
+    widget = bg.explore(bg.ExpQuad(name="a") + bg.Linear(variance=1, name="b"), X, X[:, 1], column=1)
+    assert list(widget.sliders) == [
+        "a_lengthscale[x0]",
+        "a_lengthscale[x1]",
+        "a_variance",
+        "b_variance",
+        "noise_variance",
+        "mean",
+    ]
+    before = widget.terms
+    widget.sliders["b_variance"].value = 3.0
+    assert widget.terms["complexity"] > before["complexity"]
+
+
+@pytest.mark.parametrize(
+    ("ranges", "message"),
+    [({"lenghtscale": (0, 1)}, "Did you mean"), ({"variance": (-1, 1)}, "range of variance")],
+)
+def test_bad_ranges(ranges, message):
+    with pytest.raises(ValueError, match=message):
+        bg.explore(bg.ExpQuad(), SINE["x"], SINE["y"], ranges=ranges)
