@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import reference
+import xarray as xr
 from numpy.testing import assert_allclose
 from reference import B_X, B_Y
 from scipy.special import expit
@@ -169,3 +170,16 @@ def test_a_product_keeps_one_free_scale():
 def test_bad_settings(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_they_survive_saving(tmp_path):
+    tones = bg.SpectralMixture(2, period=[2, 5], lengthscale=3, weight=[1, 2], variance=1)
+    kernel = bg.Changepoint(tones, bg.Coregion("kind", B=np.eye(3)), location=3, width=0.5)
+    gp = bg.GP(kernel, mean=0.0, noise_sd=bg.VaryingNoise(columns="kind"))
+    draws = {
+        "noise_variance": (("chain", "draw"), [[0.1]]),
+        "noise_ratio": (("chain", "draw", "k"), [[[2, 3]]]),
+    }
+    fit = gp.condition(TABLE, B_Y, xr.Dataset(draws))
+    fit.save(tmp_path / "fit.nc")
+    xr.testing.assert_identical(bg.load(tmp_path / "fit.nc").predict(TABLE), fit.predict(TABLE))

@@ -198,3 +198,11 @@ def test_leave_one_out_pictures(point):
 def test_bad_requests(point, call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(point)
+
+
+@pytest.mark.parametrize("solver", [bg.Vecchia(neighbors=5), bg.Inducing(points=5)], ids=repr)
+def test_approximate_solvers_in_their_exact_limit(point, solver):
+    fit = bg.GP(FIXED.kernel, mean=0.0, noise_sd=0.2, solver=solver).condition(B_X, B_Y)
+    for draw, label in ((bg.plot.fit, "mean"), (lambda f: bg.plot.profile(f, "variance"), "their sum")):
+        np.testing.assert_allclose(*(artist(draw(f), label).get_ydata() for f in (fit, point)), atol=1e-3)
+    assert "approximate" in bg.plot.calibration(fit).get_title()
