@@ -1,7 +1,5 @@
 """`GP`, the front that users call."""
 
-from dataclasses import replace
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ from bayesgp.fit import Fit
 from bayesgp.inference import point, sampling
 from bayesgp.inference.landscape import explore, find_optima
 from bayesgp.inference.sampling import Settings, check_count
-from bayesgp.model import add_to_model, clashes, foreign_ancestry, standalone_model
+from bayesgp.model import add_to_model, foreign_ancestry, standalone_model
 from bayesgp.parallel import one_blas_thread, reporting
 from bayesgp.problem import Problem
 from bayesgp.results import prior, summary
@@ -64,15 +62,12 @@ class GP(Specification):
     def build(self, X: Any, y: Any, yerr: Any = None) -> pm.Model:
         """The PyMC model, with priors and one observed variable `y`.
 
-        Inside `with pm.Model()` it adds to that model. If names there are taken, a GP without a name
-        takes the prefix `gp2_`, `gp3_` and so on.
+        Inside `with pm.Model()` it adds to that model. Names that are taken there, and then `y` too,
+        get the prefix `gp2_`, `gp3_` and so on.
         """
         problem, model = self._problem(X, y, yerr), pm.Model.get_context(error_if_none=False)
         if model is None:
             return standalone_model(problem)[0]
-        numbers = count(2)
-        while self.name is None and clashes(problem, model):
-            problem = Problem(replace(self, name=f"gp{next(numbers)}"), problem.data)
         add_to_model(problem, model)
         return model
 

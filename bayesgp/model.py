@@ -1,5 +1,6 @@
 """A problem as a PyMC model: priors, and one observed variable with the marginal likelihood."""
 
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -43,9 +44,14 @@ def model_inputs(problem: Problem) -> dict[str, np.ndarray]:
 
 
 def _dims(model: pm.Model, problem: Problem, coords: Any) -> tuple[str, ...]:
+    dims = []
     for dim, labels in coords.items():
-        model.add_coord(model.name_for(problem.label(dim)), labels)
-    return tuple(model.name_for(problem.label(dim)) for dim in coords)
+        name = model.name_for(problem.label(dim))
+        while name in model.named_vars or model.coords.get(name, tuple(labels)) != tuple(labels):
+            name += "_"
+        model.add_coord(name, labels)
+        dims.append(name)
+    return tuple(dims)
 
 
 def _add_prior(model: pm.Model, problem: Problem, h: Hyperparameter, prior: Any, shared: Any) -> Variable:
@@ -76,7 +82,7 @@ def add_priors(
     numbers, created = model_inputs(problem), {}
 
     def shared(name: str, shape: tuple) -> Variable:
-        label = model.name_for(problem.label(f"gp_{name}"))
+        label = model.name_for(f"{problem.label('y')}.{name}")  # JAX samplers need distinct names.
         variable = pytensor.shared(np.asarray(numbers[name]), name=label, shape=shape, borrow=True)
         created[variable] = name
         return variable
@@ -88,18 +94,18 @@ def add_priors(
     return inputs, created
 
 
-def clashes(problem: Problem, model: pm.Model) -> list[str]:
-    """The GP's variables whose names the model already uses."""
-    names = [problem.label(name) for name in (*(h.name for h in problem.learned), "y")]
-    return [name for name in names if model.name_for(name) in model.named_vars]
+def _avoid_clashes(problem: Problem, model: pm.Model) -> None:
+    """Where the model already uses some of the GP's names, those and `y` take the prefix gp2_, gp3_, ..."""
+    y, _ = problem.label("y"), problem.unknowns  # The second refuses a clash with what the GP itself reads.
+    names = [y, *(problem.label(h.name) for h in problem.learned)]
+    if taken := [name for name in names if model.name_for(name) in model.named_vars]:
+        number = next(k for k in count(2) if model.name_for(f"gp{k}_{y}") not in model.named_vars)
+        problem.renamed = {name: f"gp{number}_{name}" for name in (y, *taken)}
 
 
 def add_to_model(problem: Problem, model: pm.Model, own_priors: bool = True) -> dict[Variable, str]:
     """Add the priors and the likelihood. Returns the shared variables, as `add_priors` does."""
-    if taken := clashes(problem, model):
-        raise ValueError(
-            f"The model already has {taken}. Give the GP another name: bg.GP(..., name='first')."
-        )
+    _avoid_clashes(problem, model)
     inputs, created = add_priors(problem, model, own_priors)
     with model:
         _add_likelihood(problem, model, inputs)

@@ -29,6 +29,7 @@ class Problem:
 
     def __init__(self, spec: Specification, data: Data, solver: Solver | None = None) -> None:
         self.spec, self.data, self.registry = spec, data, Registry()
+        self.renamed: dict[str, str] = {}  # Where a larger model already uses a name.
         self._wanted = solver or spec.solver
         self.X = self.registry.array("X", data.X, static=[1])
         self.y = self.registry.array("y_values", data.y, static=[1])
@@ -46,7 +47,10 @@ class Problem:
         self.stated_noise = self.noise.at(self.X)
         if data.yerr is not None:
             self.stated_noise += self.registry.array("yerr_squared", data.yerr**2)
-        self.row_noise = pt.atleast_1d(pt.sqrt(pt.sqr(self.stated_noise) + pt.sqr(self.floor)))
+        both = self.stated_noise + self.floor  # Dividing by it keeps the squares in range, in any units.
+        self.row_noise = pt.atleast_1d(
+            both * pt.sqrt(pt.sqr(self.stated_noise / both) + pt.sqr(self.floor / both))
+        )
         self.row_mean = self.mean.at(self.X)
         self.task = Task(data, Target(self.kernel, data.X.shape[1]), noise_varies=self.stated_noise.ndim > 0)
 
@@ -59,9 +63,9 @@ class Problem:
             )
         if self.noise.zero and not any(isinstance(node, White) for _, node in self.kernel.walk()):
             exact = np.flatnonzero(np.ones(self.data.rows) if self.data.yerr is None else self.data.yerr == 0)
-            if len(exact) and (rows := first_repeat(self.data.X[exact])):
+            if len(exact) and (rows := first_repeat(self.data.X[exact][:, self.task.covariance.columns])):
                 raise ValueError(
-                    f"Rows {exact[rows[0]]} and {exact[rows[1]]} of X are equal, which a model without noise "
+                    f"Rows {exact[rows[0]]} and {exact[rows[1]]} of X are equal in the columns that the kernel reads, which a model without noise "
                     "cannot fit. Remove one, or allow for noise."
                 )
         _ = self.plan
@@ -107,12 +111,18 @@ class Problem:
 
     def label(self, name: str) -> str:
         """The name in the model and the posterior."""
-        return f"{self.spec.name}_{name}" if self.spec.name else name
+        name = f"{self.spec.name}_{name}" if self.spec.name else name
+        return self.renamed.get(name, name)
 
     @cached_property
     def unknowns(self) -> dict[str, Variable]:
         """What a posterior must hold for the GP to be determined, by name."""
-        return {self.label(h.name): h.symbol for h in self.learned} | {v.name: v for v in self.foreign}
+        own = {self.label(h.name): h.symbol for h in self.learned}
+        if both := [v.name for v in self.foreign if v.name in own]:
+            raise ValueError(
+                f"Your PyMC variable and the GP both use the name {both[0]!r}. Give the GP a `name`."
+            )
+        return own | {v.name: v for v in self.foreign}
 
     def values(self, point: Mapping[str, np.ndarray]) -> Values:
         return self.fixed | {variable: np.asarray(point[name]) for name, variable in self.unknowns.items()}

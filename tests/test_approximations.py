@@ -129,9 +129,13 @@ def test_gradient_with_learned_features_a_white_part_and_two_outputs(name):
         S = vecchia_covariance(k(X, X) + (white + noise) * np.eye(len(X)), sets)
         return sum(reference.log_likelihood(S, column) for column in y.T)
 
-    assert [
-        name.split("_")[-2] for name in objective.names
-    ] == ["bias", "weight", "neuralnetwork", "white", "noise"]
+    assert [name.split("_")[-2] for name in objective.names] == [
+        "bias",
+        "weight",
+        "neuralnetwork",
+        "white",
+        "noise",
+    ]
     point = np.array([0.3, -0.2, 0.5, -2.0, -1.5])
     value, gradient = objective.value_and_gradient(point)
     assert_allclose(value, expected(point), rtol=1e-7)

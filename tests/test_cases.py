@@ -82,6 +82,11 @@ def test_tiny_y():
     close([1e4 * fit.predict(NEW).f_mean, 1e4 * fit.predict(NEW).f_sd], [MEAN, F_SD])
 
 
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_extreme_units(unit):
+    close(case_b(sd=unit, noise_sd=0.2 * unit).condition(B_X, unit * B_Y).predict(NEW).f_mean / unit, MEAN)
+
+
 def test_a_fixed_mean():
     fit = case_b(mean=5).find_MAP(B_X, B_Y + 5)
     close(fit.log_marginal_likelihood, LML)
@@ -138,6 +143,10 @@ def test_repeated_inputs():
     close([prediction.f_mean, prediction.f_sd**2], [[4 / 3], [1 / 3]])
     with pytest.raises(ValueError, match="Rows 0 and 1 of X are equal"):
         case_b(noise_sd=0).condition([0, 0], [1, 3])
+    with pytest.raises(ValueError, match="Rows 0 and 1 of X are equal in the columns that the kernel reads"):
+        bg.GP(bg.ExpQuad(1, variance=1, columns=0), 0, 0).condition([[0, 1], [0, 2]], [1, 3])
+    with pytest.warns(bg.FitWarning, match="no noise, yet misses row"):
+        case_b(noise_sd=0).condition([0, 1e-9], [1, 3])
 
 
 def test_known_errors():

@@ -53,8 +53,8 @@ def test_the_gradient_at_repeated_inputs():
 
 def test_value_and_gradient_share_one_factorisation():
     model = bg.GP(bg.Matern52() + bg.Periodic() * bg.ExpQuad()).build(X, Y)
-    graph = pytensor.graph.rewrite_graph([model.logp(), model.dlogp()], include=["merge"])
-    names = [type(node.op).__name__ for node in pytensor.graph.traversal.toposort(graph)]
+    function = pytensor.function(model.value_vars, [model.logp(), model.dlogp()])
+    names = [type(node.op).__name__ for node in function.maker.fgraph.toposort()]
     assert names.count("DenseLogDensity") == 1
     assert not any("Cholesky" in name or "KernelMatrix" in name for name in names)
 
@@ -118,6 +118,8 @@ def test_default_length_scales_lie_between_spacing_and_span_and_widen_with_colum
         (lambda: bg.GP(bg.ExpQuad(), solver="dense"), "must be 'auto' or a solver"),
         (lambda: bg.GP(bg.ExpQuad(), noise_sd=[1, 2]).build(X, Y), "one for each of 45 rows"),
         (lambda: bg.GP(bg.ExpQuad(), mean=lambda x: x[:, 7]).build(X, Y), "failed on the inputs"),
+        (lambda: bg.GP(bg.ExpQuad().warp(lambda x: x / x.std())).build(X, Y), "each row on its own"),
+        (lambda: bg.GP(bg.ExpQuad(), mean=lambda x: x[:, 0] - x.mean()).build(X, Y), "each row on its own"),
         (lambda: bg.GP(bg.ExpQuad()).condition(X, Y), "have no values"),
     ],
 )
@@ -173,6 +175,27 @@ def test_two_gps_in_a_users_model_and_conditioning_on_its_draws():
         first.sample(x, Y)
     with pytest.raises(ValueError, match="lacks .*'tilt'"):
         first.condition(x, Y, az.from_dict({"posterior": {"shared": np.ones((1, 2))}}))
+
+
+def test_names_that_a_larger_model_already_uses():
+    gp = bg.GP(bg.ExpQuad(1.0, name="own"), noise_sd=0.2)
+    with pm.Model(coords={"row": list("abc")}) as model:
+        pm.Normal("mean")
+        gp.build(X, Y)
+        with pm.Model("inner"):
+            gp.build(X[:9], Y[:9])
+    assert [rv.name for rv in model.basic_RVs if "::" not in rv.name] == [
+        "mean",
+        "own_variance",
+        "gp2_mean",
+        "gp2_y",
+    ]
+    draws = {rv.name: np.full((1, 1), k + 1.0) for k, rv in enumerate(model.free_RVs)}
+    tree = az.from_dict({"posterior": draws, "observed_data": {"gp2_y": Y, "inner::y": Y[:9]}})
+    assert gp.condition(X, Y, tree).posterior["mean"] == draws["gp2_mean"]
+    assert gp.condition(X[:9], Y[:9], tree).posterior["mean"] == draws["inner::mean"]
+    with pytest.raises(ValueError, match="several GPs"):
+        gp.condition(X, Y, tree["posterior"])
 
 
 def test_jax_gives_the_same_density_and_numpyro_samples_it():

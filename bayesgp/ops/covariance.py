@@ -99,6 +99,14 @@ class Covariance:
         found = sources([*self._trace.left, *self._trace.right, *self._trace.theta])
         return [v for v in found if v not in self._trace.arguments]
 
+    @property
+    def columns(self) -> list[int]:
+        """The columns that the formula may read."""
+        everything = range(self._trace.arguments[0].type.shape[1])
+        return [k for k in everything if self._trace.left or ("left", k) in self.program.steps] or [
+            *everything
+        ]
+
     def _on(self, outputs: list[Variable], X: Variable) -> list[Variable]:
         x1, x2, same = self._trace.arguments
         X = pt.specify_shape(X, x1.type.shape)

@@ -1,5 +1,6 @@
 """The posterior as a weighted set of distinct hyperparameter values."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -69,25 +70,28 @@ class Draws:
         thread_map(run, range(len(self.points)) if only is None else only, usable_cores(None, memory))
 
 
-def _prefix(problem: Problem, tree: Any, posterior: Any) -> str:
-    """The prefix under which a larger model holds this GP's variables; its observed y settles a tie."""
-    own = [problem.label(h.name) for h in problem.learned]
-    if not own:
-        return ""
-    prefixes = [str(name).removesuffix(own[0]) for name in posterior.data_vars if str(name).endswith(own[0])]
-    found = [p for p in prefixes if all(p + name in posterior for name in own)]
-    found = [
-        p for p in found if p == "" or p.endswith("::") or p.rpartition("::")[2].rstrip("_0123456789") == "gp"
-    ]
-    if len(found) > 1:
-        observed: Any = tree.children.get("observed_data", {}) if isinstance(tree, xr.DataTree) else {}
-        y = per_output(problem.data.y)
-        found = [p for p in found if np.array_equal(observed.get(p + problem.label("y")), y)]
-        if len(found) != 1:
+def _stored_names(problem: Problem, tree: Any, posterior: Any) -> dict[str, str]:
+    """The names of the GP's own variables in a larger model, which may have put a prefix on them.
+
+    Where several GPs there would fit, the observed y tells which is meant.
+    """
+    own, y = [problem.label(h.name) for h in problem.learned], problem.label("y")
+    observed: Any = tree.children.get("observed_data", {}) if isinstance(tree, xr.DataTree) else {}
+    pattern = re.compile(rf"((?:.+::)?)((?:gp\d+_)?)(?:{'|'.join(map(re.escape, [y, *own]))})")
+    prefixes = {match.groups() for name in (*posterior, *observed) if (match := pattern.fullmatch(name))}
+    options = {
+        scope + number + y: {n: scope + number * (scope + number + n in posterior) + n for n in own}
+        for scope, number in prefixes
+    }
+    options = {key: names for key, names in options.items() if all(n in posterior for n in names.values())}
+    if len({tuple(names.values()) for names in options.values()}) > 1:
+        values = per_output(problem.data.y)
+        options = {key: names for key, names in options.items() if np.array_equal(observed.get(key), values)}
+        if len(options) != 1:
             raise ValueError(
                 "The posterior holds several GPs. Name each when you build it: bg.GP(..., name='first')."
             )
-    return found[0] if found else ""
+    return next(iter(options.values()), {})
 
 
 def _shaped(name: str, array: xr.DataArray, h: Hyperparameter | None) -> np.ndarray:
@@ -112,9 +116,8 @@ def read_posterior(problem: Problem, tree: Any) -> Points:
         raise TypeError(
             "posterior must be a DataTree of draws, with chain and draw dimensions, as from pm.sample."
         )
-    prefix = _prefix(problem, tree, posterior)
     own: Mapping[str, Hyperparameter] = {problem.label(h.name): h for h in problem.learned}
-    stored = {name: prefix * (name in own) + name for name in problem.unknowns}
+    stored = {name: name for name in problem.unknowns} | _stored_names(problem, tree, posterior)
     if missing := [name for name in stored.values() if name not in posterior]:
         raise ValueError(f"The posterior lacks {missing}; it has {list(posterior.data_vars)}.")
     return {name: _shaped(name, posterior[key], own.get(name)) for name, key in stored.items()}  # type: ignore[arg-type]

@@ -87,6 +87,13 @@ def check(draws: Draws) -> list[str]:
             f"The noise variance is raised to a floor (jitter) of {floor:.2g}, which is {JITTER} of the kernel's "
             "variance. If the kernel is far larger than y, centre or rescale the inputs."
         )
+    if problem.noise.zero and data.yerr is None and problem.solver.exact:
+        misses = np.abs(floor * problem.factorize(point).solved()).max(axis=1)
+        if misses.max() > 1e-2 * np.abs(draw.residual).max():
+            notes.append(
+                f"The model has no noise, yet misses row {misses.argmax()} by {misses.max():.3g}: this kernel "
+                "cannot pass through the data. Allow for noise, or use a rougher kernel."
+            )
     constant = [
         name for name, span in zip(data.inputs.names, np.ptp(data.X, axis=0), strict=True) if span == 0
     ]
