@@ -16,6 +16,7 @@ from .kernels.changepoint import Changepoint as Changepoint
 from .kernels.coregion import Coregion as Coregion
 from .kernels.dot_product import Linear as Linear
 from .kernels.dot_product import NeuralNetwork as NeuralNetwork
+from .kernels.oscillator import SHO as SHO
 from .kernels.periodic import Cosine as Cosine
 from .kernels.periodic import Periodic as Periodic
 from .kernels.rules import Product as Product
@@ -35,4 +36,6 @@ from .noise import VaryingNoise as VaryingNoise
 from .priors import Prior as Prior
 from .solvers.dense import Dense as Dense
 from .solvers.inducing import Inducing as Inducing
+from .solvers.kronecker import Kronecker as Kronecker
+from .solvers.state_space import StateSpace as StateSpace
 from .solvers.vecchia import Vecchia as Vecchia

@@ -46,7 +46,8 @@ class Problem:
         self.floor = JITTER * self.kernel.level(self.X)
         self.stated_noise = self.noise.at(self.X)
         if data.yerr is not None:
-            self.stated_noise += self.registry.array("yerr_squared", data.yerr**2)
+            errors = data.yerr if np.ptp(data.yerr) else data.yerr[0]  # Some solvers need equal noise.
+            self.stated_noise += self.registry.array("yerr_squared", errors**2)
         both = self.stated_noise + self.floor  # Dividing by it keeps the squares in range, in any units.
         self.row_noise = pt.atleast_1d(
             both * pt.sqrt(pt.sqr(self.stated_noise / both) + pt.sqr(self.floor / both))
@@ -81,7 +82,7 @@ class Problem:
 
     @cached_property
     def solver(self) -> Solver:
-        return choose(self._wanted, self.task)
+        return choose(self._wanted, self.task, self.registry, learns=bool(self.unknowns))
 
     @cached_property
     def plan(self) -> Plan:

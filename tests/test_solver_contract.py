@@ -6,6 +6,7 @@ To add a solver, add a row to `CASES`. An approximate solver enters in the limit
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pytest
@@ -47,7 +48,7 @@ SEPARABLE = Model(
 # All are unsorted. The first two repeat some rows.
 LINE = rng.uniform(0, 6, (ROWS - 3, 1))[rng.permutation(ROWS) % (ROWS - 3)]
 PLANE = rng.uniform(0, 6, (ROWS - 3, 2))[rng.permutation(ROWS) % (ROWS - 3)]
-GRID = rng.permutation([(a, b) for a in rng.uniform(0, 6, 4) for b in rng.uniform(0, 6, ROWS // 4)])
+GRID = rng.permutation(list(product(rng.uniform(0, 6, 4), rng.uniform(0, 6, ROWS // 4))))
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,8 @@ CASES = {
     "dense": Case(bg.Dense(), TWO_TERMS, PLANE),
     "vecchia": Case(bg.Vecchia(neighbors=ROWS - 1), TWO_TERMS, PLANE),
     "inducing": Case(bg.Inducing(points=ROWS), TWO_TERMS, PLANE),
+    "state_space": Case(bg.StateSpace(), TWO_TERMS, LINE),
+    "kronecker": Case(bg.Kronecker(), SEPARABLE, GRID, yerr=0.1),
 }
 
 

@@ -13,6 +13,7 @@ from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
+from bayesgp.ops import vector_math
 from bayesgp.ops.backend import FAST_MATH, jit
 
 _LEFT, _RIGHT, _LOWER, _NO, _YES = (np.uint8(ord(flag)) for flag in "LRLNT")
@@ -121,3 +122,16 @@ def row_squares(inverse: np.ndarray) -> np.ndarray:
             total += inverse[i, j] * inverse[i, j]
         result[i] = total
     return result
+
+
+@jit(fastmath=FAST_MATH)
+def sum_of_logs(values: np.ndarray, offset: float) -> float:
+    """Σ log(values + offset). The logarithms vectorise only in a loop of their own."""
+    logs, total = np.empty(256), 0.0
+    for start in range(0, len(values), len(logs)):
+        part = values[start : start + len(logs)]
+        for j in range(np.uint64(len(part))):
+            logs[j] = vector_math.log(part[j] + offset)
+        for j in range(np.uint64(len(part))):
+            total += logs[j]
+    return total

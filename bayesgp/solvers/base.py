@@ -153,6 +153,10 @@ class Solver(ABC):
 
     exact: ClassVar[bool] = True
 
+    def settled(self, task: Task, registry: Registry) -> "Solver":
+        """This solver, with the settings that depend on the model filled in."""
+        return self
+
     def objection(self, task: Task) -> str | None:
         """Why this solver does not apply, or None if it does."""
         return None

@@ -1,0 +1,114 @@
+"""Recognise a complete grid in a long table, and split a kernel into one factor for each of its axes."""
+
+import functools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+
+from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.basic import Constant
+from bayesgp.kernels.oscillator import SHO
+from bayesgp.kernels.periodic import Cosine, Periodic
+from bayesgp.kernels.rules import Product, Sum
+from bayesgp.kernels.stationary import ExpQuad
+
+_SEPARABLE = (ExpQuad, Periodic, Cosine, SHO)  # Each is a product over its own columns.
+_ONE = pt.constant(np.float64(1.0))
+
+
+def _reads(kernel: Kernel, columns: Sequence[int]) -> set[int]:
+    """Which of the data's columns matter to a bound kernel that is given these."""
+    own = [columns[int(k)] for k in kernel.columns or ()]
+    if type(kernel) in (Sum, Product):
+        return set().union(*(_reads(child, own) for child in kernel.children))
+    return set() if type(kernel) is Constant else set(own)
+
+
+def _factors(kernel: Kernel, columns: Sequence[int]) -> Iterator[Kernel]:
+    """The finest factors of a bound kernel. Their `columns` are positions in the data."""
+    own = tuple(columns[int(k)] for k in kernel.columns or ())
+    if type(kernel) is Product or (type(kernel) is Sum and len(kernel.children) == 1):
+        for child in kernel.children:
+            yield from _factors(child, own)
+    elif type(kernel) in _SEPARABLE:
+        for k, column in enumerate(own):
+            settings = {key: v[k] for key, v in kernel.settings.items() if getattr(v, "ndim", 0)}  # type: ignore[index]
+            yield kernel._with(settings | ({"variance": _ONE} if k else {}), columns=(column,))
+    else:
+        yield kernel._with(columns=own)
+
+
+def column_groups(kernel: Kernel, count: int) -> list[list[int]]:
+    """The smallest groups of columns that a bound kernel is a product over."""
+    groups: list[set[int]] = []
+    for factor in _factors(kernel, range(count)):
+        if own := _reads(factor, range(count)):
+            groups = [g for g in groups if not g & own] + [own.union(*(g for g in groups if g & own))]
+    return sorted(map(sorted, groups))
+
+
+def split(kernel: Kernel, count: int, groups: Sequence[Sequence[int]]) -> list[Kernel]:
+    """One kernel for each group of columns, whose product is `kernel`."""
+    parts: list[list[Kernel]] = [[] for _ in groups]
+    for factor in _factors(kernel, range(count)):
+        own = _reads(factor, range(count))
+        parts[next(k for k, group in enumerate(groups) if own <= set(group))].append(factor)
+    unit = Constant()._with({"variance": _ONE})
+    return [Product(*part) if part else unit for part in parts]
+
+
+def labels(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """A number for each row, from 0 up, that is the same for rows that are equal in these columns."""
+    codes = [pd.factorize(column, sort=True)[0] for column in columns]
+    return functools.reduce(lambda a, b: pd.factorize(a * (b.max() + 1) + b, sort=True)[0], codes)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Each axis has a group of columns, and one row of the data for each of its places.
+
+    `order` lists the rows cell by cell. Repeats of the whole grid make a last axis, with no columns.
+    """
+
+    groups: list[list[int]]
+    rows: list[np.ndarray]
+    order: np.ndarray
+
+
+def find_grid(X: np.ndarray, groups: list[list[int]]) -> Grid | None:
+    """The finest grid of two or more axes that keeps each group whole, if the rows fill one evenly.
+
+    Columns that vary together, such as the coordinates of stations, share an axis.
+    """
+    codes = [labels(X.T[group]) for group in groups]
+    even = [k for k, own in enumerate(codes) if own.any() and not np.ptp(np.bincount(own))]
+    if not even:
+        return None
+    cells = labels(codes).max() + 1
+
+    def crosses_the_rest(k: int) -> bool:
+        size = codes[k].max() + 1
+        return size < cells and cells == size * (labels(codes[:k] + codes[k + 1 :]).max() + 1)
+
+    axes = [[k] for k in even if crosses_the_rest(k)]
+    if not axes:
+        return None
+    if rest := [k for k in range(len(groups)) if [k] not in axes]:
+        axes = [*axes, rest] if any(codes[k].any() for k in rest) else [*axes[:-1], axes[-1] + rest]
+    places = [labels([codes[k] for k in axis]) for axis in axes]
+    sizes = [int(own.max()) + 1 for own in places]
+    cell = np.ravel_multi_index(places, sizes)
+    if np.ptp(np.bincount(cell)):
+        return None
+    columns = [sorted(column for k in axis for column in groups[k]) for axis in axes]
+    if (repeats := len(X) // math.prod(sizes)) > 1:
+        columns, sizes = [*columns, []], [*sizes, repeats]
+    order = np.argsort(cell, kind="stable")
+    rows = [
+        np.moveaxis(order.reshape(sizes), k, 0).reshape(size, -1)[:, 0].copy() for k, size in enumerate(sizes)
+    ]
+    return Grid(columns, rows, order)
