@@ -53,7 +53,7 @@ def test_the_gradient_at_repeated_inputs():
 
 def test_value_and_gradient_share_one_factorisation():
     model = bg.GP(bg.Matern52() + bg.Periodic() * bg.ExpQuad()).build(X, Y)
-    function = pytensor.function(model.value_vars, [model.logp(), model.dlogp()])
+    function = model.logp_dlogp_function(ravel_inputs=True)._pytensor_function
     names = [type(node.op).__name__ for node in function.maker.fgraph.toposort()]
     assert names.count("DenseLogDensity") == 1
     assert not any("Cholesky" in name or "KernelMatrix" in name for name in names)

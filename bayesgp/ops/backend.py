@@ -1,7 +1,9 @@
 """The bridge to numba and JAX, and the only module that touches PyTensor's private helpers."""
 
 import hashlib
+import pickle
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,11 +12,12 @@ import numba
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from numba.core.caching import FunctionCache
 from pytensor.compile.mode import Mode
 from pytensor.graph import Apply, Variable
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.link.jax.ops import JAXOp
-from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
+from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, NUMBA_CACHE_PATH, compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import (
     numba_funcify,
     numba_funcify_and_cache_key,
@@ -25,6 +28,7 @@ from pytensor.link.numba.linker import NumbaLinker
 
 # Reordering lets sums vectorise. Infinities and NaNs keep their meaning.
 FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+_DAMAGE = (EOFError, pickle.UnpicklingError, UnicodeDecodeError)  # From a damaged cache file.
 
 
 def digest(*parts: object) -> str:
@@ -37,13 +41,35 @@ SOURCE_HASH = digest(
 )
 
 
+class _ForgivingCache(FunctionCache):
+    """The disk cache only saves time, so a damaged or read-only one means compiling, not failing."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except (OSError, *_DAMAGE):
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError, *_DAMAGE):
+            super().save_overload(signature, result)
+
+
+def _cached(dispatcher: Any) -> Any:
+    if pytensor.config.numba__cache and dispatcher.py_func in CACHED_SRC_FUNCTIONS:
+        dispatcher._cache = _ForgivingCache(dispatcher.py_func)
+    return dispatcher
+
+
 def jit(**options: Any) -> Callable[[Callable], Any]:
     """`numba.njit` without the GIL, cached on disk beside PyTensor's own compiled code."""
 
     def decorate(function: Callable) -> Any:
         CACHED_SRC_FUNCTIONS.setdefault(function, digest(SOURCE_HASH, function.__module__))
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": False}
-        return numba.njit(cache=pytensor.config.numba__cache, **(settings | options))(function)
+        return _cached(numba.njit(**(settings | options))(function))
 
     return decorate
 
@@ -124,14 +150,14 @@ class _ThreadedLinker(NumbaLinker):
 
     def jit_compile(self, fn_and_cache: tuple[Any, str | None]) -> Callable:
         function, key = fn_and_cache[0].py_func, fn_and_cache[1]
-        if cached := key is not None and pytensor.config.numba__cache:
+        if key is not None:
             CACHED_SRC_FUNCTIONS[function] = digest(
                 SOURCE_HASH, key, "nogil", pytensor.config.numba__fastmath
             )
             # The cache file is named after the source file, whose own name changes from run to run.
             function.__code__ = function.__code__.replace(co_filename="<string>")
             function.__module__ = function.__globals__["__name__"] = __name__
-        return numba_njit(function, final_function=True, no_cfunc_wrapper=True, cache=cached, nogil=True)
+        return _cached(numba_njit(function, final_function=True, no_cfunc_wrapper=True, nogil=True))
 
 
 @cache
@@ -142,4 +168,14 @@ def _threaded_mode() -> Mode:
 def compile_threadsafe(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callable:
     """Compile a graph without shared variables into a function that threads can run side by side."""
     function = pytensor.function(inputs, outputs, mode=_threaded_mode(), on_unused_input="ignore")
-    return function.vm.jit_fn
+    compiled = function.vm.jit_fn
+
+    def call(*arguments: np.ndarray) -> Any:
+        try:
+            return compiled(*arguments)
+        except _DAMAGE:  # In the cache of one of PyTensor's own Ops, as the first call compiles it.
+            for index in NUMBA_CACHE_PATH.glob("*.nbi"):
+                index.unlink(missing_ok=True)
+            return compiled(*arguments)
+
+    return call

@@ -1,0 +1,64 @@
+"""Writes docs/api.md from the docstrings: ./run python docs/build_api.py"""
+
+import inspect
+import re
+from functools import cached_property
+from pathlib import Path
+
+import bayesgp as bg
+import bayesgp.sklearn
+
+# Methods that only the package itself, or a new solver, calls.
+INTERNAL = {
+    "bind",
+    "pair",
+    "level",
+    "select",
+    "coords",
+    "prefixes",
+    "parameters",
+    "walk",
+    "component",
+    "carries_scale",
+}
+INTERNAL |= {"categorical_columns", "objection", "cost", "prepare"}
+
+
+def entry(name, item, depth):
+    """A heading, the signature without annotations, and the docstring with its lists in Markdown."""
+    lines = [f"{'#' * depth} `{name}`", ""]
+    if callable(item):
+        parameters = inspect.signature(item).parameters.values()
+        shown = inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != "self"])
+        lines += ["```py", f"{name}{shown}", "```", ""]
+    text = inspect.getdoc(item) or ""
+    text = re.sub(r"^(\w+)\n-+\n", r"**\1**\n\n", text, flags=re.MULTILINE)
+    text = re.sub(r"^([\w*][\w, *]*)\n    (?=\S)", r"- `\1`: ", text, flags=re.MULTILINE)
+    return [*lines, text, ""]
+
+
+def members(item):
+    for name, member in vars(item).items():
+        wanted = inspect.isfunction(member) or isinstance(member, property | cached_property)
+        if wanted and member.__doc__ and not name.startswith("_") and name not in INTERNAL:
+            yield name, member
+
+
+def page():
+    lines = ["# API reference", "", "Built from the docstrings by `./run python docs/build_api.py`.", ""]
+    public = {f"bg.{name}": getattr(bg, name) for name in bg.__all__}
+    public["bayesgp.sklearn.GPRegressor"] = bayesgp.sklearn.GPRegressor
+    for name in sorted(
+        public, key=lambda name: (name not in ("bg.GP", "bg.Fit"), name != "bg.GP", name.lower())
+    ):
+        item = public[name]
+        lines += entry(name, item, 2)
+        if inspect.isclass(item) or inspect.ismodule(item):
+            for key, member in members(item):
+                if not inspect.ismodule(item) or member.__module__.startswith(item.__name__):
+                    lines += entry(f"{name}.{key}", member, 3)
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("api.md").write_text(page())

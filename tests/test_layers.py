@@ -1,0 +1,38 @@
+"""Imports run one way."""
+
+import ast
+from pathlib import Path
+
+import bayesgp
+
+# Lowest first. A module may import from its own layer and from earlier ones.
+LAYERS = [
+    "errors files ops datasets",
+    "data parallel priors hyperparameters functions",
+    "kernels means noise",
+    "solvers",
+    "specification",
+    "problem",
+    "model",
+    "results",
+    "inference",
+    "fit",
+    "gp comparison",
+    "methods loading inspection gaussian linear",
+    "plot many sklearn",
+    "explorer cli",
+    "__main__ __init__",
+]
+RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer.split()}
+
+
+def test_no_module_imports_from_a_higher_layer():
+    root, upward = Path(bayesgp.__file__).parent, []
+    for path in root.rglob("*.py"):
+        own = path.relative_to(root).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                modules = [f"{node.module}.{alias.name}".split(".") for alias in node.names]
+                used = {parts[1] for parts in modules if parts[0] == "bayesgp"}
+                upward += [(own, name) for name in used if RANK[name] > RANK[own]]
+    assert not upward
