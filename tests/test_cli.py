@@ -105,6 +105,12 @@ def test_error_columns_fixed_settings_and_dropped_rows(folder):
     assert "Left out 1 row" in (folder / "errors/report.html").read_text()
 
 
+def test_the_report_gives_a_changepoint_as_a_date(folder):
+    kernel = "Changepoint(Constant(sd=1), Constant(sd=1), location=19740.5, width=1)"
+    assert fit(folder, "change", "--kernel", kernel, "--mean", "0", "--noise-sd", "1", "--method", "ml") == 0
+    assert "2024-01-18 12:00" in (folder / "change/report.html").read_text()
+
+
 def test_groups_resume_and_a_failure_sets_the_status(folder, capsys):
     (folder / "groups.csv").write_text((folder / "data.csv").read_text() + "2024-01-01,1,lone\n")
     options = ["--by", "site", "--method", "ml", "--cores", "1"]

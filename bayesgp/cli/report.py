@@ -16,6 +16,7 @@ import bayesgp
 from bayesgp.fit import Fit
 from bayesgp.many.groups import Fits
 from bayesgp.results.outcome import METHODS
+from bayesgp.results.summary import columns
 
 _GROUPS_DRAWN, _GROUPS_LISTED = 12, 500
 _READING_CALIBRATION = (
@@ -69,6 +70,23 @@ def _page(title: str, parts: list[str]) -> str:
     )
     body = "\n".join([_text("h1", title), *parts, _text("footer", f"Made by bayesgp {version('bayesgp')}.")])
     return f'<!doctype html>\n<html lang="en"><head>{head}</head>\n<body>\n{body}\n</body></html>\n'
+
+
+def _derived(fit: Fit, prob: float) -> str:
+    """What reads more easily than the hyperparameters behind it, such as the date of a change."""
+    levels = (
+        {"estimate": 0.5}
+        if fit.is_point
+        else {"lower": (1 - prob) / 2, "median": 0.5, "upper": (1 + prob) / 2}
+    )
+    rows = {
+        name: [
+            f"{v:%Y-%m-%d %H:%M}" if isinstance(v, pd.Timestamp) else _number(v)
+            for v in pd.Series(values.ravel()).quantile([*levels.values()])
+        ]
+        for name, values in columns(fit.derived, 2).items()
+    }
+    return _table(pd.DataFrame.from_dict(rows, "index", columns=list(levels))) if rows else ""
 
 
 def _diagnostics(fit: Fit, summary: pd.DataFrame) -> list[str]:
@@ -145,6 +163,7 @@ def of_fit(fit: Fit, title: str, notes: list[str], prob: float) -> str:
             _text("h2", "Estimates" if fit.is_point else "Posterior"),
             _text("p", "Length scales and periods along dates are in days.") * dated,
             _table(summary.drop(columns=["mcse_mean", "mcse_sd"], errors="ignore")),
+            _derived(fit, prob),
             _picture(plot.hyperparameters, fit, "The prior and the posterior of each hyperparameter")
             if len(summary)
             else "",
