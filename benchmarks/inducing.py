@@ -24,7 +24,7 @@ def kin40k(table: pd.DataFrame, old_python: str | None) -> None:
         for part in (table[table["test_fold"] != 0], table[table["test_fold"] == 0])
     )
     gp = bg.GP(bg.ExpQuad(), solver=bg.Inducing(POINTS))
-    fit, seconds = timed(lambda: gp.find_MAP(X, y, priors=False, progressbar=False))
+    fit, seconds = timed(lambda: gp.find_MAP(X, y, priors=False, starts=1, progressbar=False))
     print(f"\n{fit}\nThe fit took {seconds:.0f} s.\n", flush=True)
     values, rows = {name: v.values[0, 0] for name, v in fit.posterior.items()}, {}
     logs = np.log([*values["lengthscale"], values["variance"], values["noise_variance"]])
@@ -60,7 +60,7 @@ def evaluation(rows: int) -> Callable:
 
 def main() -> None:
     options = parser(__doc__).parse_args()
-    growth(evaluation, (20_000, 200_000), "value and gradient on all cores, linear in the rows")
+    growth(evaluation, (10_000, 100_000), "value and gradient on all cores, linear in the rows")
     if options.data is None:
         print("Skipped the peers: they need --data DIR with kin40k.csv.")
     else:

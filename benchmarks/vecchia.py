@@ -105,10 +105,10 @@ def mirrored_gaps(train: pd.DataFrame) -> list[np.ndarray]:
     return [np.flip(missing, axes)[cells] for axes in (0, 1, (0, 1))]
 
 
-def held_out(gp: bg.GP, fit: bg.Fit, train: pd.DataFrame) -> dict[str, float]:
+def held_out(fit: bg.Fit, train: pd.DataFrame) -> dict[str, float]:
     """Mean scores in the mirrored gaps, given the other training rows and the fit's hyperparameters."""
     parts = [
-        score(gp.condition(train[~gap][PLACE], train[~gap]["temp"], fit.posterior), train[gap][::5])
+        score(fit.gp.condition(train[~gap][PLACE], train[~gap]["temp"], fit.posterior), train[gap][::5])
         for gap in mirrored_gaps(train)
     ]
     return pd.DataFrame(parts).mean().to_dict()
@@ -129,19 +129,16 @@ def best_model(folder: Path) -> None:
         + ShearedMatern32(scale(0.1), name="middle")
         + ShearedMatern32(scale(1), name="regional"),
     }
-    train, rows, models = read(folder, "train"), {}, {}
+    train, rows, fits = read(folder, "train"), {}, {}
     for name, kernel in kernels.items():
         fit = bg.GP(kernel, "linear", solver=bg.Vecchia(30)).find_MAP(
             train[PLACE], train["temp"], starts=2, progressbar=False
         )
-        for neighbors in (30, 60):
-            gp = bg.GP(kernel, "linear", solver=bg.Vecchia(neighbors))
-            models[name, neighbors] = gp, fit
-            rows[name, neighbors] = {"log likelihood": fit.log_marginal_likelihood} | held_out(gp, fit, train)
-    table = pd.DataFrame(rows).T.rename_axis(["kernel", "neighbours in prediction"])
+        fits[name], rows[name] = fit, {"log likelihood": fit.log_marginal_likelihood} | held_out(fit, train)
+    table = pd.DataFrame(rows).T
     print(f"\nHeld out from the training data\n{table.to_string(float_format='{:.3f}'.format)}")
-    gp, fit = models[table["RMSE"].idxmin()]
-    found = score(gp.condition(train[PLACE], train["temp"], fit.posterior), read(folder, "test"))
+    fit = fits[table["RMSE"].idxmin()]
+    found = score(fit, read(folder, "test"))
     print(f"\nChosen: {table['RMSE'].idxmin()}\n{fit}")
     print("Test set:", *(f"{name} {value:.3f}," for name, value in found.items()), "target: RMSE below 1.53")
 

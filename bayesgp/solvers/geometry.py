@@ -141,17 +141,16 @@ def earlier_neighbors(points: np.ndarray, count: int, wanted: np.ndarray | None 
 
 
 def near_and_far(trees: list[KDTree], points: np.ndarray, count: int) -> np.ndarray:
-    """`count` neighbours for each point: half are its nearest, and half the nearest in sparser trees.
+    """`count` neighbours for each point, where those early in the order count as nearer than they are.
 
-    Each tree holds a beginning of the points of the first. The nearest points alone would all lie on
-    one side of a gap, and would say little of what varies slowly.
+    Each tree holds a beginning of the points of the first. The nearest points alone would lie in a heap
+    on one side of a gap, and would say little of what varies slowly.
     """
-    closest, half = nearest(trees[0], points, count), count // 2
-    if len(trees) == 1 or count == trees[0].n:
-        return closest
-    sparser = np.stack([nearest(tree, points, max(half // 2, 1)) for tree in trees[1:]], axis=2)
-    candidates = np.hstack([closest[:, :half], sparser.reshape(len(points), -1), closest[:, half:]])
-    order = np.argsort(candidates, axis=1, kind="stable")
-    first = np.empty(candidates.shape, bool)
-    np.put_along_axis(first, order, np.diff(np.take_along_axis(candidates, order, 1), prepend=-1) > 0, 1)
-    return candidates[first & (np.cumsum(first, axis=1) <= count)].reshape(-1, count)
+    whole, *sparser = trees
+    found = np.hstack([nearest(whole, points, count), *(nearest(t, points, count // 2) for t in sparser)])
+    found.sort(axis=1)
+    squares = sum((whole.data[found, k] - points[:, [k]]) ** 2 for k in range(whole.m))
+    # Distance over the cube root of the spacing, which left the least variance on rough fields with gaps.
+    scores = squares * np.maximum(found, trees[-1].n) ** (2 / (3 * whole.m))
+    scores[:, 1:][found[:, 1:] == found[:, :-1]] = np.inf
+    return np.take_along_axis(found, np.argpartition(scores, count - 1, axis=1)[:, :count], axis=1)

@@ -17,7 +17,7 @@ from bayesgp.solvers.base import ApproximationError, Draw, Factorization, Plan, 
 _TOLERANCE = 0.02  # Nats a row: the sd of a row given its neighbours is then 2% too large.
 _CHECKED_ROWS = 1024
 _RESHAPED = 1.3  # Neighbours are chosen again when two columns' weights change by this much between them.
-_BLOCK_POINTS = 32_768
+_BLOCK_POINTS = 8192
 _BLOCK_ENTRIES = 4_000_000
 _MOST_JOINT_ROWS = 100_000
 
@@ -29,7 +29,7 @@ class Vecchia(Solver):
     Parameters
     ----------
     neighbors
-        How many nearby rows each row is conditioned on; a new point gets twice as many. Time grows
+        How many nearby rows each row is conditioned on; a new point gets four times as many. Time grows
         between its square and its cube. With one less than there are rows, the result is exact.
     weights
         What each column is multiplied by before distances are taken. Left out, they follow the kernel's
@@ -53,6 +53,11 @@ class Vecchia(Solver):
                 raise ValueError(f"weights must be finite and non-negative, not {self.weights!r}.")
             object.__setattr__(self, "weights", tuple(weights.tolist()))
 
+    @property
+    def wider(self) -> int:
+        """The neighbours of a new point, and of the model that the error is measured against."""
+        return min(4 * self.neighbors, self.neighbors + 100)
+
     def objection(self, task: Task) -> str | None:
         if self.weights is not None and len(self.weights) != task.data.X.shape[1]:
             return f"it has {len(self.weights)} weight(s) for {task.data.X.shape[1]} column(s)"
@@ -62,7 +67,8 @@ class Vecchia(Solver):
         (rows, columns), size = task.data.X.shape, min(self.neighbors + 1, task.data.rows)
         per_row = size**2 * len(task.covariance.program.steps) / 1e10 + size**3 / 5e10
         memory = (
-            rows * (20 * size + 64 * (columns + task.data.y.shape[1])) + 8 * lanes.LANES * (2 * size) ** 2
+            rows * (20 * size + 64 * (columns + task.data.y.shape[1]))
+            + 8 * lanes.LANES * min(self.wider, rows) ** 2
         )
         return max(rows, lanes.LANES) * per_row, memory
 
@@ -81,12 +87,12 @@ class _VecchiaPlan(Plan):
         self._order = geometry.coarse_to_fine(points := self._space(X))
         self._points = geometry.separated(points[self._order])
         self._trees: list[KDTree] = [geometry.build_tree(self._points)]
-        while (size := self._trees[-1].n // 4) > self.neighbors and len(self._trees) < 5:
+        while (size := self._trees[-1].n // 4) > solver.neighbors and len(self._trees) < 5:
             self._trees.append(geometry.build_tree(self._points[:size]))
         # In the tree's order, consecutive sets share most of their rows, which keeps those in the cache.
         self.sets = lanes.pack(self._sets(self.neighbors, self._trees[0].indices))
         self.summands = registry.array("vecchia_sets", self.sets)
-        self._remembered = lru_cache(maxsize=8)(self._search)
+        self._remembered = lru_cache(maxsize=32)(self._search)
 
     def _sets(self, count: int, positions: np.ndarray) -> np.ndarray:
         """For these positions in the order, the rows of their neighbours and then their own."""
@@ -95,7 +101,7 @@ class _VecchiaPlan(Plan):
 
     def _search(self, key: bytes) -> tuple[np.ndarray, np.ndarray]:
         points = self._space(np.frombuffer(key).reshape(-1, self.task.data.X.shape[1]))
-        count = min(max(2 * self.neighbors, 1), len(self._points))
+        count = min(self.solver.wider, len(self._points))
         sets = self._order[geometry.near_and_far(self._trees, points, count)]
         rows, sets = np.unique(sets, return_inverse=True)
         return rows, sets.astype(np.int32)
@@ -136,7 +142,7 @@ class _VecchiaPlan(Plan):
         """The Kullback-Leibler divergence is the mean log ratio of the rows' conditional sds."""
         self.factorize(draw).terms()  # Raises for a kernel that is not a valid covariance.
         rows, count = len(self._points), self.neighbors
-        more, loss = min(4 * count, count + 100, rows - 1), 0.0
+        more, loss = min(self.solver.wider, rows - 1), 0.0
         if more > count:
             wide = self._sets(more, np.linspace(0, rows - 1, min(rows, _CHECKED_ROWS)).astype(int))
             narrow_variance, wide_variance = (
