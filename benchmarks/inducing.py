@@ -3,6 +3,7 @@
 Every peer gets our points and our optimum. An equal bound with no slope shows that it is theirs too.
 """
 
+import argparse
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -18,7 +19,7 @@ from benchmarks.measure import growth, value_and_gradient
 POINTS = 500
 
 
-def kin40k(table: pd.DataFrame, old_python: str | None) -> None:
+def kin40k(table: pd.DataFrame, options: argparse.Namespace) -> None:
     (X, y), (new, actual) = (
         (part.iloc[:, :8].to_numpy(), part["y"].to_numpy())
         for part in (table[table["test_fold"] != 0], table[table["test_fold"] == 0])
@@ -31,7 +32,7 @@ def kin40k(table: pd.DataFrame, old_python: str | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         file = str(Path(folder, "given.npz"))
         np.savez(file, X=X, y=y, Z=fit._problem.plan.Z, new=new, theta=np.append(logs, values["mean"]))
-        for name, python in available(["bayesgp", "ptgp", "PyMC", "GPyTorch"], old_python).items():
+        for name, python in available(["bayesgp", "ptgp", "PyMC", "GPyTorch"], options).items():
             one, every = (
                 isolated(
                     "benchmarks.inducing_sides:run", name, file, not threads, python=python, threads=threads
@@ -64,7 +65,7 @@ def main() -> None:
     if options.data is None:
         print("Skipped the peers: they need --data DIR with kin40k.csv.")
     else:
-        kin40k(pd.read_csv(options.data / "kin40k.csv"), options.old_python)
+        kin40k(pd.read_csv(options.data / "kin40k.csv"), options)
 
 
 if __name__ == "__main__":
