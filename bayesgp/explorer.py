@@ -19,7 +19,7 @@ try:
 except ImportError as error:
     raise ImportError("bg.explore needs ipywidgets: pip install 'bayesgp[explore]'.") from error
 
-_STEPS = 1000
+_STEPS = 1_000_000  # The browser rounds every value to a step, the button's estimate included.
 
 
 def _default_range(entry: Entry, value: float) -> tuple:

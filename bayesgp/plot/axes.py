@@ -59,8 +59,8 @@ def label(axis: Axis, column: Column) -> None:
         axis.set_ticks(range(len(column.categories)), [plain(name) for name in column.categories])
 
 
-def legend(ax: Axes) -> None:
-    ax.legend(fontsize="small", framealpha=0.6)
+def legend(ax: Axes, where: Any = "best") -> None:
+    ax.legend(loc=where, fontsize="small", framealpha=0.6)
 
 
 def some_rows(count: int, most: int = MOST_MARKERS) -> np.ndarray:

@@ -67,5 +67,5 @@ def calibration(fit: Fit, ax: Any = None, *, output: str | int | None = None) ->
         panel.plot(grid, below - grid, label=plain(view.data.outputs.names[k]))
     panel.set(xlabel="LOO-PIT", ylabel="share of rows below − expected", xlim=(0, 1))
     _note_approximation(fit, panel)
-    legend(panel)
+    legend(panel, "upper right")
     return result

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from arviz_stats.base import array_stats
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from bayesgp.data import to_days
 from bayesgp.fit import Fit
@@ -33,8 +33,10 @@ def _label(panel: Axes, side: str, entry: Entry, logarithmic: bool) -> None:
     if logarithmic:
         panel.set(**{f"{side}scale": "log"})
         low, high = axis.get_view_interval()
-        if high > 10 * low:  # Numbers on the minor ticks would run into each other.
-            axis.set_minor_formatter(NullFormatter())
+        axis.set_minor_formatter(NullFormatter())
+        if high < 300 * low:  # Powers of ten alone would leave the axis nearly bare.
+            axis.set_major_locator(LogLocator(subs=(1, 3)) if high > 10 * low else MaxNLocator(4))
+            axis.set_major_formatter("{x:g}")
     label(axis, entry.column)
 
 
