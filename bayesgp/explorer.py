@@ -103,7 +103,8 @@ class Explorer(widgets.VBox):
         # Fixed margins and limits: working them out again would take most of a redraw.
         self.figure = Figure(figsize=(7.0, 3.6), dpi=100)
         self._ax = self.figure.add_axes((0.1, 0.13, 0.88, 0.74))
-        y, where = view.data.y[:, output], positions(line.column, x)
+        rows, where = line.rows(), positions(line.column, x)
+        y = view.data.y[rows if len(rows) else slice(None), output]
         line.draw_data(self._ax, output)
         if truth is not None:
             true = np.ravel(truth(line.column.decode(x)))

@@ -91,14 +91,16 @@ class SpectralMixture(Kernel):
             period = self._ascending_periods(context, scales)
             registry.derived[f"{prefix}period"] = Derived(period, each)
         else:
-            default = priors.period(scales)
-            period = registry.add(
-                f"{prefix}period",
-                self.period,
-                default,
-                coords,
-                lambda: _period_guesses(scales, count)[..., :own],
-            )
+            # Rows scattered over several columns resolve far less than each column's own spacing suggests.
+            default = priors.period(scales) if width == 1 else priors.lengthscale(scales)
+
+            def guesses() -> np.ndarray:
+                peaks = _period_guesses(scales, count)[..., :own]
+                return np.where(
+                    peaks > default.at(-2.5), peaks, default.at(np.linspace(-1, 1, count)[:, None])
+                )
+
+            period = registry.add(f"{prefix}period", self.period, default, coords, guesses)
         # An oscillation has to last a while to be one, so the prior is centred near the span.
         lasting = Default(np.log(scales.span / 3), priors.lengthscale(scales).sigma + 0.5)
         lengthscale = registry.add(f"{prefix}lengthscale", self.lengthscale, lasting, coords)
