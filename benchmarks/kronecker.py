@@ -13,7 +13,7 @@ import bayesgp as bg
 from bayesgp.parallel import one_blas_thread
 from benchmarks import measure
 
-SHAPES = ((30, 30), (87, 61), (300, 300), (1000, 1000), (40, 40, 40))
+SHAPES = ((30, 30), (87, 61), (300, 300), (1000, 1000))
 TARGET = 2.0
 
 

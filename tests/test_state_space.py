@@ -183,6 +183,22 @@ def test_draws_at_many_points(lengthscale, noise):
     assert np.array_equal(draws[:, 1501], draws[:, 1504])
 
 
+def test_draws_of_a_component_and_of_its_slope_at_many_points():
+    fit, new, count = given(NESTED, X, Y, USUAL, yerr=X / 30), np.linspace(-1, 7, 1001), 2000
+    for options in ({"component": "wave"}, {"component": "ring", "derivative": 0}):
+        draws = fit.draw(new, count, random_seed=0, **options)[:, ::100, 1]
+        expected = fit.predict(new[::100], covariance=True, **options).isel(output=1)
+        sd = expected.f_sd.values
+        assert_allclose((draws.mean(0) - expected.f_mean) / sd, 0, atol=4.5 / np.sqrt(count))
+        assert_allclose((np.cov(draws.T) - expected.f_cov) / np.outer(sd, sd), 0, atol=6 / np.sqrt(count))
+
+
+def test_a_long_draw_stays_close_to_noise_free_data():
+    x, new = np.random.default_rng(0).uniform(0, 30, 2000), np.linspace(0, 30, 100_000)
+    draw = smooth_fit(x, x / 1e5, 1e5, 0.0).draw(new, random_seed=0)[0]
+    assert_allclose(draw, new / 1e5, atol=6e-5)  # Six times the floor's sd.
+
+
 def test_the_kernel_may_read_one_column_of_several():
     table = np.column_stack([np.cos(7 * X), X])
     gp = bg.GP(bg.Matern32(1.5, variance=1.0, columns=1), 0.0, 0.05, bg.StateSpace())
@@ -233,3 +249,10 @@ def test_a_built_model_runs_in_pymc_and_under_jax():
     assert_allclose(found[1], expected[1], rtol=1e-8, atol=1e-8)
     assert_allclose(get_jaxified_graph(model.value_vars, [model.dlogp()])(*point)[0], expected[1], atol=1e-8)
     assert pm.draw(model["y"], mode="FAST_COMPILE", random_seed=0).shape == (300,)
+
+
+@pytest.mark.parametrize("lengthscale", [1e6, 3e6, 1e7, 1e8])
+def test_round_off_does_not_build_up_on_even_noise_free_rows(lengthscale):
+    x = np.linspace(0, 30, 20_000)
+    fit = smooth_fit(x, 1 + x / lengthscale, lengthscale, 0.0)
+    assert_allclose(fit.predict(x[::999]).f_mean, 1 + x[::999] / lengthscale, atol=1e-6)

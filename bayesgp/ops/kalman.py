@@ -118,6 +118,9 @@ def _filter(
             add(WIDTH, news, -1.0, at(state, HEADS[h] * WIDTH))
         for h in range(len(HEADS)):
             variance += news[HEADS[h]]
+        if variance < observed[0]:  # Only round-off makes hᵀv negative, and an update would amplify that.
+            variance = observed[0]
+            clear(SIZE, news)
         observed[0], precision = variance, 1.0 / variance
         for r in range(SIZE):
             add(WIDTH, at(state, r * WIDTH), news[r] * precision, news)
@@ -270,9 +273,39 @@ def smooth(starts: Any, given: Any, target: Any, results: Any) -> None:
             _retreat(adjoint, half, at(entries, j))
 
 
+def simulate(given: Any, vectors: Any, floor: float, draws: Any) -> None:
+    """Turn standard normal `draws`, in the filter's order, into one draw from the prior.
+
+    It is of y at the rows, and of a target at the other points, where `floor` stands for the noise.
+    `vectors` holds h and g, and then the target's own.
+    """
+    gaps, order, noise, residual, theta, _ = given
+    block, entries = np.zeros((2 + OUTPUTS, BLOCK)), np.empty(len(ROWS) * BLOCK)
+    state, half, news = stack(STATE), stack(SQUARE), stack(WIDTH)
+    clear(STATE, state)
+    for first in range(0, len(order), BLOCK):
+        count = _gather(first, gaps, order, noise, residual, block)
+        TRANSITIONS(entries, block[0], theta)
+        for j in range(count):
+            observed, draw = order[first + j] >= 0, at(draws, (first + j) * OUTPUTS)
+            own = at(vectors, 0 if observed else 2 * SIZE)
+            _advance(state, half, at(entries, j))
+            clear(WIDTH, news)
+            copy(SIZE, news, at(own, SIZE))
+            for r in range(SIZE):
+                add(WIDTH, news, -own[r], at(state, r * WIDTH))
+            unknown = max(dot(SIZE, own, news), 0.0)
+            variance = unknown + (block[1, j] if observed else floor)
+            for k in range(OUTPUTS):
+                innovation = np.sqrt(variance) * draw[k]
+                draw[k], news[SIZE + k] = innovation - news[SIZE + k], innovation
+            for r in range(SIZE if unknown > 0 else 0):
+                add(WIDTH, at(state, r * WIDTH), news[r] / variance, news)
+
+
 @cache
 def specialize(dynamics: Dynamics, outputs: int) -> types.SimpleNamespace:
-    """`forward`, `gradient` and `smooth` for these dynamics. Each compiles on its first call."""
+    """`forward`, `gradient`, `smooth` and `simulate` for these dynamics. Each compiles on its first call."""
     size, width = dynamics.size, dynamics.size + outputs
     rows, columns, heads = map(np.array, (dynamics.rows, dynamics.columns, dynamics.heads))
     names = globals() | {"SIZE": size, "OUTPUTS": outputs, "WIDTH": width, "MEANS": size * outputs}
@@ -293,4 +326,4 @@ def specialize(dynamics: Dynamics, outputs: int) -> types.SimpleNamespace:
     names |= {f.__name__: helper(f, inline=True) for f in (_advance, _absorb, _report, _extend)}
     for function in (_filter, _replay, _differentiate):
         names[function.__name__] = helper(function, inline=False)
-    return types.SimpleNamespace(forward=entry(forward), gradient=entry(gradient), smooth=entry(smooth))
+    return types.SimpleNamespace(**{f.__name__: entry(f) for f in (forward, gradient, smooth, simulate)})

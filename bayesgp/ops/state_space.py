@@ -1,4 +1,4 @@
-"""The Gaussian log density and its gradient through the Kalman filter, and draws from its smoother."""
+"""The Gaussian log density and its gradient through the Kalman filter."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, Variable
 
 from bayesgp.ops import kalman
-from bayesgp.ops.backend import FAST_MATH, CompiledOp, jit
+from bayesgp.ops.backend import CompiledOp
 from bayesgp.ops.dynamics import Dynamics, jax_transitions
 
 
@@ -104,6 +104,7 @@ def _jax_density(dynamics: Dynamics, gaps: Any, order: Any) -> Callable:
             A, own_noise, y = row
             explained, mean = A @ state[0] @ A.T, A @ state[1]
             v, r = gain - explained @ h, y - h @ mean
+            v = jnp.where(h @ v < 0, 0.0, v)
             s = h @ v + own_noise
             state = explained + jnp.outer(v, v) / s, mean + jnp.outer(v, r) / s
             return state, -0.5 * jnp.sum(r**2 / s + jnp.log(2 * math.pi * s))
@@ -116,49 +117,3 @@ def _jax_density(dynamics: Dynamics, gaps: Any, order: Any) -> Callable:
         return jnp.where(jnp.isfinite(total.sum()), total.sum(), -jnp.inf)
 
     return density
-
-
-@jit(fastmath=FAST_MATH)
-def correlate(
-    lefts: np.ndarray, rights: np.ndarray, links: np.ndarray, floor: float, draws: np.ndarray
-) -> None:
-    """Give standard normal `draws` (points × count) the covariance that `kalman.smooth` describes.
-
-    This is the filter's Cholesky factorisation once more, with `floor` for the noise.
-    """
-    size, count = lefts.shape[1], draws.shape[1]
-    explained, state, v = np.zeros((size, size)), np.zeros((size, count)), np.empty(size)
-    half, moved = np.zeros((size, size)), np.zeros((size, count))
-    for p in range(len(lefts)):
-        variance = floor
-        for r in range(size):
-            v[r] = rights[p, r]
-            for c in range(size):
-                v[r] -= explained[r, c] * lefts[p, c]
-            variance += lefts[p, r] * v[r]
-        sd = math.sqrt(max(variance, 0.0))
-        weight = 1.0 / sd if variance > floor / 2 else 0.0  # A smaller pivot is all round-off.
-        for k in range(count):
-            normal = draws[p, k]
-            draws[p, k] = sd * normal
-            for r in range(size):
-                draws[p, k] += lefts[p, r] * state[r, k]
-                moved[r, k] = state[r, k] + v[r] * weight * normal
-        if p < len(links):
-            for r in range(size):
-                for c in range(size):
-                    explained[r, c] += v[r] * v[c] * weight**2
-            _times_transposed(links[p], moved, state)
-            _times_transposed(links[p], explained, half)
-            _times_transposed(links[p], half.T, explained)
-
-
-@jit(fastmath=FAST_MATH)
-def _times_transposed(left: np.ndarray, right: np.ndarray, result: np.ndarray) -> None:
-    """result = leftᵀ right, for matrices too small to be worth a call to BLAS."""
-    for r in range(len(result)):
-        for c in range(result.shape[1]):
-            total = 0.0
-            for k in range(len(left)):
-                total += left[k, r] * right[k, c]
-            result[r, c] = total

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -14,12 +13,14 @@ from bayesgp.kernels.periodic import Periodic
 from bayesgp.ops import kalman
 from bayesgp.ops.dynamics import BLOCK, trace_dynamics
 from bayesgp.ops.graph import Evaluator
-from bayesgp.ops.state_space import StateSpaceLogDensity, correlate
+from bayesgp.ops.state_space import StateSpaceLogDensity
 from bayesgp.solvers.base import ApproximationError, Draw, Factorization, Plan, Solver, Target, Task
 from bayesgp.solvers.realization import COVERED, extent, leaves, realize, series_errors
 
 _FEW_POINTS = 1000  # Up to here, joint draws come from the full covariance, which needs no floor.
-_DRAW_FLOOR = 1e-10  # Beyond, this fraction of the prior variance keeps their factorisation stable.
+_DRAW_FLOOR = (
+    1e-10  # Beyond, this fraction of the prior variance keeps the filter stable between close points.
+)
 _MARGIN = 0.7  # The series also serves for a learned length scale this much shorter than the one at hand.
 
 
@@ -206,24 +207,30 @@ class _Filtered(Factorization):
         slope = plan.dynamics.slope(theta) * (target.derivative == plan.column)
         return np.array([vectors[0] @ slope, -slope @ vectors[1]])
 
-    def _smooth(self, target: Target, X: np.ndarray, linked: bool) -> tuple[Any, ...]:
-        """Where each point is among the distinct ones, and the smoother's results at those."""
+    def _merge(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where each point is among the distinct ones, and the gaps and order of those among the rows."""
         plan = self._plan
         points, places = np.unique(X[:, plan.column], return_inverse=True)
         slots = np.searchsorted(plan.times, points, side="right")
-        gaps, order = _gaps(np.insert(plan.times, slots, points)), np.insert(plan.order, slots, -1)
-        given, results = (gaps, order, *self._numbers), self._room(0, len(points), linked * (len(points) - 1))
-        self._routines.smooth(self._routines.forward(*given)[2], given, self._vectors(target), results)
-        return places, *results[2:]
+        return places, _gaps(np.insert(plan.times, slots, points)), np.insert(plan.order, slots, -1)
+
+    def _smooth(self, vectors: np.ndarray, given: tuple, linked: bool = False) -> tuple[np.ndarray, ...]:
+        """The smoother's results at the points that were merged in."""
+        points = len(given[1]) - self._rows
+        results = self._room(0, points, linked * (points - 1))
+        self._routines.smooth(self._routines.forward(*given)[2], given, vectors, results)
+        return results[2:]
 
     def conditional(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        places, means, lefts, rights, _ = self._smooth(target, X, linked=False)
+        places, *merged = self._merge(X)
+        means, lefts, rights, _ = self._smooth(self._vectors(target), (*merged, *self._numbers))
         return means[places], np.einsum("ps,ps->p", lefts, rights)[places] + self._plan.white(
             target, self.draw
         )
 
     def joint(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        places, means, lefts, rights, links = self._smooth(target, X, linked=True)
+        places, *merged = self._merge(X)
+        means, lefts, rights, links = self._smooth(self._vectors(target), (*merged, *self._numbers), True)
         covariance = np.empty((len(means), len(means)))
         for q in range(len(means)):
             if q:
@@ -236,10 +243,17 @@ class _Filtered(Factorization):
     def sample(self, target: Target, X: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         if len(X) <= _FEW_POINTS:
             return super().sample(target, X, count, rng)
-        places, means, lefts, rights, links = self._smooth(target, X, linked=True)
-        draws = rng.standard_normal((len(means), count * self._outputs))
-        correlate(lefts, rights, links, _DRAW_FLOOR * float(np.dot(*self._vectors(target))), draws)
-        draws = (draws.reshape(len(means), count, -1) + means[:, None])[places]
-        if white := self._plan.white(target, self.draw):
-            draws += np.sqrt(white) * rng.standard_normal(draws.shape)
-        return draws.swapaxes(0, 1)
+        # A draw from the prior, corrected by the smoother for what its own y misses (Matheron's rule).
+        (places, gaps, order), (noise, residual, *coefficients) = self._merge(X), self._numbers
+        vectors, rows = np.array([self._vectors(self._plan.task.function), self._vectors(target)]), order >= 0
+        floor, white = _DRAW_FLOOR * float(np.dot(*vectors[1])), self._plan.white(target, self.draw)
+        draws, missed = np.empty((count, len(X), self._outputs)), np.empty_like(residual)
+        for draw in draws:
+            prior = rng.standard_normal((len(order), self._outputs))
+            self._routines.simulate((gaps, order, *self._numbers), vectors, floor, prior)
+            missed[self._plan.order] = residual[self._plan.order] - prior[rows]
+            means = self._smooth(vectors[1], (gaps, order, noise, missed, *coefficients))[0]
+            draw[:] = (prior[~rows] + means)[places]
+            if white:
+                draw += np.sqrt(white) * rng.standard_normal(draw.shape)
+        return draws
