@@ -1,1 +1,1 @@
-"""Timings and accuracy checks beside the peers. `python -m benchmarks` runs them all."""
+"""Timings and accuracy checks beside the peers. `benchmarks/run` runs them all."""
