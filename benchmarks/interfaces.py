@@ -71,10 +71,28 @@ def measure(shape):
         if rows < 1000:
             step("scikit-learn fit", lambda: GPRegressor(gp.kernel).fit(X, y).predict(new))
             table = pd.concat([X.assign(y=y + k, group=k) for k in range(4)])
-            step("fit_many, 4 groups", lambda: bg.fit_many(gp, table, x=list(X), y="y", by="group", method="map", progressbar=False))
+            step(
+                "fit_many, 4 groups",
+                lambda: bg.fit_many(gp, table, x=list(X), y="y", by="group", method="map", progressbar=False),
+            )
         X.assign(y=y).to_csv(folder / "data.csv", index=False)
-        command = ["fit", folder / "data.csv", *(f"--x={c}" for c in X), "--y=y", "--method=map", "--kernel", expression]
-        step("bayesgp fit", lambda: subprocess.run([sys.executable, "-m", "bayesgp", *command, "--out", folder / "run"], check=True, capture_output=True))
+        command = [
+            "fit",
+            folder / "data.csv",
+            *(f"--x={c}" for c in X),
+            "--y=y",
+            "--method=map",
+            "--kernel",
+            expression,
+        ]
+        step(
+            "bayesgp fit",
+            lambda: subprocess.run(
+                [sys.executable, "-m", "bayesgp", *command, "--out", folder / "run"],
+                check=True,
+                capture_output=True,
+            ),
+        )
     return times
 
 

@@ -16,7 +16,7 @@ from bayesgp import parallel
 SCRIPT = f"""
 import bayesgp as bg
 fit = bg.GP(bg.ExpQuad(1.5), mean=0, noise_sd=0.2).find_MAP({B_X.tolist()}, {B_Y.tolist()}, priors=False)
-print(fit.log_marginal_likelihood)
+print(fit.log_marginal_likelihood, fit.posterior["variance"].item())
 """
 
 
@@ -28,19 +28,21 @@ def test_two_processes_compile_at_once_and_a_damaged_cache_is_rebuilt(tmp_path):
         )
 
     def answers(*processes):
-        return [float(process.communicate()[0]) for process in processes]
+        return [[*map(float, process.communicate()[0].split())] for process in processes]
 
     variances = np.geomspace(0.3, 3, 2000)[:, None]
     values, vectors = np.linalg.eigh(np.exp(-(((B_X[:, None] - B_X) / 1.5) ** 2) / 2))
     spectra = variances * values + 0.04
     expected = -0.5 * ((B_Y @ vectors) ** 2 / spectra + np.log(2 * np.pi * spectra)).sum(axis=1).min()
-    np.testing.assert_allclose(answers(start(), start()), expected, atol=1e-6)
+    cold = answers(start(), start())
+    assert cold[0][0] == pytest.approx(expected, abs=1e-6)
+    assert cold[0] == cold[1] == answers(start())[0]  # To the last bit, also from the cache.
 
     files = sorted((tmp_path / "numba").glob("*.nb?"))
     assert len(files) > 10
     for k, file in enumerate(files):
         file.write_bytes([b"", b"not a cache", file.read_bytes()[:100]][k % 3])
-    np.testing.assert_allclose(answers(start()), expected, atol=1e-6)
+    assert answers(start())[0] == cold[0]
 
 
 @pytest.mark.parametrize("phase", ["Climbing", "Measuring", "NUTS"])

@@ -12,7 +12,9 @@ import numba
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from llvmlite.binding import Linkage
 from numba.core.caching import FunctionCache
+from numba.core.compiler import Compiler
 from pytensor.compile.mode import Mode
 from pytensor.graph import Apply, Variable
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
@@ -142,6 +144,28 @@ def _funcify(op: CompiledOp, node: Apply, **_: Any) -> tuple[Callable, int]:
     return numba_njit(op.routine(), error_model="numpy"), int(SOURCE_HASH, 16)
 
 
+class _SelfContained(Compiler):
+    """Makes a function run its own copies of its callees.
+
+    LLVM optimises those copies again, which reorders sums. Left shared, the first copy that a process
+    loaded would run, so a seed would give other draws once the function came from the disk cache.
+    """
+
+    def compile_extra(self, function: Callable) -> Any:
+        self.state.library = library = self.state.targetctx.codegen().create_library(function.__name__)
+        library.enable_object_caching()
+        optimize = library._optimize_final_module
+
+        def hide_and_optimize() -> None:
+            for callee in library._final_module.functions:
+                if callee.linkage == Linkage.linkonce_odr:
+                    callee.linkage = Linkage.internal
+            optimize()
+
+        library._optimize_final_module = hide_and_optimize
+        return super().compile_extra(function)
+
+
 class _ThreadedLinker(NumbaLinker):
     """Releases the GIL, and does without a wrapper that would have LLVM optimise everything once more."""
 
@@ -157,7 +181,15 @@ class _ThreadedLinker(NumbaLinker):
             # The cache file is named after the source file, whose own name changes from run to run.
             function.__code__ = function.__code__.replace(co_filename="<string>")
             function.__module__ = function.__globals__["__name__"] = __name__
-        return _cached(numba_njit(function, final_function=True, no_cfunc_wrapper=True, nogil=True))
+        return _cached(
+            numba_njit(
+                function,
+                final_function=True,
+                no_cfunc_wrapper=True,
+                nogil=True,
+                pipeline_class=_SelfContained,
+            )
+        )
 
 
 @cache
