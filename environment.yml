@@ -5,11 +5,10 @@ channels:
   - conda-forge
 dependencies:
   - python=3.13
-  - pip>=25.1
+  - pip
   - pip:
-      - -e .[jax]
+      - -e .[dask,explore,jax,sklearn]
       - pytest
       - pytest-xdist
-      - scikit-learn
       - polars
       - graphviz

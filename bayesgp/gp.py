@@ -12,11 +12,12 @@ from bayesgp.inference import point, sampling
 from bayesgp.inference.landscape import explore, find_optima
 from bayesgp.inference.sampling import Settings, check_count
 from bayesgp.model import add_to_model, foreign_ancestry, standalone_model
-from bayesgp.parallel import one_blas_thread, reporting
+from bayesgp.parallel import one_blas_thread, reporting, usable_cores
 from bayesgp.problem import Problem
 from bayesgp.results import prior, summary
 from bayesgp.results.draws import read_posterior
 from bayesgp.results.outcome import Outcome
+from bayesgp.solvers.choice import require_time
 from bayesgp.solvers.dense import Dense
 from bayesgp.specification import Specification
 
@@ -150,6 +151,11 @@ class GP(Specification):
         if not problem.unknowns:
             raise ValueError(
                 "Every hyperparameter is fixed, so there is nothing to sample. Use gp.condition."
+            )
+        if self.solver == "auto":
+            gradients = settings.gradients(usable_cores(cores))
+            require_time(
+                problem.solver, problem.task, problem.registry, gradients, "Fitting an exact posterior"
             )
         with reporting(progressbar) as reporter, one_blas_thread:
             landscape = explore(problem, starts, rng, reporter, cores=cores)

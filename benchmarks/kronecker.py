@@ -1,6 +1,5 @@
 """The Kronecker solver: value and gradient beside pm.gp.MarginalKron, growth, and the volcano's posterior."""
 
-import argparse
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pytensor.tensor as pt
 
 import bayesgp as bg
 from bayesgp.parallel import one_blas_thread
-from benchmarks import measure
+from benchmarks import harness, measure
 
 SHAPES = ((30, 30), (87, 61), (300, 300), (1000, 1000))
 TARGET = 2.0
@@ -62,13 +61,12 @@ def peers() -> None:
 def volcano(file: Path) -> str:
     table = pd.read_csv(file).sample(frac=1.0, random_state=0)
     X, y = table[["x_m", "y_m"]], table["height_m"]
-    fit, seconds = measure.timed(lambda: bg.GP(bg.ExpQuad()).sample(X, y, random_seed=0, progressbar=False))
-    return f"Volcano: {measure.describe(fit, seconds)}; predicting the grid {measure.timed(lambda: fit.predict(X))[1]:.1f} s"
+    fit, seconds = harness.timed(lambda: bg.GP(bg.ExpQuad()).sample(X, y, random_seed=0, progressbar=False))
+    return f"Volcano: {measure.describe(fit, seconds)}; predicting the grid {harness.timed(lambda: fit.predict(X))[1]:.1f} s"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="the folder with volcano.csv")
+    parser = harness.parser(__doc__)
     parser.add_argument("--only", choices=("fits", "growth", "peers"))
     options = parser.parse_args()
     if options.only in (None, "fits"):

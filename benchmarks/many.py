@@ -5,7 +5,6 @@
 Every loop keeps all cores busy. Times include the start of the worker processes, with a warm compile cache.
 """
 
-import argparse
 import logging
 import os
 import time
@@ -17,6 +16,7 @@ from joblib import Parallel, delayed
 from loky import get_reusable_executor
 
 import bayesgp as bg
+from benchmarks import harness
 
 SERIES, ROWS, STARTS = 200, 200, 8
 TARGETS = {"ml": 3, "nuts": 10}
@@ -109,7 +109,7 @@ def nuts(table, arguments):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument("parts", nargs="*", choices=list(TARGETS))
     parser.add_argument("--nuts-series", type=int, default=40, help="how many series our NUTS is timed on")
     parser.add_argument("--pymc-series", type=int, default=2, help="how many series stock PyMC is timed on")

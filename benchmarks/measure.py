@@ -1,9 +1,8 @@
-"""Timing and memory, for the benchmarks of the structured exact solvers."""
+"""Timing and memory, for the benchmarks of the solvers for large data."""
 
 import multiprocessing
 import resource
 import sys
-import time
 import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -14,6 +13,7 @@ import numpy as np
 
 import bayesgp as bg
 from bayesgp.inference.objective import Objective
+from benchmarks.harness import timed
 
 
 def milliseconds(function: Callable[[], Any], budget: float = 0.4) -> float:
@@ -23,11 +23,6 @@ def milliseconds(function: Callable[[], Any], budget: float = 0.4) -> float:
     while len(times) < 3 or sum(times) < budget:
         times.append(timed(function)[1])
     return 1e3 * float(np.median(times))
-
-
-def timed[T](function: Callable[[], T]) -> tuple[T, float]:
-    start = time.perf_counter()
-    return function(), time.perf_counter() - start
 
 
 def value_and_gradient(gp: bg.GP, X: Any, y: Any, values: dict) -> Callable[[], tuple[float, np.ndarray]]:

@@ -1,6 +1,5 @@
 """What Coregion gains on the Jura data and varying noise on the motorcycle data, and the explorer's redraw time."""
 
-import argparse
 import time
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 import bayesgp as bg
+from benchmarks import harness
 
 _PLACE = ["Xloc", "Yloc"]
 _REDRAW_TARGET = 0.1
@@ -84,9 +84,7 @@ def explorer() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="the folder with jura.csv and mcycle.csv")
-    folder = parser.parse_args().data
+    folder = harness.parser(__doc__).parse_args().data
     explorer()
     for run, name in ((jura, "jura.csv"), (motorcycle, "mcycle.csv")):
         if folder is None:

@@ -1,6 +1,5 @@
 """The state-space solver: value and gradient beside celerite2 and tinygp, growth, and whole fits."""
 
-import argparse
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import pytensor
 import pytensor.tensor as pt
 
 import bayesgp as bg
-from benchmarks import measure
+from benchmarks import harness, measure
 from models import long_series
 
 SIZES = (10_000, 100_000, 1_000_000)
@@ -98,15 +97,15 @@ def peers() -> None:
 
 def posterior() -> str:
     x, y = series(100_000)
-    fit, seconds = measure.timed(lambda: bg.GP(bg.Matern32()).sample(x, y, random_seed=0, progressbar=False))
+    fit, seconds = harness.timed(lambda: bg.GP(bg.Matern32()).sample(x, y, random_seed=0, progressbar=False))
     return measure.describe(fit, seconds)
 
 
 def million() -> str:
     order = np.random.default_rng(1).permutation(1_000_000)
     x, y = (values[order] for values in series(1_000_000))
-    fit, seconds = measure.timed(lambda: bg.GP(bg.Matern32()).find_MAP(x, y, progressbar=False))
-    predicting, leaving_out = measure.timed(lambda: fit.predict(x + 0.05))[1], measure.timed(fit.loo)[1]
+    fit, seconds = harness.timed(lambda: bg.GP(bg.Matern32()).find_MAP(x, y, progressbar=False))
+    predicting, leaving_out = harness.timed(lambda: fit.predict(x + 0.05))[1], harness.timed(fit.loo)[1]
     return (
         f"{measure.describe(fit, seconds)}; a million predictions {predicting:.1f} s; LOO {leaving_out:.1f} s"
     )
@@ -116,14 +115,13 @@ def kepler(file: Path) -> str:
     table = pd.read_csv(file)
     x, y, yerr = table["t"], table["flux_ppt"], table["flux_err_ppt"]
     gp = long_series.build()
-    fit, seconds = measure.timed(lambda: gp.sample(x, y, yerr=yerr, random_seed=0, progressbar=False))
+    fit, seconds = harness.timed(lambda: gp.sample(x, y, yerr=yerr, random_seed=0, progressbar=False))
     low, middle, high = np.quantile(fit.posterior["cycle_period"], [0.025, 0.5, 0.975])
     return f"Kepler: {measure.describe(fit, seconds)}, period {middle:.2f} days ({low:.2f} to {high:.2f})"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="the folder with kepler_kic1430163.csv")
+    parser = harness.parser(__doc__)
     parser.add_argument("--only", choices=("fits", "growth", "peers"))
     options = parser.parse_args()
     if options.only in (None, "fits"):

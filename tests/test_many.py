@@ -47,8 +47,7 @@ def run(table, executor, gp=GP, **options):
 def assert_same(fits, expected):
     assert set(fits) == set(expected)
     for key in fits:
-        # Freshly compiled code and code from the disk cache can differ in the last bit of a gradient.
-        xr.testing.assert_allclose(fits[key].posterior, expected[key].posterior, rtol=1e-9)
+        xr.testing.assert_identical(fits[key].posterior, expected[key].posterior)
 
 
 def test_each_group_gets_its_own_fit(table, expected):

@@ -99,3 +99,9 @@ def test_what_may_take_long():
     assert chosen(bg.Matern52(1.0, variance=1.0), X, mean=0.0, noise_sd=0.1) == bg.Dense()
     with pytest.raises(MemoryError, match=r"solver=bg.StateSpace\(\) applies"):
         chosen(bg.Matern52(), rng.uniform(size=200_000), solver=bg.Dense())
+
+
+def test_a_posterior_that_would_take_hours_is_refused_at_once():
+    X = np.random.default_rng(0).random((8000, 2))
+    with pytest.raises(ValueError, match=r"exact posterior to 8,000 rows .* hours .*bg.Vecchia.*bg.Dense"):
+        bg.GP(bg.Matern52()).sample(X, X[:, 0], cores=2)

@@ -40,6 +40,13 @@ class Settings:
         if not self.target_ess > 0:
             raise ValueError(f"target_ess must be positive, not {self.target_ess!r}.")
 
+    def gradients(self, cores: int) -> float:
+        """Roughly the least that a run takes on each core. The independence sampler needs values alone."""
+        draws = self.chains * self.draws if self.draws else 1.5 * self.target_ess
+        return (500 + (6 * draws + 360 * self.chains if self.sampler == "nuts" else draws)) / min(
+            cores, self.chains
+        )
+
 
 def check_count(value: object, name: str) -> None:
     if value is not None and (not isinstance(value, int | np.integer) or value < 1):

@@ -29,8 +29,17 @@ def _approximation(task: Task, registry: Registry) -> str:
     return "solver=bg.Vecchia(neighbors=20)" if few else "solver=bg.Inducing(points=500)"
 
 
-def _hours(solver: Solver, task: Task) -> float:
-    return _EVALUATIONS * solver.cost(task)[0] / 3600
+def _hours(solver: Solver, task: Task, evaluations: float = _EVALUATIONS) -> float:
+    return evaluations * solver.cost(task)[0] / 3600
+
+
+def require_time(solver: Solver, task: Task, registry: Registry, evaluations: float, what: str) -> None:
+    """Refuse so many gradients, one after another, if they would take hours."""
+    if (hours := _hours(solver, task, evaluations)) > _MOST_HOURS:
+        raise ValueError(
+            f"{what} to {task.data.rows:,} rows would take about {hours:,.0f} hours or more. To approximate, pass "
+            f"{_approximation(task, registry)} to bg.GP. To wait for the exact fit, pass solver=bg.{solver}."
+        )
 
 
 def choose(wanted: Solver | str, task: Task, registry: Registry, learns: bool) -> Solver:
@@ -40,11 +49,8 @@ def choose(wanted: Solver | str, task: Task, registry: Registry, learns: bool) -
         solver = _fastest_exact(task, registry)
         advice = f"To approximate, pass {_approximation(task, registry)} to bg.GP."
         require_memory(solver.cost(task)[1], f"The best exact solver for {rows}, {solver},", advice)
-        if learns and (hours := _hours(solver, task)) > _MOST_HOURS:
-            raise ValueError(
-                f"An exact fit to {rows} would take about {hours:,.0f} hours or more. {advice} "
-                f"To wait for the exact fit, pass solver=bg.{solver}."
-            )
+        if learns:
+            require_time(solver, task, registry, _EVALUATIONS, "An exact fit")
         return solver
 
     def alternative() -> str:
