@@ -17,7 +17,7 @@ from bayesgp.plot.slices import Slice
 try:
     import ipywidgets as widgets
 except ImportError as error:
-    raise ImportError("bg.explore needs ipywidgets: pip install 'bayesgp[explore]'.") from error
+    raise ImportError("bg.explore needs ipywidgets: pip install ipywidgets.") from error
 
 _STEPS = 1_000_000  # The browser rounds every value to a step, the button's estimate included.
 

@@ -32,8 +32,8 @@ def fit(gp: bg.GP, X: Any, y: Any, options: argparse.Namespace, **keywords: Any)
 
 
 def write(result: bg.Fit, figure: Any, out: Path, picture: str = "fit.png") -> None:
-    """Save the draws and a Matplotlib figure."""
+    """Save the fit, with its draws, and a Matplotlib figure."""
     out.mkdir(parents=True, exist_ok=True)
-    result.idata.to_netcdf(out / "fit.nc")
+    result.save(out / "fit.nc")
     figure.savefig(out / picture, dpi=120, bbox_inches="tight")
     print(f"Wrote {out / 'fit.nc'} and {out / picture}")

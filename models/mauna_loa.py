@@ -41,11 +41,10 @@ def draw_forecast(fits: dict[str, bg.Fit], train: pd.DataFrame, test: pd.DataFra
     figure = Figure(figsize=(9, 4.5))
     ax = figure.subplots()
     years = np.arange(FIRST_HELD_OUT, 2012, 1 / 24)
-    for (label, fit), colour in zip(fits.items(), ("C1", "C0"), strict=True):
-        forecast = fit.predict(years, draws=1000)
-        ax.fill_between(
-            years, forecast.y_lower, forecast.y_upper, color=colour, alpha=0.3, lw=0, label=f"{label}, 95%"
-        )
+    (first, point), (second, posterior) = ((k, fit.predict(years, draws=1000)) for k, fit in fits.items())
+    ax.fill_between(years, posterior.y_lower, posterior.y_upper, alpha=0.3, lw=0, label=f"{second}, 95%")
+    ax.plot(years, point.y_lower, color="C1", lw=0.8, label=f"{first}, 95%")
+    ax.plot(years, point.y_upper, color="C1", lw=0.8)
     ax.plot(train["year"], train["co2"], ".", color="0.5", ms=3, label="training data")
     ax.plot(test["year"], test["co2"], ".", color="k", ms=3, label="held out")
     ax.set(xlim=(1980, 2012), ylim=(330, None), xlabel="year", ylabel="CO₂ (ppm)", title="Mauna Loa")
