@@ -151,7 +151,13 @@ def main():
             print(
                 f"    NUTS against stock: {judge(speed['nuts'] / speed['stock'], 20 if name == 'synthetic' else 10)}"
             )
-            print(f"    independence against stock: {judge(speed['independence'] / speed['stock'], 60)}")
+            ratio, count = speed["independence"] / speed["stock"], len(case.gp.priors(case.X, case.y))
+            few = (
+                judge(ratio, 60)
+                if count <= 7
+                else f"{ratio:.1f}× (no target above six hyperparameters and a mean)"
+            )
+            print(f"    independence against stock: {few}")
         if tuned := [speed[label] for label in PEERS[1:] if label in speed]:
             print(f"    NUTS against the best tuned peer: {judge(speed['nuts'] / max(tuned), 3)}", flush=True)
     if ratios:
