@@ -140,7 +140,7 @@ class GP(Specification):
         tune
             Warm-up steps for each chain. Preconditioning makes the default of 60 enough.
         target_accept
-            Left out, it starts at 0.8 and rises after divergences.
+            Left out, it starts at 0.9 and rises after divergences.
         starts
             How many climbs look for modes: 12 to 24, or fewer on large data.
         """

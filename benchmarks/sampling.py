@@ -96,10 +96,8 @@ def numpyro(name, folder, core):
     jax.config.update("jax_enable_x64", True)
     model, start = peer_models.numpyro_model(*inputs(name, folder)), time.perf_counter()
     kernel = infer.NUTS(model, dense_mass=True, init_strategy=infer.init_to_median)
-    # The draws stay unconstrained, which ranks ignore: constraining them would rebuild every matrix at once.
-    mcmc = infer.MCMC(
-        kernel, num_warmup=300, num_samples=1000, progress_bar=False, postprocess_fn=lambda z: z
-    )
+    # With the progress bar, NumPyro steps from Python. As one compiled loop it needs 12 GB on 400 rows.
+    mcmc = infer.MCMC(kernel, num_warmup=300, num_samples=1000, progress_bar=True)
     mcmc.run(jax.random.key(core))
     return {name: values.tolist() for name, values in mcmc.get_samples().items()}, time.perf_counter() - start
 

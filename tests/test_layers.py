@@ -1,6 +1,7 @@
-"""Imports run one way."""
+"""Imports run one way, and the API page is current."""
 
 import ast
+import runpy
 from pathlib import Path
 
 import bayesgp
@@ -36,3 +37,8 @@ def test_no_module_imports_from_a_higher_layer():
                 used = {parts[1] for parts in modules if parts[0] == "bayesgp"}
                 upward += [(own, name) for name in used if RANK[name] > RANK[own]]
     assert not upward
+
+
+def test_the_api_page_matches_the_docstrings():
+    script = Path(__file__).parent.parent / "docs" / "build_api.py"
+    assert script.with_name("api.md").read_text() == runpy.run_path(str(script))["page"](), f"Run {script}"

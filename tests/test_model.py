@@ -204,7 +204,8 @@ def test_jax_gives_the_same_density_and_numpyro_samples_it():
         + bg.RatQuad(1.0).warp(pt.sin) * bg.Periodic(period=2.0, lengthscale=1.0)
         + bg.White(sd=0.05)
     )
-    model = bg.GP(kernel).build(X, Y)
+    gp = bg.GP(kernel)
+    model = gp.build(X, Y)
     point = {var: RNG.normal(size=var.type.shape) for var in model.value_vars}
     outputs = [model.logp(), model.dlogp()]
     on_jax = pytensor.function(list(point), outputs, mode="JAX")(*point.values())
@@ -213,4 +214,5 @@ def test_jax_gives_the_same_density_and_numpyro_samples_it():
     idata = pm.sample(
         200, tune=200, chains=1, nuts_sampler="numpyro", model=model, random_seed=0, progressbar=False
     )
-    assert 0.1 < idata["posterior"]["noise_variance"].median() ** 0.5 < 0.3
+    fitted = gp.condition(X, Y, idata).predict(X).f_mean
+    assert np.sqrt(np.mean((fitted.values - np.sin(X).sum(axis=1)) ** 2)) < 0.2  # Closer than the data are.

@@ -144,7 +144,6 @@ class Pool:
     objective: Objective
     rng: np.random.Generator
     rounds: list[tuple[Mixture, np.ndarray, np.ndarray]] = field(default_factory=list)
-    reached: float = 0.0  # The best efficiency of any round.
 
     def extend(self, proposal: Mixture, count: int) -> float:
         """Evaluate a round of points, and return its efficiency."""
@@ -169,7 +168,6 @@ class Pool:
         count = max(150, 30 * self.objective.size) + 100 * (len(mixture.weights) - 1)
         for _ in range(rounds):
             reached = self.extend(mixture.evened(0.25), count)
-            self.reached = max(self.reached, reached)
             points, weights = self.weighted()
             if split and 0.05 < reached < enough:
                 mixture = mixture.split(points, weights)

@@ -14,8 +14,11 @@ from bayesgp.parallel import Reporter
 from bayesgp.results.outcome import Outcome, Points
 
 _SAMPLERS = ("nuts", "independence")
-_TARGET_ACCEPTS = (0.8, 0.95, 0.99)  # Each run with divergences is followed by one at the next.
-_NEARLY_NORMAL = 0.08  # The efficiency of importance sampling from the fitted mixture.
+# Each run with divergences is followed by one at the next rate. On a whitened posterior a trajectory takes
+# seven steps at 0.9 as at 0.8, so the smaller, safer steps are nearly free.
+_TARGET_ACCEPTS = (0.9, 0.97, 0.995)
+# Chains that mix this slowly are sticking where their steps are too long, and would diverge later on.
+_SLOWEST, _ENOUGH_TO_TELL = 0.15, 400
 
 
 @dataclass(frozen=True)
@@ -69,14 +72,18 @@ class _Run:
     reporter: Reporter
     remarks: list[str] = field(default_factory=list)
     interrupted: bool = False
+    setback: str | None = None  # Why the last run was given up.
 
     def posterior(self, record: Points) -> Points:
         chains, draws, size = record["point"].shape
         named = self.landscape.objective.constrain(record["point"].reshape(-1, size))
         return {name: values.reshape(chains, draws, *values.shape[1:]) for name, values in named.items()}
 
-    def extend(self, sampler: Nuts | Independence, may_give_up: bool) -> Points:
-        """Draw in rounds until the targets are met, the budget is spent, or a better run is called for."""
+    def extend(self, sampler: Nuts | Independence, may_give_up: bool, slowest: float = 0.0) -> Points:
+        """Draw in rounds until the targets are met, the budget is spent, or a better run is called for.
+
+        `slowest` is the least ESS for each draw that is worth going on with.
+        """
         settings, done, record = self.settings, -sampler.tune, {}
         most = settings.draws or settings.max_draws
         draws = min(most, max(100, int(np.ceil(0.6 * settings.target_ess / settings.chains))))
@@ -98,6 +105,9 @@ class _Run:
                     continue
                 diagnosis = diagnose(self.posterior(record))
                 if diagnosis.meets(settings.target_ess):
+                    return record
+                if draws >= _ENOUGH_TO_TELL and diagnosis.ess < slowest * record["lp"].size:
+                    self.setback = "slow mixing"
                     return record
                 growth = np.clip(1.08 * settings.target_ess / max(diagnosis.ess, 1.0), 1.15, 3.0)
                 draws = min(most, int(draws * growth))
@@ -123,21 +133,20 @@ class _Run:
     def nuts(self) -> Points:
         settings, objective = self.settings, self.landscape.objective
         mixture: Mixture = self.landscape.separate()
-        # Far from normal, a run at the first rate would most likely diverge, and be wasted.
-        usual = _TARGET_ACCEPTS[self.landscape.pool.reached < _NEARLY_NORMAL :]
-        accepts = usual if settings.target_accept is None else (settings.target_accept,)
+        accepts = _TARGET_ACCEPTS if settings.target_accept is None else (settings.target_accept,)
         record: Points = {}
         for attempt, accept in enumerate(accepts):
             tune, most = settings.tune or 60 * (1 + attempt), settings.draws or settings.max_draws
             rngs = self.rng.spawn(settings.chains)
             with closing(Nuts(objective, mixture, rngs, tune, most, accept, self.reporter.advance)) as chains:
-                record = self.extend(chains, may_give_up=accept != accepts[-1]) or record
-            if self.interrupted or not record["diverging"].any() or accept == accepts[-1]:
+                self.setback, last = None, accept == accepts[-1]
+                record = self.extend(chains, not last, 0.0 if last or attempt else _SLOWEST) or record
+            if self.interrupted or last or not (self.setback or record["diverging"].any()):
                 break
+            why = self.setback or "divergences"
+            self.remarks.append(f"After {why}, NUTS started again with target_accept={accepts[attempt + 1]}.")
             points = record["point"].reshape(-1, objective.size)
             mixture = mixture.refit(points, np.full(len(points), 1 / len(points)))
-        if attempt:
-            self.remarks.append(f"After divergences, NUTS started again with target_accept={accept}.")
         return record
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -59,6 +60,30 @@ class _ForgivingCache(FunctionCache):
             super().save_overload(signature, result)
 
 
+class _SelfContained(Compiler):
+    """Makes a function run its own copies of its callees.
+
+    LLVM optimises those copies again, which reorders sums. Left shared, the first copy that a process
+    loaded would run, so a seed would give other draws once the function came from the disk cache.
+    """
+
+    def compile_extra(self, function: Callable) -> Any:
+        self.state.library = library = self.state.targetctx.codegen().create_library(function.__name__)
+        library.enable_object_caching()
+        optimize, suffix = library._optimize_final_module, uuid.uuid4().hex
+
+        def rename_and_optimize() -> None:
+            # Private linkage would not do: the JIT loader resolves even private symbols by name.
+            for callee in library._final_module.functions:
+                from_numba = callee.linkage == Linkage.linkonce_odr and callee.name.startswith("_ZN")
+                if from_numba and function.__name__ not in callee.name:
+                    callee.name = f"{callee.name}.{suffix}"
+            optimize()
+
+        library._optimize_final_module = rename_and_optimize
+        return super().compile_extra(function)
+
+
 def _cached(dispatcher: Any) -> Any:
     if pytensor.config.numba__cache and dispatcher.py_func in CACHED_SRC_FUNCTIONS:
         dispatcher._cache = _ForgivingCache(dispatcher.py_func)
@@ -71,7 +96,7 @@ def jit(**options: Any) -> Callable[[Callable], Any]:
     def decorate(function: Callable) -> Any:
         CACHED_SRC_FUNCTIONS.setdefault(function, digest(SOURCE_HASH, function.__module__))
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": False}
-        return _cached(numba.njit(**(settings | options))(function))
+        return _cached(numba.njit(pipeline_class=_SelfContained, **(settings | options))(function))
 
     return decorate
 
@@ -142,28 +167,6 @@ class CompiledOp(JAXOp):
 @register_funcify_default_op_cache_key(CompiledOp)
 def _funcify(op: CompiledOp, node: Apply, **_: Any) -> tuple[Callable, int]:
     return numba_njit(op.routine(), error_model="numpy"), int(SOURCE_HASH, 16)
-
-
-class _SelfContained(Compiler):
-    """Makes a function run its own copies of its callees.
-
-    LLVM optimises those copies again, which reorders sums. Left shared, the first copy that a process
-    loaded would run, so a seed would give other draws once the function came from the disk cache.
-    """
-
-    def compile_extra(self, function: Callable) -> Any:
-        self.state.library = library = self.state.targetctx.codegen().create_library(function.__name__)
-        library.enable_object_caching()
-        optimize = library._optimize_final_module
-
-        def hide_and_optimize() -> None:
-            for callee in library._final_module.functions:
-                if callee.linkage == Linkage.linkonce_odr:
-                    callee.linkage = Linkage.internal
-            optimize()
-
-        library._optimize_final_module = hide_and_optimize
-        return super().compile_extra(function)
 
 
 class _ThreadedLinker(NumbaLinker):
