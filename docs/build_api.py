@@ -27,10 +27,10 @@ INTERNAL |= {"categorical_columns", "objection", "cost", "prepare"}
 def entry(name, item, depth):
     """A heading, the signature without annotations, and the docstring with its lists in Markdown."""
     lines = [f"{'#' * depth} `{name}`", ""]
-    if callable(item):
+    if callable(item) and item is not bg.FitWarning:
         parameters = inspect.signature(item).parameters.values()
         shown = inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != "self"])
-        lines += ["```py", f"{name}{shown}", "```", ""]
+        lines += ["```py", re.sub(r"<function (\w+) at \w+>", r"\1", f"{name}{shown}"), "```", ""]
     text = inspect.getdoc(item) or ""
     text = re.sub(r"^(\w+)\n-+\n", r"**\1**\n\n", text, flags=re.MULTILINE)
     text = re.sub(r"^([\w*][\w, *]*)\n    (?=\S)", r"- `\1`: ", text, flags=re.MULTILINE)
