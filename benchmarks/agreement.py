@@ -32,7 +32,12 @@ def statistics(posterior):
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--cases", nargs="+", default=problems.NAMES[1:], choices=problems.NAMES)
-    parser.add_argument("--draws", type=int, default=2500, help="for each of the two plain chains")
+    parser.add_argument(
+        "--draws",
+        type=int,
+        default=2000,
+        help="for each of the two plain chains; ten times as many on small data",
+    )
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     for case in filter(None, (problems.load(name, options.data) for name in options.cases)):
@@ -43,7 +48,7 @@ def main():
         start = {name: fits[0]._tree["modes"][name].values[0] for name in fits[0].posterior}
         with one_blas_thread:
             plain = pm.sample(
-                options.draws,
+                options.draws * (10 if len(case.y) < 200 else 1),
                 chains=2,
                 model=fits[0].model,
                 initvals=start,
