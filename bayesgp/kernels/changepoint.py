@@ -41,6 +41,7 @@ class Changepoint(Composite):
 
     location = Parameter(_location, domain="real", guesses=_location_guesses)
     width = Parameter(_width)
+    additive = True
 
     def __init__(
         self, before: Kernel, after: Kernel, *, along: str | int | None = None, **keywords: Any
@@ -48,10 +49,6 @@ class Changepoint(Composite):
         super().__init__(before, after, **keywords)
         self.along = along
         self.signs = (-1.0, 1.0)  # The side of each child; a component has only one.
-
-    def carries_scale(self) -> int:
-        ranks = [child.carries_scale() for child in self.children]
-        return max(*ranks, 2) if all(ranks) else 0
 
     def component(self, name: str) -> Kernel | None:
         if self.name == name:

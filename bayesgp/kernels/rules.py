@@ -20,6 +20,7 @@ class Composite(Kernel):
     """A kernel made of others. It has no variance of its own."""
 
     variance: Any = None
+    additive: ClassVar[bool] = False  # Whether its children are added, so that each needs a scale.
 
     def __init__(self, *children: Kernel, **keywords: Any) -> None:
         super().__init__(**keywords)
@@ -28,7 +29,10 @@ class Composite(Kernel):
         vars(self)["children"] = children
 
     def carries_scale(self) -> int:
-        return max(child.carries_scale() for child in self.children)
+        ranks = [child.carries_scale() for child in self.children]
+        if self.additive:
+            return max(*ranks, 2) if all(ranks) else 0
+        return max(ranks)
 
     def component(self, name: str) -> Kernel | None:
         """Right for a rule that is linear in each of its children."""
@@ -75,10 +79,7 @@ class Sum(_Chain):
     """k1 + k2 + ...: independent functions, added."""
 
     combine, sign = operator.add, " + "
-
-    def carries_scale(self) -> int:
-        ranks = [child.carries_scale() for child in self.children]
-        return max(*ranks, 2) if all(ranks) else 0
+    additive = True
 
     def component(self, name: str) -> Kernel | None:
         if self.name == name:
