@@ -19,6 +19,14 @@ def warn(message: str) -> None:
     warnings.warn(message, FitWarning, skip_file_prefixes=(os.path.dirname(__file__),))
 
 
+def raise_any_interrupt(error: BaseException) -> None:
+    """Ctrl-C while compiled code hands back its arrays comes out as the cause of a SystemError."""
+    while isinstance(error, SystemError) and error.__cause__:
+        error = error.__cause__
+    if isinstance(error, KeyboardInterrupt):
+        raise error from None
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """' Did you mean ...?' for a near miss, and otherwise nothing."""
     by_case = {choice.lower(): choice for choice in choices}

@@ -18,9 +18,9 @@ from bayesgp.inference.landscape import explore
 from bayesgp.inference.sampling import check_count
 from bayesgp.inference.update import update
 from bayesgp.model import standalone_model
-from bayesgp.parallel import reporting
-from bayesgp.priors import Prior
+from bayesgp.ops.graph import is_flat
 from bayesgp.problem import Problem
+from bayesgp.progress import reporting
 from bayesgp.results import loo, prediction, storage, summary
 from bayesgp.results.derived import derived
 from bayesgp.results.draws import Draws, flatten
@@ -219,7 +219,7 @@ class Fit:
         problem = self._problem
         if not problem.unknowns:
             return Evidence(self.log_marginal_likelihood, 0.0)
-        if any(isinstance(h.setting, Prior) and "Flat" in h.setting.name for h in problem.learned):
+        if any(map(is_flat, self.model.free_RVs)):
             raise ValueError("A flat prior has no evidence. Give every hyperparameter a proper prior.")
         rng = np.random.default_rng(random_seed)
         with reporting(5000 * problem.solver.cost(problem.task)[0] > _PATIENCE) as reporter:

@@ -12,8 +12,9 @@ from bayesgp.inference import point, sampling
 from bayesgp.inference.landscape import explore, find_optima
 from bayesgp.inference.sampling import Settings, check_count
 from bayesgp.model import add_to_model, foreign_ancestry, standalone_model
-from bayesgp.parallel import one_blas_thread, reporting, usable_cores
+from bayesgp.parallel import one_blas_thread, usable_cores
 from bayesgp.problem import Problem
+from bayesgp.progress import reporting
 from bayesgp.results import prior, summary
 from bayesgp.results.draws import read_posterior
 from bayesgp.results.outcome import Outcome

@@ -16,11 +16,12 @@ from bayesgp.fit import Fit
 from bayesgp.hyperparameters import Hyperparameter, Registry
 from bayesgp.inference.landscape import find_optima
 from bayesgp.ops.graph import is_random
-from bayesgp.parallel import Reporter, reporting, thread_map, usable_cores
-from bayesgp.priors import Default, Prior
+from bayesgp.parallel import thread_map, usable_cores
+from bayesgp.priors import Default
 from bayesgp.problem import Problem
+from bayesgp.progress import Reporter, reporting
 from bayesgp.results import prediction, prior
-from bayesgp.results.draws import Draws
+from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import Outcome, Points, to_tree
 
 _SECONDS = 4.0  # What a picture may spend on factorisations before it thins its draws or its grid.
@@ -128,8 +129,7 @@ class Inspection:
     @cached_property
     def posterior(self) -> Points:
         """All the draws, along the first axis."""
-        arrays = {name: self.fit.posterior[name].values for name in self.problem.unknowns}
-        return {name: values.reshape(-1, *values.shape[2:]) for name, values in arrays.items()}
+        return flatten(self.fit.posterior)
 
     @property
     def optima(self) -> Points:
@@ -142,13 +142,7 @@ class Inspection:
 
     def prior_draws(self, count: int) -> Points:
         """Of everything that is learned under a proper prior."""
-        flat = {
-            n for n, h in self._known.items() if isinstance(h.setting, Prior) and "Flat" in h.setting.name
-        }
-        flat |= {
-            variable.name for variable in self.problem.foreign if "flat" in str(variable.owner.op).lower()
-        }
-        return prior.draw_hyperparameters(self.problem, count, np.random.default_rng(0), skip=flat)
+        return prior.draw_hyperparameters(self.problem, count, np.random.default_rng(0))
 
     def maximum_likelihood(self, names: Collection[str] = ()) -> Points:
         """The type-II ML estimate of the unknowns, and of these fixed hyperparameters."""

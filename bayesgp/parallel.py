@@ -1,16 +1,14 @@
-"""Threads for independent evaluations, with BLAS held to one thread each, and a progress bar."""
+"""Threads for independent evaluations, with BLAS held to one thread each."""
 
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 
 import psutil
 import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before it can be limited.
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from bayesgp.errors import free_memory
@@ -90,34 +88,3 @@ def thread_map[T, R](
             halt.set()
             raise
     return results
-
-
-class Reporter:
-    """One line of progress on standard error. Off a terminal, each stage prints once."""
-
-    def __init__(self, progress: Progress | None = None) -> None:
-        self._progress = progress
-        self._task = progress.add_task("", total=None) if progress else None
-
-    def stage(self, description: str, total: int | None = None) -> None:
-        if self._progress is not None and self._task is not None:
-            self._progress.update(self._task, description=description, total=total, completed=0)
-            if not (self._progress.console.is_terminal or self._progress.console.is_jupyter):
-                self._progress.console.print(description, markup=False, highlight=False, soft_wrap=True)
-
-    def advance(self, steps: int = 1) -> None:
-        if self._progress is not None and self._task is not None:
-            self._progress.advance(self._task, steps)
-
-
-@contextmanager
-def reporting(show: bool) -> Iterator[Reporter]:
-    if not show:
-        yield Reporter()
-        return
-    console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    live = console.is_terminal or console.is_jupyter
-    with ExitStack() as stack:
-        progress = Progress(*columns, console=console, transient=True, refresh_per_second=4)
-        yield Reporter(stack.enter_context(progress) if live else progress)

@@ -61,6 +61,7 @@ class Prior:
 
     def __init__(self, name: str, /, **params: Any) -> None:
         known = [k for k, v in vars(pm).items() if isinstance(v, type) and issubclass(v, pm.Continuous)]
+        known += pm.distributions.continuous.__all__  # A few are built from others, without that base class.
         if name not in known:
             raise ValueError(f"PyMC has no continuous distribution {name!r}.{suggestion(str(name), known)}")
         # PyMC itself lets a misspelt keyword pass, and goes on with its default.

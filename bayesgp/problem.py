@@ -24,6 +24,10 @@ from bayesgp.specification import Specification
 JITTER = 1e-10
 
 
+def _first_output(mean: Variable) -> Variable:
+    return mean[..., 0] if mean.ndim else mean
+
+
 class Problem:
     """Holds no PyMC model, and compiles nothing."""
 
@@ -90,7 +94,12 @@ class Problem:
 
     @cached_property
     def log_likelihood(self) -> Variable:
-        return self.plan.log_density(self.X, self.row_noise, self.y - self.row_mean)
+        # A single output goes as a vector, which leaves no transposes to compile.
+        single = self.data.y.shape[1] == 1
+        residual = (
+            (self.y.squeeze(1) - _first_output(self.row_mean))[:, None] if single else self.y - self.row_mean
+        )
+        return self.plan.log_density(self.X, self.row_noise, residual)
 
     @cached_property
     def foreign(self) -> list[Variable]:

@@ -6,7 +6,7 @@ import reference
 from numpy.testing import assert_allclose
 
 import bayesgp as bg
-from bayesgp.inference import objective
+from bayesgp.inference import compiled
 
 SINE = bg.datasets.six_point_sine()
 RANGES = {"lengthscale": (1e-5, 3), "variance": (1e-5, 10), "noise_variance": (0, 1)}
@@ -22,7 +22,7 @@ def move(widget, values):
 
 
 def test_every_corner_draws_the_right_fit_and_compiles_no_model():
-    compiled, widget = len(objective._cache), explorer(bg.GP(bg.ExpQuad(), mean=0.0))
+    before, widget = len(compiled._cache), explorer(bg.GP(bg.ExpQuad(), mean=0.0))
     assert {name: (slider.min, slider.max) for name, slider in widget.sliders.items()} == RANGES
     x, y, pictures = SINE["x"].to_numpy(), SINE["y"].to_numpy(), set()
     for lengthscale, variance, noise in itertools.product(*RANGES.values()):
@@ -33,7 +33,7 @@ def test_every_corner_draws_the_right_fit_and_compiles_no_model():
         cross = reference.expquad(widget.prediction["x"].values, x, lengthscale, variance)
         assert_allclose(widget.prediction.f_mean, cross @ np.linalg.solve(S, y), atol=1e-5)
         pictures.add(bytes(widget.picture.value))
-    assert len(pictures) >= 7 and len(objective._cache) == compiled
+    assert len(pictures) >= 7 and len(compiled._cache) == before
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 from reference import B_X, B_Y
 
 import bayesgp as bg
-from bayesgp import parallel
+from bayesgp import progress
 
 SCRIPT = f"""
 import bayesgp as bg
@@ -55,7 +55,7 @@ def test_ctrl_c_before_the_first_draw_stops_everything(phase, monkeypatch):
     )
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
-            parallel.Reporter, "stage", lambda _, text, total=0: phase in text and _thread.interrupt_main()
+            progress.Reporter, "stage", lambda _, text, total=0: phase in text and _thread.interrupt_main()
         )
         gp.sample(X, y, random_seed=0, progressbar=False)
     assert threading.active_count() <= threads

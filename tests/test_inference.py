@@ -21,7 +21,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
-from bayesgp import parallel
+from bayesgp import progress
 from bayesgp.inference import independence, sampling
 
 pytestmark = pytest.mark.filterwarnings("error::bayesgp.FitWarning")
@@ -163,7 +163,7 @@ def test_divergences_are_reported_or_cured(monkeypatch):
 def test_ctrl_c_returns_the_draws_so_far(sampler, monkeypatch):
     ticks = iter(range(10**9))
     monkeypatch.setattr(
-        parallel.Reporter, "advance", lambda _: next(ticks) == 1500 and _thread.interrupt_main()
+        progress.Reporter, "advance", lambda _: next(ticks) == 1500 and _thread.interrupt_main()
     )
     with pytest.warns(bg.FitWarning, match="interrupted"):
         stopped = DEFAULT.sample(X, Y, sampler, draws=50_000, **QUIET)

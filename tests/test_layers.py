@@ -9,7 +9,7 @@ import bayesgp
 # Lowest first. A module may import from its own layer and from earlier ones.
 LAYERS = [
     "errors files ops datasets",
-    "data parallel priors hyperparameters functions",
+    "checks data parallel progress priors hyperparameters functions",
     "kernels means noise",
     "solvers",
     "specification",

@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 
 import bayesgp as bg
-from bayesgp.inference import objective
+from bayesgp.inference import compiled
 from bayesgp.many import scheduling
 
 GP = bg.GP(bg.Matern52())
@@ -60,7 +60,7 @@ def test_each_group_gets_its_own_fit(table, expected):
 
 
 def test_further_groups_compile_nothing(table, threads, expected, monkeypatch):
-    monkeypatch.setattr(objective, "_Compiled", None)
+    monkeypatch.setattr(compiled, "CompiledModel", None)
     assert len(run(table[:-9], threads)) == 4
 
 

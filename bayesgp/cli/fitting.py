@@ -18,7 +18,7 @@ from bayesgp.gp import GP
 from bayesgp.many.folder import digest
 from bayesgp.many.groups import fit_many
 from bayesgp.methods import check_method, fit_by
-from bayesgp.parallel import reporting
+from bayesgp.progress import reporting
 from bayesgp.results.encoding import encode_specification
 
 

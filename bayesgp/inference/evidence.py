@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 from bayesgp.errors import warn
 from bayesgp.inference.landscape import Landscape
 from bayesgp.inference.mixture import MAX_PARETO_K, efficiency, pareto_k
-from bayesgp.parallel import Reporter
+from bayesgp.progress import Reporter
 
 _BATCH, _MOST = 1000, 20_000
 

@@ -11,8 +11,8 @@ from bayesgp.inference.objective import Kind, Objective
 from bayesgp.inference.optimize import Optimum, Search, default_starts
 from bayesgp.inference.shares import SharedObjective, objective_for
 from bayesgp.inference.starts import choose_starts
-from bayesgp.parallel import Reporter
 from bayesgp.problem import Problem
+from bayesgp.progress import Reporter
 from bayesgp.results.outcome import Points
 
 NEGLIGIBLE = 0.005  # NUTS leaves out a separate mode with less of the mass than this.

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 
 from bayesgp.inference.objective import Objective
-from bayesgp.parallel import Reporter, thread_map
+from bayesgp.parallel import thread_map
+from bayesgp.progress import Reporter
 
 _ROUGH, _FINE = 1e-3, 1e-8  # A climb ends when its last few steps together gain fewer nats than this.
 _PATIENCE = 4

@@ -10,7 +10,7 @@ from bayesgp.inference.independence import Independence
 from bayesgp.inference.landscape import Landscape
 from bayesgp.inference.mixture import Mixture
 from bayesgp.inference.nuts import Nuts
-from bayesgp.parallel import Reporter
+from bayesgp.progress import Reporter
 from bayesgp.results.outcome import Outcome, Points
 
 _SAMPLERS = ("nuts", "independence")

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -23,20 +22,16 @@ class SharedObjective(Objective):
 
     def __init__(self, problem: Problem, kind: Kind, cores: int | None = None) -> None:
         super().__init__(problem, kind, cores)
-        self._place = 2 + self._compiled.used.index(problem.plan.summands.name)  # type: ignore[union-attr]
-        self._free = threading.Semaphore(self.cores)
+        self._whole, self._free = Objective(problem, kind, cores), threading.Semaphore(self.cores)
+        self._name = problem.plan.summands.name  # type: ignore[union-attr]
+        self._terms = self._numbers[self._name]
         count = np.clip(self.seconds // _SHORTEST_SHARE, 1, min(usable_cores(), _MOST_SHARES))
-        terms = self._arguments[self._place]
-        first, *others = np.array_split(terms, min(int(count), len(terms)))
-        self._shares = [self._with(first, *self._arguments[:2]), *(self._with(t, 0.0, 0.0) for t in others)]
+        first, *others = np.array_split(self._terms, min(int(count), len(self._terms)))
+        self._shares = [self._over(first, kind), *(self._over(terms, "likelihood") for terms in others)]
 
-    def _with(self, terms: np.ndarray, *prior_weights: Any) -> Objective:
-        """A plain objective over these terms, with these weights for the prior without and with Jacobian."""
-        part = Objective(self.problem, self.kind, self.cores)
-        arguments = [*map(np.array, prior_weights), *self._arguments[2:]]
-        arguments[self._place] = np.ascontiguousarray(terms)
-        part._arguments = tuple(arguments)
-        part.seconds *= len(terms) / len(self._arguments[self._place])
+    def _over(self, terms: np.ndarray, kind: Kind) -> Objective:
+        part = self._whole.altered(kind, {self._name: terms})
+        part.seconds *= len(terms) / len(self._terms)
         return part
 
     def _each[T](self, evaluate: Callable[[Objective], T]) -> list[T]:
@@ -59,7 +54,7 @@ class SharedObjective(Objective):
         Even for maximum likelihood it has the priors, which keep it off plateaus that all the rows would leave.
         """
         stride = self.problem.data.rows // _SCOUT_ROWS
-        return self._with(self._arguments[self._place][::stride], 0.0, 1.0) if stride >= 3 else None
+        return self._over(self._terms[::stride], "posterior") if stride >= 3 else None
 
 
 def objective_for(problem: Problem, kind: Kind, cores: int | None = None) -> Objective:

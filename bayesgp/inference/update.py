@@ -11,8 +11,9 @@ from bayesgp.inference.diagnostics import MAX_RHAT, MIN_ESS, diagnose, divergenc
 from bayesgp.inference.landscape import explore, find_optima
 from bayesgp.inference.mixture import MAX_PARETO_K, pareto_k
 from bayesgp.inference.objective import Kind, Objective
-from bayesgp.parallel import Reporter, one_blas_thread
+from bayesgp.parallel import one_blas_thread
 from bayesgp.problem import Problem
+from bayesgp.progress import Reporter
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import Outcome, Points
 

@@ -20,7 +20,8 @@ from bayesgp.inference.sampling import check_count
 from bayesgp.many import folder, scheduling
 from bayesgp.many.jobs import Job, Result, describe, work
 from bayesgp.methods import check_method
-from bayesgp.parallel import reporting, usable_cores
+from bayesgp.parallel import usable_cores
+from bayesgp.progress import reporting
 from bayesgp.results import summary
 from bayesgp.results.encoding import encode_specification, externals
 

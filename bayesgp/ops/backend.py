@@ -1,8 +1,8 @@
 """The bridge to numba and JAX, and the only module that touches PyTensor's private helpers."""
 
 import hashlib
-import pickle
-import uuid
+import os
+import types
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -13,25 +13,32 @@ import numba
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from llvmlite.binding import Linkage
-from numba.core.caching import FunctionCache
-from numba.core.compiler import Compiler
 from pytensor.compile.mode import Mode
 from pytensor.graph import Apply, Variable
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.link.jax.ops import JAXOp
-from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, NUMBA_CACHE_PATH, compile_numba_function_src
-from pytensor.link.numba.dispatch.basic import (
-    numba_funcify,
-    numba_funcify_and_cache_key,
-    numba_njit,
-    register_funcify_default_op_cache_key,
-)
 from pytensor.link.numba.linker import NumbaLinker
+
+from bayesgp.errors import raise_any_interrupt
+from bayesgp.ops.native import DAMAGE, ForgivingCache, SelfContained, array_type, by_name
+
+try:
+    from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, NUMBA_CACHE_PATH
+    from pytensor.link.numba.dispatch.basic import (
+        numba_funcify,
+        numba_funcify_and_cache_key,
+        numba_njit,
+        register_funcify_default_op_cache_key,
+    )
+except OSError as error:
+    raise OSError(
+        f"PyTensor cannot make its compilation cache ({error}). Name a folder that can be written, by setting "
+        "the environment variable PYTENSOR_FLAGS to base_compiledir=FOLDER."
+    ) from error
 
 # Reordering lets sums vectorise. Infinities and NaNs keep their meaning.
 FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
-_DAMAGE = (EOFError, pickle.UnpicklingError, UnicodeDecodeError)  # From a damaged cache file.
+_CACHING = pytensor.config.numba__cache
 
 
 def digest(*parts: object) -> str:
@@ -44,75 +51,38 @@ SOURCE_HASH = digest(
 )
 
 
-class _ForgivingCache(FunctionCache):
-    """The disk cache only saves time, so a damaged or read-only one means compiling, not failing."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except (OSError, *_DAMAGE):
-            with suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(OSError, *_DAMAGE):
-            super().save_overload(signature, result)
-
-
-class _SelfContained(Compiler):
-    """Makes a function run its own copies of its callees.
-
-    LLVM optimises those copies again, which reorders sums. Left shared, the first copy that a process
-    loaded would run, so a seed would give other draws once the function came from the disk cache.
-    """
-
-    def compile_extra(self, function: Callable) -> Any:
-        self.state.library = library = self.state.targetctx.codegen().create_library(function.__name__)
-        library.enable_object_caching()
-        optimize, suffix = library._optimize_final_module, uuid.uuid4().hex
-
-        def rename_and_optimize() -> None:
-            # Private linkage would not do: the JIT loader resolves even private symbols by name.
-            for callee in library._final_module.functions:
-                from_numba = callee.linkage == Linkage.linkonce_odr and callee.name.startswith("_ZN")
-                if from_numba and function.__name__ not in callee.name:
-                    callee.name = f"{callee.name}.{suffix}"
-            optimize()
-
-        library._optimize_final_module = rename_and_optimize
-        return super().compile_extra(function)
-
-
 def _cached(dispatcher: Any) -> Any:
-    if pytensor.config.numba__cache and dispatcher.py_func in CACHED_SRC_FUNCTIONS:
-        dispatcher._cache = _ForgivingCache(dispatcher.py_func)
+    if _CACHING and dispatcher.py_func in CACHED_SRC_FUNCTIONS:
+        dispatcher._cache = ForgivingCache(dispatcher.py_func)
     return dispatcher
 
 
-def jit(**options: Any) -> Callable[[Callable], Any]:
-    """`numba.njit` without the GIL, cached on disk beside PyTensor's own compiled code."""
+def jit(key: object = None, **options: Any) -> Callable[[Callable], Any]:
+    """`numba.njit` without the GIL, cached on disk beside PyTensor's own compiled code.
+
+    For a function that is made at run time, the `repr` of `key` must identify all that it closes over.
+    """
 
     def decorate(function: Callable) -> Any:
-        CACHED_SRC_FUNCTIONS.setdefault(function, digest(SOURCE_HASH, function.__module__))
+        CACHED_SRC_FUNCTIONS[function] = digest(SOURCE_HASH, function.__module__, key)
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": False}
-        return _cached(numba.njit(pipeline_class=_SelfContained, **(settings | options))(function))
+        return _cached(numba.njit(pipeline_class=SelfContained, **(settings | options))(function))
 
     return decorate
 
 
-def jit_source(source: str, name: str, namespace: dict[str, Any], key: str) -> Any:
-    """Compile the generated function `name`. `key` must identify the source and the namespace."""
-    namespace = namespace | {"__name__": __name__}  # Loading from the cache imports the function's module.
-    function = compile_numba_function_src(source, name, namespace, cache_key=digest(SOURCE_HASH, key))
-    return jit(fastmath=FAST_MATH)(function)
+def with_globals(function: Any, names: dict[str, Any]) -> Callable:
+    """A copy of a template, for which these names are constants."""
+    return types.FunctionType(function.__code__, function.__globals__ | names)
 
 
+@cache
 def scalar_for_numba(op: Any, arity: int) -> Callable:
     """PyTensor's own numba version of a scalar Op on floats."""
     return numba_funcify(op, node=op.make_node(*(pytensor.scalar.float64() for _ in range(arity))))
 
 
+@cache
 def scalar_for_jax(op: Any, arity: int) -> Callable:
     """PyTensor's own JAX version of a scalar Op, broadcasting over arrays."""
     from pytensor.link.jax.dispatch import jax_funcify
@@ -121,10 +91,16 @@ def scalar_for_jax(op: Any, arity: int) -> Callable:
     return jax_funcify(op, node=elemwise.make_node(*(pt.dvector() for _ in range(arity))))
 
 
+def plain(value: Any) -> np.ndarray:
+    """In the one memory layout that compiled functions get: numba compiles again for each other."""
+    return np.require(value, requirements=["C", "W"])
+
+
 class CompiledOp(JAXOp):
     """An Op on float64 arrays, given by one routine that runs both in Python and under numba.
 
-    The routine is a thin driver around `jit` functions. The disk cache knows an Op by its class and
+    The routine is a thin driver around `jit` functions, and gets C-ordered arrays, which it neither
+    changes nor returns. The disk cache knows an Op by its class and
     the `repr` of its `__props__`. The base class is JAXOp only because the JAX back end then finds
     `perform_jax` by itself, so JAX is not imported until it is used.
     """
@@ -145,12 +121,21 @@ class CompiledOp(JAXOp):
         """A function of the input arrays that returns an array, or a tuple of several."""
         raise NotImplementedError
 
+    def output_shapes(self, inputs: Sequence[Variable]) -> Sequence[tuple]:
+        return [(None,) * ndim for ndim in self.output_ndims]
+
     def make_node(self, *inputs: Any) -> Apply:
-        outputs = [pt.tensor(dtype="float64", shape=(None,) * ndim) for ndim in self.output_ndims]
-        return Apply(self, [pt.as_tensor(value) for value in inputs], outputs)
+        tensors = [pt.as_tensor(value) for value in inputs]
+        return Apply(
+            self, tensors, [pt.tensor(dtype="float64", shape=s) for s in self.output_shapes(tensors)]
+        )
+
+    def evaluate(self, *inputs: np.ndarray) -> Any:
+        """The routine's results, with its driver run in Python."""
+        return self.routine()(*map(plain, inputs))
 
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list]) -> None:
-        results = self.routine()(*inputs)
+        results = self.evaluate(*inputs)
         for cell, result in zip(outputs, results if len(outputs) > 1 else [results], strict=True):
             cell[0] = result
 
@@ -164,16 +149,37 @@ class CompiledOp(JAXOp):
         raise NotImplementedError(f"{self} has no gradient: bayesgp gives first derivatives only.")
 
 
+class Pullback(CompiledOp):
+    """(cotangent, ...) -> the gradients for the inputs at the places `of`.
+
+    A zero cotangent skips the work, so one compiled function also serves for values alone.
+    """
+
+    of: slice
+
+    def output_shapes(self, inputs: Sequence[Variable]) -> Sequence[tuple]:
+        return [value.type.shape for value in inputs[self.of]]
+
+
+@cache
+def _stub(op: CompiledOp, kinds: tuple) -> Callable:
+    key = digest(SOURCE_HASH, type(op).__qualname__, op._props(), kinds)
+    return numba_njit(by_name(jit(key, no_cpython_wrapper=True)(op.routine()), kinds, f"bayesgp_{key}"))
+
+
 @register_funcify_default_op_cache_key(CompiledOp)
 def _funcify(op: CompiledOp, node: Apply, **_: Any) -> tuple[Callable, int]:
-    return numba_njit(op.routine(), error_model="numpy"), int(SOURCE_HASH, 16)
+    kinds = tuple(array_type(value.ndim, value.dtype) for value in node.inputs)
+    return _stub(op, kinds), int(SOURCE_HASH, 16)
 
 
 class _ThreadedLinker(NumbaLinker):
     """Releases the GIL, and does without a wrapper that would have LLVM optimise everything once more."""
 
     def fgraph_convert(self, fgraph: Any, **options: Any) -> tuple[Any, str | None]:
-        return numba_funcify_and_cache_key(fgraph, **options)
+        # PyTensor's own Ops would fail to save themselves in a read-only cache.
+        with pytensor.config.change_flags(numba__cache=_CACHING and os.access(NUMBA_CACHE_PATH, os.W_OK)):
+            return numba_funcify_and_cache_key(fgraph, **options)
 
     def jit_compile(self, fn_and_cache: tuple[Any, str | None]) -> Callable:
         function, key = fn_and_cache[0].py_func, fn_and_cache[1]
@@ -190,7 +196,7 @@ class _ThreadedLinker(NumbaLinker):
                 final_function=True,
                 no_cfunc_wrapper=True,
                 nogil=True,
-                pipeline_class=_SelfContained,
+                pipeline_class=SelfContained,
             )
         )
 
@@ -202,13 +208,18 @@ def _threaded_mode() -> Mode:
 
 def compile_threadsafe(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callable:
     """Compile a graph without shared variables into a function that threads can run side by side."""
+    with suppress(OSError):
+        NUMBA_CACHE_PATH.mkdir(parents=True, exist_ok=True)  # It may have been deleted since the import.
     function = pytensor.function(inputs, outputs, mode=_threaded_mode(), on_unused_input="ignore")
     compiled = function.vm.jit_fn
 
     def call(*arguments: np.ndarray) -> Any:
         try:
             return compiled(*arguments)
-        except _DAMAGE:  # In the cache of one of PyTensor's own Ops, as the first call compiles it.
+        except SystemError as error:
+            raise_any_interrupt(error)
+            raise
+        except DAMAGE:  # In the cache of one of PyTensor's own Ops, as the first call compiles it.
             for index in NUMBA_CACHE_PATH.glob("*.nbi"):
                 index.unlink(missing_ok=True)
             return compiled(*arguments)

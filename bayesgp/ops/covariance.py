@@ -1,7 +1,7 @@
 """A traced kernel formula as matrices: symbolic for the model, numeric for one posterior draw."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,11 @@ import pytensor.tensor as pt
 from pytensor.graph import Apply, Variable
 
 from bayesgp.ops import loops
-from bayesgp.ops.backend import CompiledOp, jit
+from bayesgp.ops.arrays import mirror
+from bayesgp.ops.backend import CompiledOp, Pullback
 from bayesgp.ops.graph import Evaluator, Values, sources, substitute
 from bayesgp.ops.program import Program
 from bayesgp.ops.trace import Formula, trace
-
-
-@jit()
-def mirror(matrix: np.ndarray) -> None:
-    """Copy the upper triangle into the lower."""
-    for i in range(len(matrix)):
-        for j in range(i):
-            matrix[i, j] = matrix[j, i]
 
 
 class KernelMatrix(CompiledOp):
@@ -36,7 +29,7 @@ class KernelMatrix(CompiledOp):
 
         def kernel_matrix(left: np.ndarray, right: np.ndarray, theta: np.ndarray) -> np.ndarray:
             matrix = np.empty((left.shape[1], right.shape[1]))
-            fill(matrix, left.copy(), right.copy(), theta.copy(), symmetric)
+            fill(matrix, left, right, theta, symmetric)
             if symmetric:
                 mirror(matrix)
             return matrix
@@ -44,7 +37,7 @@ class KernelMatrix(CompiledOp):
         return kernel_matrix
 
     def perform_jax(self, *inputs: Any) -> Any:
-        return loops.jax_block(self.program, self.symmetric)(*inputs)
+        return loops.jax_block(self.program, self.symmetric, *inputs)
 
     def infer_shape(self, node: Apply, shapes: Any) -> list[tuple]:
         return [(shapes[0][1], shapes[1][1])]
@@ -53,11 +46,11 @@ class KernelMatrix(CompiledOp):
         return _KernelMatrixPullback(self.program, self.symmetric)(cotangents[0], *inputs)
 
 
-class _KernelMatrixPullback(CompiledOp):
+class _KernelMatrixPullback(Pullback):
     __props__ = ("program", "symmetric")
     program: Program
     symmetric: bool
-    output_ndims = (2, 2, 1)
+    of = slice(1, None)
 
     def routine(self) -> Callable:
         pull, symmetric = loops.block_pullback(self.program), self.symmetric
@@ -71,7 +64,7 @@ class _KernelMatrixPullback(CompiledOp):
                     for j in range(i):
                         weights[j, i] += weights[i, j]
             d_left, d_right, d_theta = np.zeros(left.shape), np.zeros(right.shape), np.zeros(theta.shape)
-            pull(weights, left.copy(), right.copy(), theta.copy(), symmetric, d_left, d_right, d_theta)
+            pull(weights, left, right, theta, symmetric, d_left, d_right, d_theta)
             return d_left, d_right, d_theta
 
         return kernel_pullback
@@ -79,7 +72,7 @@ class _KernelMatrixPullback(CompiledOp):
     def perform_jax(self, *inputs: Any) -> Any:
         import jax
 
-        return jax.vjp(loops.jax_block(self.program, self.symmetric), *inputs[1:])[1](inputs[0])
+        return jax.vjp(partial(loops.jax_block, self.program, self.symmetric), *inputs[1:])[1](inputs[0])
 
 
 class Covariance:
@@ -120,8 +113,11 @@ class Covariance:
         """The symbolic `left`, `right` and `theta` that the program's loops take."""
         parameters = self._on(self._trace.theta, X[:1])
         theta = pt.concatenate([v.ravel() for v in parameters]) if parameters else pt.zeros(0)
-        left = self._features(self._trace.left, X)
-        return left, self._features(self._trace.right, X if X2 is None else X2), theta.astype("float64")
+        sides = (
+            self._features(self._trace.left, X),
+            self._features(self._trace.right, X if X2 is None else X2),
+        )
+        return *sides, pt.specify_shape(theta.astype("float64"), [self._trace.theta_size])
 
     def symbolic(self, X: Variable, X2: Variable | None = None) -> Variable:
         """The covariance matrix as a differentiable PyTensor expression."""

@@ -1,6 +1,5 @@
 """The Gaussian log density and its closed-form gradient, in one n × n array."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,19 +7,11 @@ import numpy as np
 from pytensor.graph import Apply, Variable
 
 from bayesgp.ops import lapack, loops
-from bayesgp.ops.backend import FAST_MATH, CompiledOp, jit
+from bayesgp.ops.arrays import LOG_TWO_PI, log_density, rescale
+from bayesgp.ops.backend import FAST_MATH, CompiledOp, Pullback, jit
 from bayesgp.ops.program import Program
 
 _FAILED, _FACTOR, _WEIGHTS = 0.0, 1.0, 2.0  # What the workspace holds.
-
-
-@jit()
-def _log_density(matrix: np.ndarray, noise: np.ndarray, rows: np.ndarray, state: np.ndarray) -> float:
-    log_determinant = lapack.cholesky(matrix, noise)
-    data_fit = lapack.solve_rows(matrix, rows)
-    total = -0.5 * (data_fit + len(rows) * log_determinant + rows.size * math.log(2 * math.pi))
-    state[0] = _FACTOR if math.isfinite(total) else _FAILED
-    return total if math.isfinite(total) else -np.inf
 
 
 @jit(fastmath=FAST_MATH)
@@ -53,12 +44,13 @@ class DenseLogDensity(CompiledOp):
         fill = loops.block(self.program)
 
         def dense(left: Any, right: Any, theta: Any, noise: Any, residual: Any) -> Any:
-            n = left.shape[1]
-            matrix, diagonal, solved, state = np.empty((n, n)), np.empty(n), residual.copy(), np.empty(1)
-            for i in range(n):
-                diagonal[i] = noise[i % len(noise)]
-            fill(matrix, left.copy(), right.copy(), theta.copy(), True)
-            return np.asarray(_log_density(matrix, diagonal, solved, state)), matrix, solved, state
+            matrix, solved = np.empty((left.shape[1], left.shape[1])), residual.copy()
+            fill(matrix, left, right, theta, True)
+            log_determinant = len(solved) * lapack.cholesky(matrix, noise)
+            density = log_density(lapack.solve_rows(matrix, solved), log_determinant, solved.size)
+            state = np.empty(1)
+            state[0] = _FACTOR if density.item() > -np.inf else _FAILED
+            return density, matrix, solved, state
 
         return dense
 
@@ -78,12 +70,10 @@ class DenseLogDensity(CompiledOp):
         return _DensePullback(self.program)(cotangents[0], *outputs[1:], *inputs)
 
 
-class _DensePullback(CompiledOp):
-    """A zero cotangent skips the work, so one compiled function also serves for values alone."""
-
+class _DensePullback(Pullback):
     __props__ = ("program",)
     program: Program
-    output_ndims = (2, 2, 1, 1, 2)
+    of = slice(4, None)
 
     def routine(self) -> Callable:
         pull = loops.block_pullback(self.program)
@@ -106,14 +96,14 @@ class _DensePullback(CompiledOp):
                 if state[0] == _FACTOR:
                     _to_weights(matrix, solved)
                     state[0] = _WEIGHTS
-                pull(matrix, left.copy(), right.copy(), theta.copy(), True, d_left, d_right, d_theta)
+                pull(matrix, left, right, theta, True, d_left, d_right, d_theta)
                 for i in range(len(matrix)):
                     d_noise[i % len(noise)] += scale * matrix[i, i]
                     for k in range(len(solved)):
                         d_residual[k, i] = -scale * solved[k, i]
-                for gradient in (d_left.ravel(), d_right.ravel(), d_theta):
-                    for i in range(len(gradient)):
-                        gradient[i] *= scale
+                rescale(d_left, scale)
+                rescale(d_right, scale)
+                rescale(d_theta, scale)
             return d_left, d_right, d_theta, d_noise, d_residual
 
         return dense_pullback
@@ -132,7 +122,7 @@ def _jax_density(program: Program) -> Callable:
     def forward(matrix: Any, residual: Any) -> Any:
         factor = jnp.linalg.cholesky(matrix)
         solved = cho_solve((factor, True), residual.T)
-        terms = jnp.sum(residual.T * solved) + residual.size * math.log(2 * math.pi)
+        terms = jnp.sum(residual.T * solved) + residual.size * LOG_TWO_PI
         total = -0.5 * terms - len(residual) * jnp.log(jnp.diag(factor)).sum()
         return jnp.where(jnp.isfinite(total), total, -jnp.inf), (factor, solved)
 
@@ -145,7 +135,7 @@ def _jax_density(program: Program) -> Callable:
     gaussian.defvjp(forward, backward)
 
     def density(left: Any, right: Any, theta: Any, noise: Any, residual: Any) -> Any:
-        kernel = loops.jax_block(program, symmetric=True)(left, right, theta)
+        kernel = loops.jax_block(program, True, left, right, theta)
         return gaussian(kernel + noise * jnp.eye(len(kernel)), residual)
 
     return density

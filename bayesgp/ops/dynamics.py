@@ -1,6 +1,6 @@
 """How a state moves over a gap: a sparse matrix A(gap), whose entries are compiled formulas."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -12,8 +12,9 @@ from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import toposort
 
 from bayesgp.ops import loops
-from bayesgp.ops.backend import jit_source, scalar_for_jax, scalar_for_numba
-from bayesgp.ops.program import Program, Step, linearize
+from bayesgp.ops.backend import FAST_MATH, jit
+from bayesgp.ops.emit import Array, Writer, index, written
+from bayesgp.ops.program import Draft, Program, Step
 
 BLOCK = 224  # Rows at a time. A power of two would put every entry of a row in the same cache set.
 _GAP: Step = ("left", 0)
@@ -49,48 +50,52 @@ def trace_dynamics(
     gap: Variable, entries: Mapping[tuple[int, int], Variable], heads: Sequence[int]
 ) -> tuple[Dynamics, Variable]:
     """From scalar expressions in `gap`. What they read besides comes back as the vector theta."""
-    scalars = {gap: ps.float64()}
-    inputs: dict[Variable, Step] = {scalars[gap]: _GAP}
-    theta: dict[Variable, Variable] = {}
+    draft = Draft()
+    steps = {gap: draft.add(*_GAP)}
+    theta: dict[Variable, Step] = {}
 
-    def scalar(variable: Variable) -> Variable:
+    def step(variable: Variable) -> int:
         if isinstance(variable, Constant):
-            return ps.constant(np.float64(variable.data))
-        if variable not in scalars and variable not in theta:
-            theta[variable] = ps.float64()
-            inputs[theta[variable]] = ("theta", len(theta) - 1)
-        return scalars[variable] if variable in scalars else theta[variable]
+            return draft.constant(variable.data)
+        if variable in steps:
+            return steps[variable]
+        return draft.add(*theta.setdefault(variable, ("theta", len(theta))))
 
     for node in toposort(entries.values()):
-        if any(variable in scalars for variable in node.inputs):
-            scalars[node.outputs[0]] = node.op.scalar_op(*map(scalar, node.inputs))
-    results, weights = [scalar(entry) for entry in entries.values()], [ps.float64() for _ in entries]
-    inputs |= {weight: ("right", k) for k, weight in enumerate(weights)}
-    total = ps.add(*map(ps.mul, weights, results))
-    weighted = linearize([total], inputs, [inputs[parameter] for parameter in theta.values()])
+        if any(variable in steps for variable in node.inputs):
+            steps[node.outputs[0]] = draft.apply(node.op.scalar_op, *map(step, node.inputs))
+    results = [step(entry) for entry in entries.values()]
+    terms = [draft.apply(ps.mul, draft.add("right", k), result) for k, result in enumerate(results)]
+    weighted = draft.finish([draft.apply(ps.add, *terms)], list(theta.values()))
     rows, columns = zip(*entries, strict=True)
-    dynamics = Dynamics(linearize(results, inputs, ()), weighted, rows, columns, tuple(heads), max(rows) + 1)
+    dynamics = Dynamics(draft.finish(results), weighted, rows, columns, tuple(heads), max(rows) + 1)
     return dynamics, pt.stack([v.astype("float64") for v in theta]) if theta else pt.zeros(0)
 
 
 @cache
 def transitions(program: Program) -> Any:
     """`f(entries, gaps, theta)` sets entries[k * BLOCK + j] to result k at gaps[j], for one block."""
-    setup, body, calls = loops._statements(program, {"left": "gaps[j]"})
-    body += [f"entries[unsigned({k * BLOCK}) + j] = v{result}" for k, result in enumerate(program.results)]
-    loop = [f"for j in range(unsigned({BLOCK})):", *loops._indent(body)]
-    source = "\n".join(["def transitions(entries, gaps, theta):", *loops._indent(setup + loop)])
-    names = {f: loops._VECTORISED.get(type(op)) or scalar_for_numba(op, n) for f, (op, n) in calls.items()}
-    return jit_source(source, "transitions", names | {"unsigned": np.uint64}, program.key)
+
+    def write(code: Writer, entries: Array, gaps: Array, theta: Array) -> None:
+        code.steps(theta=theta.read)
+        with code.loop(0, BLOCK) as j:
+            code.steps(left=lambda _: gaps.read(j))
+            for k, result in enumerate(code.results):
+                code.builder.store(result, entries.pointer(code.builder.add(j, index(k * BLOCK))))
+
+    body = written(write, program)
+
+    def transition_loop(*arguments: Any) -> None:
+        body(arguments)
+
+    return jit(program.key, fastmath=FAST_MATH, no_cpython_wrapper=True)(transition_loop)
 
 
-def jax_transitions(dynamics: Dynamics) -> Callable:
-    """`f(gap, theta)` gives the whole matrix A in JAX."""
+def jax_transition(dynamics: Dynamics, gap: Any, theta: Any) -> Any:
+    """The whole matrix A in JAX."""
     import jax.numpy as jnp
 
-    setup, body, calls = loops._statements(dynamics.entries, {"left": "gap"})
-    last = f"return [{', '.join(f'v{result}' for result in dynamics.entries.results)}]"
-    namespace: dict[str, Any] = {f: scalar_for_jax(*call) for f, call in calls.items()}
-    exec("\n".join(["def entries(gap, theta):", *loops._indent([*setup, *body, last])]), namespace)
-    empty, places = jnp.zeros((dynamics.size,) * 2), (np.array(dynamics.rows), np.array(dynamics.columns))
-    return lambda gap, theta: empty.at[places].set(jnp.array(namespace["entries"](gap, theta)))
+    entries = jnp.array(dynamics.entries.in_jax(left=[gap], theta=theta))
+    return (
+        jnp.zeros((dynamics.size,) * 2).at[np.array(dynamics.rows), np.array(dynamics.columns)].set(entries)
+    )

@@ -6,9 +6,9 @@ import numpy as np
 
 from bayesgp.ops import lapack
 from bayesgp.ops.backend import jit
+from bayesgp.ops.lapack import LOWER, VECTORS
 
 _syevd, _sytrd, _orgtr = (lapack.routine("lapack", name) for name in ("dsyevd", "dsytrd", "dorgtr"))
-_VECTORS, _LOWER = np.uint8(ord("V")), np.uint8(ord("L"))
 _EPSILON = float(np.finfo(float).eps)
 _SMALL = 128  # Up to here, the rotations of the QR algorithm beat LAPACK's divide and conquer.
 
@@ -65,11 +65,11 @@ def _part(matrix: np.ndarray, size: int, sign: float, scale: float, values: np.n
             rows[i, j] = entry * unit
     if size > _SMALL:
         work, integers = np.empty(1 + 70 * size + 2 * size * size), np.empty(3 + 5 * size, np.int32)
-        _syevd((_VECTORS, _LOWER, size, rows, width, values, work, len(work), integers, len(integers), info))
+        _syevd((VECTORS, LOWER, size, rows, width, values, work, len(work), integers, len(integers), info))
     else:
         beside, reflectors, work = np.zeros(size), np.empty(size), np.empty(64 * size)
-        _sytrd((_LOWER, size, rows, width, values, beside, reflectors, work, len(work), info))
-        _orgtr((_LOWER, size, rows, width, reflectors, work, len(work), info))
+        _sytrd((LOWER, size, rows, width, values, beside, reflectors, work, len(work), info))
+        _orgtr((LOWER, size, rows, width, reflectors, work, len(work), info))
         info[0] = not _rotate_to_diagonal(values[:size], beside, rows)
     for i in range(size):
         values[i] = np.nan if info[0] else values[i] * scale

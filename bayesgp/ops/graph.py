@@ -1,13 +1,15 @@
 """Small PyTensor graphs run through NumPy, where compiling them would take longer than running them."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.distribution import support_point
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph import Constant, Variable, graph_replace
+from pytensor.graph import Apply, Constant, Variable, graph_replace
 from pytensor.graph.traversal import toposort, walk
+from pytensor.tensor import TensorType
 
 type Values = Mapping[Variable, np.ndarray]
 
@@ -16,10 +18,29 @@ def is_random(variable: Variable) -> bool:
     return variable.owner is not None and isinstance(variable.owner.op, MeasurableOp)
 
 
+def is_flat(variable: Variable) -> bool:
+    """Whether a random variable has an improper prior."""
+    return isinstance(variable.owner.op, FlatRV | HalfFlatRV)
+
+
 def sources(outputs: Iterable[Variable]) -> list[Variable]:
     """The inputs, shared variables and nearest random variables that `outputs` depend on."""
     reached = walk(outputs, lambda v: v.owner.inputs if v.owner and not is_random(v) else None)
     return [v for v in reached if is_random(v) or (v.owner is None and not isinstance(v, Constant))]
+
+
+def frontier(outputs: Sequence[Variable], inputs: Collection[Variable]) -> list[Variable]:
+    """The last arrays on the way to `outputs` that follow from these inputs alone. Shapes are not among them."""
+    settled = set(inputs)
+    found: dict[Variable, None] = {}
+    for node in toposort(outputs):
+        known = [v for v in node.inputs if v in settled]
+        arrays = all(isinstance(v.type, TensorType) and v.dtype == "float64" and v.ndim for v in node.outputs)
+        if known and arrays and all(v in settled or isinstance(v, Constant) for v in node.inputs):
+            settled.update(node.outputs)
+        else:
+            found |= dict.fromkeys(known)
+    return list(found)
 
 
 def substitute(output: Variable, replacements: Mapping[Variable, Variable]) -> Variable:
@@ -27,6 +48,13 @@ def substitute(output: Variable, replacements: Mapping[Variable, Variable]) -> V
     if output in replacements:
         return replacements[output]
     return graph_replace(output, dict(replacements), strict=False)
+
+
+def perform(node: Apply, inputs: list) -> list:
+    """The values of one node's outputs."""
+    cells: list[list] = [[None] for _ in node.outputs]
+    node.op.perform(node, inputs, cells)
+    return [cell[0] for cell in cells]
 
 
 class Evaluator:
@@ -51,10 +79,8 @@ class Evaluator:
                 raise ValueError(f"The symbolic input {source} has no value.")
         with np.errstate(all="ignore"):
             for node in self.nodes:
-                cells: list[list] = [[None] for _ in node.outputs]
                 inputs = [v.data if isinstance(v, Constant) else values[v] for v in node.inputs]
-                node.op.perform(node, inputs, cells)
-                values.update((v, cell[0]) for v, cell in zip(node.outputs, cells, strict=True))
+                values.update(zip(node.outputs, perform(node, inputs), strict=True))
         return values
 
     def __call__(self, given: Values) -> list[np.ndarray]:

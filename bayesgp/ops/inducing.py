@@ -13,24 +13,20 @@ import numpy as np
 from pytensor.graph import Apply, Variable
 
 from bayesgp.ops import lapack, loops
-from bayesgp.ops.backend import FAST_MATH, CompiledOp, jit
-from bayesgp.ops.covariance import mirror
+from bayesgp.ops.arrays import log_density, mirror, rescale
+from bayesgp.ops.backend import FAST_MATH, CompiledOp, Pullback, jit
 from bayesgp.ops.program import Program
-from bayesgp.ops.vecchia import rescale
 
 BLOCK_ROWS = 512
 JITTER = 1e-11  # Of each inducing point's own variance.
 
-_gemm, _syrk = (lapack.routine("blas", name) for name in ("dgemm", "dsyrk"))
-_LOWER, _NO, _YES = (np.uint8(ord(flag)) for flag in "LNT")
+_syrk = lapack.routine("blas", "dsyrk")
 
 
 @jit()
 def _multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray, flip_a: bool, flip_b: bool, keep: float) -> None:
     """out = keep × out + ab, with either factor transposed."""
-    rows, columns, inner = len(out), out.shape[1], len(a) if flip_a else a.shape[1]
-    flag_a, flag_b = (_YES if flip_a else _NO), (_YES if flip_b else _NO)
-    _gemm((flag_b, flag_a, columns, rows, inner, 1.0, b, b.shape[1], a, a.shape[1], keep, out, columns))
+    lapack.multiply(out, keep, a, flip_a, b, flip_b, (len(out), a.size // len(out), out.shape[1]))
 
 
 @jit()
@@ -82,7 +78,7 @@ def _accumulate(
         for k in range(len(residual)):
             residual[k, i] *= root
             terms[0] += residual[k, i] * residual[k, i] / 2
-    _syrk((_LOWER, _NO, size, len(A), 1.0, A, size, 1.0, B, size))
+    _syrk((lapack.LOWER, lapack.NO, size, len(A), 1.0, A, size, 1.0, B, size))
     _multiply(residual, A, projected, False, False, 1.0)
 
 
@@ -189,8 +185,7 @@ class InducingBound(CompiledOp):
         def bound(
             left: Any, right: Any, theta: Any, z_left: Any, z_right: Any, noise: Any, residual: Any
         ) -> Any:
-            left, right, theta, z_right = left.copy(), right.copy(), theta.copy(), z_right.copy()
-            rows, size, residual = left.shape[1], z_right.shape[1], residual.copy()
+            rows, size = left.shape[1], z_right.shape[1]
             A, whitener, B = np.empty((BLOCK_ROWS, size)), np.empty((size, size)), np.zeros((size, size))
             v, terms, total, gap = (
                 np.zeros((len(residual), size)),
@@ -200,17 +195,16 @@ class InducingBound(CompiledOp):
             )
             pairs(total, left, right, theta, np.ones(rows))
             pairs(gap, left, right, theta, np.zeros(rows))
-            _add_white(noise.copy(), total, gap)
-            block(whitener, z_left.copy(), z_right, theta, False)
+            _add_white(noise, total, gap)
+            block(whitener, z_left, z_right, theta, False)
             worked = _whitener(whitener)
             for start in range(0, rows if worked else 0, BLOCK_ROWS):
                 K, here = A[: rows - start], _columns(residual, start)
                 block(K, _columns(left, start), z_right, theta, False)
                 _accumulate(K, whitener, total[start:], gap[start:], here, B, v, terms)
             factor = _finish(B, v, terms)
-            value = -terms[0] - terms[1] - 0.5 * residual.size * math.log(2 * math.pi)
-            value = value if worked and math.isfinite(value) else -np.inf
-            return np.asarray(value), terms, whitener, B, factor, v, total, gap
+            value = log_density(2 * terms[0], 2 * terms[1] if worked else np.nan, residual.size)
+            return value, terms, whitener, B, factor, v, total, gap
 
         return bound
 
@@ -221,12 +215,10 @@ class InducingBound(CompiledOp):
         return _InducingPullback(self.program)(cotangents[0], outputs[0], *outputs[2:7], *inputs)
 
 
-class _InducingPullback(CompiledOp):
-    """A zero cotangent skips the work."""
-
+class _InducingPullback(Pullback):
     __props__ = ("program",)
     program: Program
-    output_ndims = (2, 2, 1, 2, 2, 1, 2)
+    of = slice(7, None)
 
     def routine(self) -> Callable:
         block, pull = loops.block(self.program), loops.block_pullback(self.program)
@@ -252,13 +244,11 @@ class _InducingPullback(CompiledOp):
             d_z_left, d_z_right = np.zeros(z_left.shape), np.zeros(z_right.shape)
             d_noise, d_residual = np.zeros((1, len(noise))), np.zeros(residual.shape)
             if cotangent.item() != 0.0 and value.item() > -np.inf:
-                left, right, theta, z_right = left.copy(), right.copy(), theta.copy(), z_right.copy()
-                whitener, v, total, residual = whitener.copy(), v.copy(), total.copy(), residual.copy()
                 rows, work = len(total), np.empty((3, BLOCK_ROWS, len(B)))
                 variance, d_total, d_variance = np.empty(rows), np.empty((1, rows)), np.empty(rows)
                 pairs(variance, left, right, theta, np.zeros(rows))
-                d_points, shrink, weights = _pull_points(whitener, B.copy(), factor.copy(), v)
-                pull(d_points, z_left.copy(), z_right, theta, False, d_z_left, d_z_right, d_theta)
+                d_points, shrink, weights = _pull_points(whitener, B, factor, v)
+                pull(d_points, z_left, z_right, theta, False, d_z_left, d_z_right, d_theta)
                 for start in range(0, rows, BLOCK_ROWS):
                     points, here = _columns(left, start), _columns(residual, start)
                     K, A, d_K = work[0][: rows - start], work[1][: rows - start], work[2][: rows - start]
@@ -273,7 +263,7 @@ class _InducingPullback(CompiledOp):
                 pull_pairs(d_variance, left, right, theta, np.zeros(rows), d_left, d_right, d_theta)
                 _add_columns(d_noise, 0, d_total)
                 for gradient in (d_left, d_right, d_z_left, d_z_right, d_noise, d_residual):
-                    rescale(gradient.ravel(), cotangent.item())
+                    rescale(gradient, cotangent.item())
                 rescale(d_theta, cotangent.item())
             return d_left, d_right, d_theta, d_z_left, d_z_right, d_noise[0], d_residual
 

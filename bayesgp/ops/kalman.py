@@ -10,7 +10,6 @@ observation. The functions are templates: `specialize` compiles them with the na
 constants, so that for a small state the loops unroll and the state stays in registers.
 """
 
-import inspect
 import types
 from functools import cache
 from typing import Any
@@ -19,9 +18,9 @@ import numba
 import numpy as np
 
 from bayesgp.ops import loops
-from bayesgp.ops.backend import FAST_MATH, digest, jit, jit_source
+from bayesgp.ops.arrays import sum_of_logs
+from bayesgp.ops.backend import FAST_MATH, jit, with_globals
 from bayesgp.ops.dynamics import BLOCK, Dynamics, transitions
-from bayesgp.ops.lapack import sum_of_logs
 from bayesgp.ops.pointers import Pointer, add, assign, at, clear, copy, dot, stack
 
 MOST_ENTRIES = 25_000  # Of the state. A few of these have to fit on a thread's stack.
@@ -308,19 +307,19 @@ def specialize(dynamics: Dynamics, outputs: int) -> types.SimpleNamespace:
     """`forward`, `gradient`, `smooth` and `simulate` for these dynamics. Each compiles on its first call."""
     size, width = dynamics.size, dynamics.size + outputs
     rows, columns, heads = map(np.array, (dynamics.rows, dynamics.columns, dynamics.heads))
-    names = globals() | {"SIZE": size, "OUTPUTS": outputs, "WIDTH": width, "MEANS": size * outputs}
+    names: dict[str, Any] = {"SIZE": size, "OUTPUTS": outputs, "WIDTH": width, "MEANS": size * outputs}
     names |= {"STATE": size * width, "SQUARE": size**2, "RECORD": (size + 1) * width + 1}
     names |= {"ROWS": rows, "COLUMNS": columns, "HEADS": heads}
     names |= {"TRANSITIONS": transitions(dynamics.entries), "PULL": loops.pairs_pullback(dynamics.weighted)}
 
     def helper(function: Any, inline: bool, **changes: Any) -> Any:
         options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-        bound = types.FunctionType(function.__code__, names | changes)
-        return numba.njit(forceinline=inline, fastmath=FAST_MATH, **options)(bound)
+        return numba.njit(forceinline=inline, fastmath=FAST_MATH, **options)(
+            with_globals(function, names | changes)
+        )
 
     def entry(function: Any) -> Any:
-        name = function.__name__
-        return jit_source(inspect.getsource(function), name, names, digest(name, dynamics, outputs))
+        return jit((dynamics, outputs), fastmath=FAST_MATH)(with_globals(function, names))
 
     names["_retreat"] = helper(_advance, True, ROWS=columns, COLUMNS=rows)
     names |= {f.__name__: helper(f, inline=True) for f in (_advance, _absorb, _report, _extend)}

@@ -5,7 +5,6 @@ do no harm. `order` lists the rows as the grid's cells, with the last factor cha
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,20 +13,18 @@ from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, Variable
 
 from bayesgp.ops import lapack
-from bayesgp.ops.backend import FAST_MATH, CompiledOp, jit
+from bayesgp.ops.arrays import LOG_TWO_PI, log_density, sum_of_logs
+from bayesgp.ops.backend import FAST_MATH, CompiledOp, Pullback, jit
 from bayesgp.ops.eigen import eigen
 
-_gemm, _NO, _YES = lapack.routine("blas", "dgemm"), np.uint8(ord("N")), np.uint8(ord("T"))
 _ROUND_OFF = 1e-12  # An eigenvalue this far below zero, relative to their sum, counts as zero.
 
 
 @jit()
 def _multiply(a: np.ndarray, flip_a: bool, b: np.ndarray, flip_b: bool, shape: tuple) -> np.ndarray:
-    """The product of an m × k and a k × n matrix, for `shape` (m, k, n). All are flat; a flipped one is
-    stored as its transpose."""
-    m, k, n = shape
-    result, flag_a, flag_b = np.empty(m * n), _YES if flip_a else _NO, _YES if flip_b else _NO
-    _gemm((flag_b, flag_a, n, m, k, 1.0, b, k if flip_b else n, a, m if flip_a else k, 0.0, result, n))
+    """The product as a new, flat array. See `lapack.multiply`."""
+    result = np.empty(shape[0] * shape[2])
+    lapack.multiply(result, 0.0, a, flip_a, b, flip_b, shape)
     return result
 
 
@@ -51,7 +48,7 @@ def _sizes(factors: tuple) -> np.ndarray:
 @jit(fastmath=FAST_MATH)
 def _invert(spectrum: np.ndarray, noise: float, rotated: np.ndarray) -> tuple[float, float]:
     """Overwrite K's eigenvalues with those of S⁻¹, and e with S⁻¹e. Returns Σ eᵀS⁻¹e and log|S|."""
-    cells, squares, log_determinant = np.uint64(len(spectrum)), 0.0, lapack.sum_of_logs(spectrum, noise)
+    cells, squares, log_determinant = np.uint64(len(spectrum)), 0.0, sum_of_logs(spectrum, noise)
     for i in range(cells):
         spectrum[i] = 1.0 / (spectrum[i] + noise)
     for start in range(0, len(rotated), len(spectrum)):
@@ -166,9 +163,8 @@ class KroneckerLogDensity(CompiledOp):
 
     def routine(self) -> Callable:
         def kronecker(order: Any, noise: Any, residual: Any, *factors: Any) -> Any:
-            found = diagonalize(factors, order, noise.item(), np.ascontiguousarray(residual))
-            total = found[0] + residual.shape[1] * found[1] + residual.size * math.log(2 * math.pi)
-            density = np.asarray(-0.5 * total if math.isfinite(total) else -np.inf)
+            found = diagonalize(factors, order, noise.item(), residual)
+            density = log_density(found[0], residual.shape[1] * found[1], residual.size)
             return density, found[2], found[3], found[4], found[5]
 
         return kronecker
@@ -193,13 +189,10 @@ def _jax_gradients(inputs: Any) -> Any:
     return jax.vjp(_jax_density(inputs[6]), *inputs[7:])[1](inputs[0])
 
 
-class _RowsPullback(CompiledOp):
-    """(cotangent, *the density's outputs, *its inputs) -> the gradients for the noise and the residual.
+class _RowsPullback(Pullback):
+    """(cotangent, *the density's outputs, *its inputs) -> the gradients for the noise and the residual."""
 
-    Here and for the factors, a zero cotangent skips the work.
-    """
-
-    output_ndims = (0, 2)
+    of = slice(7, 9)
 
     def routine(self) -> Callable:
         def rows_pullback(*inputs: Any) -> Any:
@@ -216,10 +209,10 @@ class _RowsPullback(CompiledOp):
         return _jax_gradients(inputs)[:2]
 
 
-class _FactorPullback(CompiledOp):
+class _FactorPullback(Pullback):
     __props__ = ("axis",)
     axis: int
-    output_ndims = (2,)
+    of = slice(9, 10)  # Like every factor's, its shape is unknown.
 
     def routine(self) -> Callable:
         axis = self.axis
@@ -253,7 +246,7 @@ def _jax_density(order: Any) -> Callable:
         values, vectors = zip(*map(jnp.linalg.eigh, factors), strict=True)
         values = tuple(jnp.where(v > -_ROUND_OFF * v.sum(), jnp.maximum(v, 0.0), v) for v in values)
         spectrum, rotated = outer(values) + noise, along_each([q.T for q in vectors], grid)
-        total = -0.5 * jnp.sum(rotated**2 / spectrum + jnp.log(2 * math.pi * spectrum))
+        total = -0.5 * jnp.sum(rotated**2 / spectrum + jnp.log(spectrum) + LOG_TWO_PI)
         return jnp.where(jnp.isfinite(total), total, -jnp.inf), (
             values,
             vectors,

@@ -4,9 +4,7 @@ The last axis of each array holds `LANES` independent problems. `slots` (size ×
 at each position of each matrix, and -1 where there is none. Only lower triangles are used.
 """
 
-import inspect
 import math
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -17,12 +15,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from bayesgp.ops import loops
-from bayesgp.ops.backend import FAST_MATH, jit, jit_source
+from bayesgp.ops.backend import FAST_MATH, jit
 from bayesgp.ops.program import Program
 
 LANES = 64  # Enough to hide the cost of a call, and few enough that matrices of 50 stay in the cache.
-
-_pairs: Any = None  # One of a program's loops, in the copies that `_specialize` makes.
 
 
 def pack(sets: np.ndarray) -> np.ndarray:
@@ -140,31 +136,6 @@ def regress(matrices: np.ndarray, contrast: np.ndarray, variance: np.ndarray) ->
     return failures == 0
 
 
-def _fill(matrices: Any, left: Any, right: Any, theta: Any, same: Any, top: int, start: int) -> None:
-    for a in range(len(left)):
-        for b in range(min(len(right), top + a + 1 - start)):
-            _pairs(matrices[top + a, start + b], left[a], right[b], theta, same[int(top + a == start + b)])
-
-
-def _pull(u: Any, g: Any, left: Any, right: Any, theta: Any, same: Any, d: Any, weights: Any) -> None:
-    for a in range(len(u)):
-        for b in range(a + 1):
-            half = 0.5 if a == b else 1.0
-            for lane in range(LANES):
-                weights[lane] = half * (g[a, lane] * u[b, lane] + u[a, lane] * g[b, lane])
-            _pairs(weights, left[a], right[b], theta, same[int(a == b)], d[0][a], d[1][b], d[2])
-
-
-def _specialize(template: Callable, loop: Any, program: Program) -> Any:
-    """A copy of a function around a program's loop. A closure would not be found again in the disk cache.
-
-    It allocates nothing, so it does without counting references, which would take a third of its time.
-    """
-    name = template.__name__
-    copy = jit_source(inspect.getsource(template), name, globals() | {"_pairs": loop}, name + program.key)
-    return jit(fastmath=FAST_MATH, _nrt=False)(copy.py_func)
-
-
 @jit()
 def same_flags() -> np.ndarray:
     """The `same` that `fill` and `pull` take: a row of zeros and a row of ones."""
@@ -173,14 +144,36 @@ def same_flags() -> np.ndarray:
     return flags
 
 
+# These two allocate nothing, so they do without counting references, which would take a third of their time.
+
+
 @cache
 def fill(program: Program) -> Any:
     """`f(matrices, left, right, theta, same, top, start)` sets the kernel between gathered points, as the
     part of the matrices whose first entry is at (top, start)."""
-    return _specialize(_fill, loops.pairs(program), program)
+    pairs = loops.pairs(program)
+
+    def fill_lanes(matrices: Any, left: Any, right: Any, theta: Any, same: Any, top: int, start: int) -> None:
+        for a in range(len(left)):
+            for b in range(min(len(right), top + a + 1 - start)):
+                pairs(matrices[top + a, start + b], left[a], right[b], theta, same[int(top + a == start + b)])
+
+    return jit(program.key, fastmath=FAST_MATH, _nrt=False)(fill_lanes)
 
 
 @cache
 def pull(program: Program) -> Any:
     """`f(u, g, left, right, theta, same, (d_left, d_right, d_theta), scratch)` adds the gradient of uᵀKg."""
-    return _specialize(_pull, loops.pairs_pullback(program), program)
+    pairs = loops.pairs_pullback(program)
+
+    def pull_lanes(
+        u: Any, g: Any, left: Any, right: Any, theta: Any, same: Any, d: Any, weights: Any
+    ) -> None:
+        for a in range(len(u)):
+            for b in range(a + 1):
+                half = 0.5 if a == b else 1.0
+                for lane in range(LANES):
+                    weights[lane] = half * (g[a, lane] * u[b, lane] + u[a, lane] * g[b, lane])
+                pairs(weights, left[a], right[b], theta, same[int(a == b)], d[0][a], d[1][b], d[2])
+
+    return jit(program.key, fastmath=FAST_MATH, _nrt=False)(pull_lanes)

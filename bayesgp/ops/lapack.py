@@ -13,10 +13,9 @@ from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
-from bayesgp.ops import vector_math
 from bayesgp.ops.backend import FAST_MATH, jit
 
-_LEFT, _RIGHT, _LOWER, _NO, _YES = (np.uint8(ord(flag)) for flag in "LRLNT")
+LEFT, RIGHT, LOWER, NO, YES, VECTORS = (np.uint8(ord(flag)) for flag in "LRLNTV")
 _SMALL = 16  # Below this size LAPACK's own inverse wins; above it, trmm runs three times as fast.
 
 
@@ -47,17 +46,20 @@ def routine(library: str, name: str) -> Any:
 
 
 _potrf, _trtri, _lauum = (routine("lapack", name) for name in ("dpotrf", "dtrtri", "dlauum"))
-_trmm, _trsv = (routine("blas", name) for name in ("dtrmm", "dtrsv"))
+_gemm, _trmm, _trsv = (routine("blas", name) for name in ("dgemm", "dtrmm", "dtrsv"))
 
 
 @jit()
 def cholesky(matrix: np.ndarray, noise: np.ndarray) -> float:
-    """Overwrite K with the factor U of S = K + diag(noise). Returns log|S|, or NaN if that fails."""
+    """Overwrite K with the factor U of S = K + diag(noise). Returns log|S|, or NaN if that fails.
+
+    `noise` has one entry, or one for each row.
+    """
     n = len(matrix)
     for i in range(n):
-        matrix[i, i] += noise[i]
+        matrix[i, i] += noise[min(i, len(noise) - 1)]
     info = np.empty(1, np.int32)
-    _potrf((_LOWER, n, matrix, n, info))
+    _potrf((LOWER, n, matrix, n, info))
     total = 0.0
     for i in range(n):
         total += 2.0 * math.log(matrix[i, i])
@@ -70,10 +72,10 @@ def solve_rows(factor: np.ndarray, rows: np.ndarray) -> float:
     n = len(factor)
     total = 0.0
     for k in range(len(rows)):
-        _trsv((_LOWER, _NO, _NO, n, factor, n, rows[k], 1))
+        _trsv((LOWER, NO, NO, n, factor, n, rows[k], 1))
         for i in range(n):
             total += rows[k, i] * rows[k, i]
-        _trsv((_LOWER, _YES, _NO, n, factor, n, rows[k], 1))
+        _trsv((LOWER, YES, NO, n, factor, n, rows[k], 1))
     return total
 
 
@@ -87,13 +89,13 @@ def invert_factor(factor: np.ndarray) -> None:
         size = (size + 1) // 2
     size = (size + 7) // 8 * 8
     for i in range(0, n, size):
-        _trtri((_LOWER, _NO, min(size, n - i), factor[i, i:], n, info))
+        _trtri((LOWER, NO, min(size, n - i), factor[i, i:], n, info))
     while size < n:
         for i in range(0, n - size, 2 * size):
             j = i + size
             rest, corner = min(size, n - j), factor[i, j:]
-            _trmm((_RIGHT, _LOWER, _NO, _NO, rest, size, -1.0, factor[i, i:], n, corner, n))
-            _trmm((_LEFT, _LOWER, _NO, _NO, rest, size, 1.0, factor[j, j:], n, corner, n))
+            _trmm((RIGHT, LOWER, NO, NO, rest, size, -1.0, factor[i, i:], n, corner, n))
+            _trmm((LEFT, LOWER, NO, NO, rest, size, 1.0, factor[j, j:], n, corner, n))
         size *= 2
 
 
@@ -101,14 +103,14 @@ def invert_factor(factor: np.ndarray) -> None:
 def square_inverse(inverse: np.ndarray) -> None:
     """Overwrite U⁻¹ with the upper triangle of S⁻¹."""
     n = len(inverse)
-    _lauum((_LOWER, n, inverse, n, np.empty(1, np.int32)))
+    _lauum((LOWER, n, inverse, n, np.empty(1, np.int32)))
 
 
 @jit()
 def whiten_rows(inverse: np.ndarray, rows: np.ndarray) -> None:
     """Given U⁻¹, overwrite each row k with kU⁻¹, whose squared length is kᵀS⁻¹k."""
     n = len(inverse)
-    _trmm((_LEFT, _LOWER, _NO, _NO, n, len(rows), 1.0, inverse, n, rows, n))
+    _trmm((LEFT, LOWER, NO, NO, n, len(rows), 1.0, inverse, n, rows, n))
 
 
 @jit(fastmath=FAST_MATH)
@@ -124,14 +126,12 @@ def row_squares(inverse: np.ndarray) -> np.ndarray:
     return result
 
 
-@jit(fastmath=FAST_MATH)
-def sum_of_logs(values: np.ndarray, offset: float) -> float:
-    """Σ log(values + offset). The logarithms vectorise only in a loop of their own."""
-    logs, total = np.empty(256), 0.0
-    for start in range(0, len(values), len(logs)):
-        part = values[start : start + len(logs)]
-        for j in range(np.uint64(len(part))):
-            logs[j] = vector_math.log(part[j] + offset)
-        for j in range(np.uint64(len(part))):
-            total += logs[j]
-    return total
+@jit()
+def multiply(out: np.ndarray, keep: float, a: Any, flip_a: bool, b: Any, flip_b: bool, shape: tuple) -> None:
+    """out = keep × out + ab, for an m × k and a k × n matrix and `shape` (m, k, n).
+
+    A flipped one is stored as its transpose. The arrays' own shapes play no part.
+    """
+    m, k, n = shape
+    flag_a, flag_b = YES if flip_a else NO, YES if flip_b else NO
+    _gemm((flag_b, flag_a, n, m, k, 1.0, b, k if flip_b else n, a, m if flip_a else k, keep, out, n))

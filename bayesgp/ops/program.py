@@ -1,6 +1,6 @@
-"""A function of one pair of points as straight-line scalar code, and its derivatives."""
+"""Straight-line scalar code, such as a kernel's value for one pair of points, and its derivatives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -11,12 +11,14 @@ import pytensor.scalar as ps
 from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import toposort
 
-from bayesgp.ops.backend import digest
+from bayesgp.ops.backend import digest, scalar_for_jax
 
-# A step is (scalar Op, earlier step, ...), ("constant", number), or an input: ("left", k) and
-# ("right", k) are features of the two points, ("theta", k) is a parameter, ("same", 0) is 1 for a
-# row paired with itself, and ("weight", 0) is the cotangent.
+# A step is (scalar Op, earlier step, ...), ("constant", number), or an input. For a kernel, ("left", k)
+# and ("right", k) are features of the two points, ("theta", k) is a parameter, ("same", 0) is 1 for a
+# row paired with itself, and ("weight", 0) is the cotangent. Every value is a float, a truth value too.
 type Step = tuple[Any, ...]
+
+_NEUTRAL = {ps.Add: 0.0, ps.Mul: 1.0}
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,56 +40,96 @@ class Program:
     def __hash__(self) -> int:
         return hash(self.key)
 
+    def run[T](self, read: Callable[[str, Any], T], apply: Callable[..., T]) -> list[T]:
+        """The results, where `read` gives the inputs and constants, and `apply(op, *values)` the rest."""
+        values: list[T] = []
+        for head, *rest in self.steps:
+            is_input = isinstance(head, str)
+            values.append(read(head, rest[0]) if is_input else apply(head, *(values[k] for k in rest)))
+        return [values[k] for k in self.results]
 
-def linearize(
-    results: Sequence[Variable], inputs: Mapping[Variable, Step], varying: Sequence[Step]
-) -> Program:
-    """Flatten a scalar graph, folding constants and merging repeated steps."""
-    index: dict[Step, int] = {}
-    constants: dict[int, float] = {}
-    placed: dict[Variable, int] = {}
+    def in_jax(self, **inputs: Any) -> list:
+        """The results, from a JAX array for each kind of input, whose first axis is indexed."""
+        return self.run(
+            lambda head, k: k if head == "constant" else inputs[head][k],
+            lambda op, *values: scalar_for_jax(op, len(values))(*values),
+        )
 
-    def constant(value: Any) -> int:
-        step = index.setdefault(("constant", float(value)), len(index))
-        constants[step] = float(value)
-        return step
 
-    def place(variable: Variable) -> int:
-        if isinstance(variable, Constant):
-            return constant(variable.data)
-        return placed[variable] if variable in placed else index.setdefault(inputs[variable], len(index))
+class Draft:
+    """A program as it is written. Steps go by number; constants are folded, and repeats merged."""
 
-    for node in toposort(results):
-        arguments = [place(v) for v in node.inputs]
-        if isinstance(node.op, ps.Second | ps.Identity) or node.op == ps.convert_to_float64:
-            step = arguments[-1]
-        elif all(a in constants for a in arguments):
-            step = constant(node.op.impl(*(np.float64(constants[a]) for a in arguments)))
-        else:
-            step = index.setdefault((node.op, *arguments), len(index))
-        placed[node.outputs[0]] = step
-    placed_results = tuple(map(place, results))
-    return Program(tuple(index), placed_results, tuple(step for step in varying if step in index))
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self._numbers: dict[Step, int] = {}
+
+    def add(self, *step: Any) -> int:
+        if step not in self._numbers:
+            self._numbers[step] = len(self.steps)
+            self.steps.append(step)
+        return self._numbers[step]
+
+    def constant(self, value: Any) -> int:
+        return self.add("constant", float(value))
+
+    def value(self, step: int) -> float | None:
+        """None unless the step is a constant."""
+        head, *rest = self.steps[step]
+        return rest[0] if isinstance(head, str) and head == "constant" else None
+
+    def apply(self, op: Any, *arguments: int) -> int:
+        values = [self.value(step) for step in arguments]
+        if isinstance(op, ps.Second | ps.Identity) or op == ps.convert_to_float64:
+            return arguments[-1]
+        if None not in values:
+            with np.errstate(all="ignore"):
+                return self.constant(op.impl(*map(np.float64, values)))
+        if isinstance(op, ps.Switch) and values[0] is not None:
+            return arguments[1 if values[0] else 2]
+        if isinstance(op, ps.Pow) and values[1] is not None and values[1].is_integer():
+            power = self.apply(ps.mul, self.constant(1), *arguments[:1] * abs(int(values[1])))
+            return self.apply(ps.reciprocal, power) if values[1] < 0 else power
+        if type(op) in _NEUTRAL:
+            arguments = tuple(a for a, v in zip(arguments, values, strict=True) if v != _NEUTRAL[type(op)])
+            if len(arguments) == 1:
+                return arguments[0]
+        return self.add(op, *arguments)
+
+    def finish(self, results: Sequence[int], varying: Sequence[Step] = ()) -> Program:
+        """The steps that these results need."""
+        needed = set(results)
+        for k in range(max(results), -1, -1):
+            if k in needed and not isinstance(self.steps[k][0], str):
+                needed.update(self.steps[k][1:])
+        places = {old: new for new, old in enumerate(sorted(needed))}
+        steps = [
+            (head, *(rest if isinstance(head, str) else (places[k] for k in rest)))
+            for head, *rest in (self.steps[k] for k in places)
+        ]
+        used = [step for step in varying if self._numbers[step] in needed]
+        return Program(tuple(steps), tuple(places[k] for k in results), tuple(used))
 
 
 @cache
 def pullback(program: Program) -> Program:
     """The program for weight × gradient, with one result for each of the varying inputs."""
-    inputs: dict[Variable, Step] = {}
-    values: list[Variable] = []
-    for step in (*program.steps, ("weight", 0)):
-        head, *rest = step
-        if head == "constant":
-            values.append(ps.constant(np.float64(rest[0])))
-        elif isinstance(head, str):
-            values.append(ps.float64())
-            inputs[values[-1]] = step
-        else:
-            values.append(head(*(values[k] for k in rest)))
+    inputs = {step: ps.float64() for step in (*program.steps, ("weight", 0)) if isinstance(step[0], str)}
+    (result,) = program.run(
+        lambda *step: ps.constant(np.float64(step[1])) if step[0] == "constant" else inputs[step],
+        lambda op, *values: op(*values),
+    )
     gradients = pytensor.grad(
         None,
-        [values[program.steps.index(step)] for step in program.varying],
-        known_grads={ps.cast(values[program.results[0]], "float64"): values[-1]},
+        [inputs[step] for step in program.varying],
+        known_grads={ps.cast(result, "float64"): inputs["weight", 0]},
         disconnected_inputs="ignore",
     )
-    return linearize(gradients, inputs, ())
+    draft = Draft()
+    placed = {variable: draft.add(*step) for step, variable in inputs.items()}
+
+    def place(variable: Variable) -> int:
+        return draft.constant(variable.data) if isinstance(variable, Constant) else placed[variable]
+
+    for node in toposort(gradients):
+        placed[node.outputs[0]] = draft.apply(node.op, *map(place, node.inputs))
+    return draft.finish([place(gradient) for gradient in gradients])

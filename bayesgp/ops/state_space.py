@@ -1,6 +1,5 @@
 """The Gaussian log density and its gradient through the Kalman filter."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,8 +8,9 @@ from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, Variable
 
 from bayesgp.ops import kalman
-from bayesgp.ops.backend import CompiledOp
-from bayesgp.ops.dynamics import Dynamics, jax_transitions
+from bayesgp.ops.arrays import LOG_TWO_PI, log_density
+from bayesgp.ops.backend import CompiledOp, Pullback
+from bayesgp.ops.dynamics import Dynamics, jax_transition
 
 
 class StateSpaceLogDensity(CompiledOp):
@@ -29,12 +29,8 @@ class StateSpaceLogDensity(CompiledOp):
         forward = kalman.specialize(self.dynamics, self.outputs).forward
 
         def state_space(gaps: Any, order: Any, noise: Any, residual: Any, theta: Any, gain: Any) -> Any:
-            noise, residual = np.ascontiguousarray(noise), np.ascontiguousarray(residual)
-            squares, log_determinant, starts = forward(
-                gaps, order, noise, residual, theta.copy(), gain.copy()
-            )
-            total = squares + residual.shape[1] * log_determinant + residual.size * math.log(2 * math.pi)
-            return np.asarray(-0.5 * total if math.isfinite(total) else -np.inf), starts
+            squares, log_determinant, starts = forward(gaps, order, noise, residual, theta, gain)
+            return log_density(squares, residual.shape[1] * log_determinant, residual.size), starts
 
         return state_space
 
@@ -51,37 +47,24 @@ class StateSpaceLogDensity(CompiledOp):
         return [disconnected_type(), disconnected_type(), *gradients]
 
 
-class _StateSpacePullback(CompiledOp):
-    """A zero cotangent skips the work, so one compiled function also serves for values alone."""
-
+class _StateSpacePullback(Pullback):
     __props__ = ("dynamics", "outputs")
     dynamics: Dynamics
     outputs: int
-    output_ndims = (1, 2, 1, 1)
+    of = slice(5, None)
 
     def routine(self) -> Callable:
         gradient = kalman.specialize(self.dynamics, self.outputs).gradient
 
-        def state_space_pullback(
-            cotangent: Any,
-            density: Any,
-            starts: Any,
-            gaps: Any,
-            order: Any,
-            noise: Any,
-            residual: Any,
-            theta: Any,
-            gain: Any,
-        ) -> Any:
+        def state_space_pullback(cotangent: Any, density: Any, starts: Any, *given: Any) -> Any:
+            _, _, noise, residual, theta, gain = given
             results = (
-                np.zeros(noise.shape),
+                np.zeros(len(noise)),
                 np.zeros(residual.shape),
                 np.zeros(len(theta)),
                 np.zeros(len(gain)),
             )
             if cotangent.item() != 0.0 and density.item() > -np.inf:
-                noise, residual = np.ascontiguousarray(noise), np.ascontiguousarray(residual)
-                given = gaps, order, noise, residual, theta.copy(), gain.copy()
                 gradient(cotangent.item(), starts, given, results)
             return results
 
@@ -97,7 +80,7 @@ def _jax_density(dynamics: Dynamics, gaps: Any, order: Any) -> Callable:
     import jax
     import jax.numpy as jnp
 
-    transition, h = jax_transitions(dynamics), np.isin(np.arange(dynamics.size), dynamics.heads) * 1.0
+    h = np.isin(np.arange(dynamics.size), dynamics.heads) * 1.0
 
     def density(noise: Any, residual: Any, theta: Any, gain: Any) -> Any:
         def step(state: Any, row: Any) -> Any:
@@ -107,9 +90,9 @@ def _jax_density(dynamics: Dynamics, gaps: Any, order: Any) -> Callable:
             v = jnp.where(h @ v < 0, 0.0, v)
             s = h @ v + own_noise
             state = explained + jnp.outer(v, v) / s, mean + jnp.outer(v, r) / s
-            return state, -0.5 * jnp.sum(r**2 / s + jnp.log(2 * math.pi * s))
+            return state, -0.5 * jnp.sum(r**2 / s + jnp.log(s) + LOG_TWO_PI)
 
-        matrices = jax.vmap(transition, (0, None))(gaps, theta)
+        matrices = jax.vmap(lambda gap: jax_transition(dynamics, gap, theta))(gaps)
         rows = matrices, jnp.broadcast_to(noise, len(order))[order], jnp.asarray(residual)[order]
         total = jax.lax.scan(
             step, (jnp.zeros((len(h), len(h))), jnp.zeros((len(h), residual.shape[1]))), rows

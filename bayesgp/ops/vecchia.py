@@ -14,7 +14,8 @@ from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, Variable
 
 from bayesgp.ops import lanes, vector_math
-from bayesgp.ops.backend import FAST_MATH, CompiledOp, jit
+from bayesgp.ops.arrays import LOG_TWO_PI, rescale
+from bayesgp.ops.backend import FAST_MATH, CompiledOp, Pullback, jit
 from bayesgp.ops.lanes import LANES, add_noise, gather, regress, same_flags, scatter, workspace
 from bayesgp.ops.program import Program
 
@@ -35,7 +36,7 @@ def _condition(
         return np.nan
     values, curvature = gather(residual, slots), np.empty(LANES)
     for lane in range(LANES):
-        term = vector_math.log(2 * math.pi * variance[lane])
+        term = vector_math.log(variance[lane]) + LOG_TWO_PI
         total += outputs * term if slots[last, lane] >= 0 else 0.0
         curvature[lane] = -outputs / variance[lane]
     g[:] = 0.0
@@ -83,12 +84,6 @@ def _pull_rows(
                     d_residual[k, slots[a, lane]] -= scaled[k, lane] * u[a, lane]
 
 
-@jit()
-def rescale(gradient: np.ndarray, scale: float) -> None:
-    for i in range(len(gradient)):
-        gradient[i] *= scale
-
-
 class VecchiaLogDensity(CompiledOp):
     """(left, right, theta, noise, residual, sets) -> (log density, u, g, r/v, v), by chunk.
 
@@ -104,13 +99,11 @@ class VecchiaLogDensity(CompiledOp):
         fill = lanes.fill(self.program)
 
         def vecchia(left: Any, right: Any, theta: Any, noise: Any, residual: Any, sets: Any) -> Any:
-            left, right, theta = left.copy(), right.copy(), theta.copy()
-            noise, residual = noise.copy(), residual.copy()
             u, g, matrices = np.empty(sets.shape), np.empty(sets.shape), workspace(sets.shape[1])
             scaled, variance = np.empty((len(sets), len(residual), LANES)), np.empty((len(sets), LANES))
             total, same = 0.0, same_flags()
             for c in range(len(sets)):
-                slots = sets[c].copy()
+                slots = sets[c]
                 fill(matrices, gather(left, slots), gather(right, slots), theta, same, 0, 0)
                 add_noise(matrices, slots, noise, 0)
                 total += _condition(matrices, slots, residual, u[c], g[c], scaled[c], variance[c])
@@ -128,12 +121,10 @@ class VecchiaLogDensity(CompiledOp):
         return [*_VecchiaPullback(self.program)(cotangents[0], *outputs[:4], *inputs), disconnected_type()]
 
 
-class _VecchiaPullback(CompiledOp):
-    """A zero cotangent skips the work."""
-
+class _VecchiaPullback(Pullback):
     __props__ = ("program",)
     program: Program
-    output_ndims = (2, 2, 1, 1, 2)
+    of = slice(5, 10)
 
     def routine(self) -> Callable:
         pull = lanes.pull(self.program)
@@ -155,19 +146,20 @@ class _VecchiaPullback(CompiledOp):
             d_left, d_right, d_theta = np.zeros(left.shape), np.zeros(right.shape), np.zeros(theta.shape)
             d_noise, d_residual = np.zeros(noise.shape), np.zeros(residual.shape)
             if cotangent.item() != 0.0 and total.item() > -np.inf:
-                left, right, theta = left.copy(), right.copy(), theta.copy()
                 same, scratch = same_flags(), np.empty(LANES)
                 for c in range(len(sets)):
-                    slots, u, g = sets[c].copy(), all_u[c].copy(), all_g[c].copy()
+                    slots, u, g = sets[c], all_u[c], all_g[c]
                     a, b = gather(left, slots), gather(right, slots)
                     d_a, d_b = np.zeros(a.shape), np.zeros(b.shape)
                     pull(u, g, a, b, theta, same, (d_a, d_b, d_theta), scratch)
                     if features_vary:
                         scatter(d_a, slots, d_left)
                         scatter(d_b, slots, d_right)
-                    _pull_rows(slots, u, g, scaled[c].copy(), d_noise, d_residual)
-                for gradient in (d_left.ravel(), d_right.ravel(), d_theta, d_noise, d_residual.ravel()):
-                    rescale(gradient, cotangent.item())
+                    _pull_rows(slots, u, g, scaled[c], d_noise, d_residual)
+                for matrix in (d_left, d_right, d_residual):
+                    rescale(matrix, cotangent.item())
+                for vector in (d_theta, d_noise):
+                    rescale(vector, cotangent.item())
             return d_left, d_right, d_theta, d_noise, d_residual
 
         return vecchia_pullback

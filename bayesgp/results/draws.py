@@ -9,8 +9,9 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.hyperparameters import Hyperparameter
-from bayesgp.parallel import Reporter, thread_map, usable_cores
+from bayesgp.parallel import thread_map, usable_cores
 from bayesgp.problem import Problem
+from bayesgp.progress import Reporter
 from bayesgp.results.outcome import Points, per_output
 from bayesgp.solvers.base import Factorization
 

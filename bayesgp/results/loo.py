@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from bayesgp.parallel import Reporter
+from bayesgp.progress import Reporter
 from bayesgp.results.draws import Draws
 from bayesgp.results.outcome import per_output, row_dims
 from bayesgp.solvers.base import Factorization

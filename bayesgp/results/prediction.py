@@ -15,8 +15,9 @@ from bayesgp.errors import require_memory, suggestion
 from bayesgp.kernels.base import Kernel
 from bayesgp.ops.graph import Evaluator, Values
 from bayesgp.ops.quantiles import mixture_quantiles
-from bayesgp.parallel import Reporter, thread_map, usable_cores
+from bayesgp.parallel import thread_map, usable_cores
 from bayesgp.problem import Problem
+from bayesgp.progress import Reporter
 from bayesgp.results.draws import Draws
 from bayesgp.results.outcome import per_output
 from bayesgp.solvers.base import Factorization, Target, require_joint_memory

@@ -1,29 +1,33 @@
 """Draws of the function before any y is seen."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 
 import numpy as np
 import pymc as pm
 from pytensor.compile.mode import Mode
+from pytensor.graph import Variable
 
 from bayesgp.model import add_priors
+from bayesgp.ops.graph import is_flat
 from bayesgp.problem import Problem
 from bayesgp.results.outcome import Points, per_output
 from bayesgp.results.prediction import Quantity
 from bayesgp.solvers.base import gaussian_draws, require_joint_memory
 
 
-def draw_hyperparameters(
-    problem: Problem, count: int, rng: np.random.Generator, skip: Collection[str] = ()
-) -> Points:
-    """Draws of everything that is learned, from its prior."""
-    wanted = {name: variable for name, variable in problem.unknowns.items() if name not in skip}
-    if not wanted:
+def draw_variables(variables: Mapping[str, Variable], count: int, rng: np.random.Generator) -> Points:
+    """Joint draws of those PyMC variables that have a proper prior."""
+    proper = {name: variable for name, variable in variables.items() if not is_flat(variable)}
+    if not proper:
         return {}
+    drawn = pm.draw(list(proper.values()), draws=max(count, 2), random_seed=rng, mode=Mode("py", None))
+    return {name: values[:count] for name, values in zip(proper, drawn, strict=True)}
+
+
+def draw_hyperparameters(problem: Problem, count: int, rng: np.random.Generator) -> Points:
+    """Draws of everything that is learned under a proper prior."""
     own = add_priors(problem, pm.Model(model=None))[0]
-    variables = [own.get(variable, variable) for variable in wanted.values()]
-    drawn = pm.draw(variables, draws=max(count, 2), random_seed=rng, mode=Mode("py", None))
-    return {name: values[:count] for name, values in zip(wanted, drawn, strict=True)}
+    return draw_variables({name: own.get(v, v) for name, v in problem.unknowns.items()}, count, rng)
 
 
 def draw_prior(
@@ -33,6 +37,8 @@ def draw_prior(
     X, quantity = problem.data.X if X is None else X, Quantity(problem)
     require_joint_memory(len(X))
     drawn, parts = draw_hyperparameters(problem, count, rng), []
+    for name in problem.unknowns.keys() - drawn.keys():
+        raise ValueError(f"{name} has a flat prior, so nothing can be drawn from it. Give it a proper one.")
     for k in range(count if drawn else 1):
         values = problem.values({name: column[k] for name, column in drawn.items()})
         covariance = problem.task.covariance.matrix(values, X)

@@ -8,6 +8,7 @@ from pytensor.graph import Variable
 
 from bayesgp.hyperparameters import Registry
 from bayesgp.ops import lapack
+from bayesgp.ops.backend import plain
 from bayesgp.ops.dense import DenseLogDensity
 from bayesgp.solvers.base import Draw, Factorization, Plan, Solver, Target, Task
 
@@ -43,7 +44,7 @@ class _Cholesky(Factorization):
         super().__init__(draw)
         self._X = task.data.X
         self._factor = task.covariance.triangle(draw.values, self._X)
-        self._log_determinant = lapack.cholesky(self._factor, np.resize(draw.noise, len(self._X)))
+        self._log_determinant = lapack.cholesky(self._factor, plain(draw.noise))
         if np.isnan(self._log_determinant):
             raise np.linalg.LinAlgError("The covariance matrix is not positive definite.")
         self._solved = draw.residual.T.copy()

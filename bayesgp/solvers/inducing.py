@@ -203,7 +203,7 @@ class _LowRank(Factorization):
         operands = *covariance.arrays(draw.values, X, X), *covariance.arrays(draw.values, Z, Z)[:2]
         bound, self._terms, self._whitener, _, self._root, self._v, self.noise, gap = InducingBound(
             covariance.program
-        ).routine()(*operands, draw.noise, draw.residual.T)
+        ).evaluate(*operands, draw.noise, draw.residual.T)
         if not np.isfinite(bound):
             raise np.linalg.LinAlgError("The covariance matrix is not positive definite.")
         lapack.invert_factor(self._root)

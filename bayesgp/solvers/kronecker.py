@@ -8,6 +8,7 @@ from pytensor.graph import Variable
 
 from bayesgp.hyperparameters import Registry
 from bayesgp.kernels.basic import White
+from bayesgp.ops.backend import plain
 from bayesgp.ops.kronecker import KroneckerLogDensity, diagonalize, restore
 from bayesgp.solvers.base import Draw, Factorization, Plan, Solver, Target, Task
 from bayesgp.solvers.grid import Grid, column_groups, find_grid, labels, split
@@ -99,7 +100,7 @@ class _Eigen(Factorization):
         factors = zip(plan.factors(plan.task.function), plan.points, strict=True)
         matrices = tuple(factor.cross.matrix(draw.values, X) for factor, X in factors)
         self._squares, self._log_determinant, self._vectors, _, self._precisions, self._solved = diagonalize(
-            matrices, plan.grid.order, float(draw.noise[0]), np.require(draw.residual, float, ["C", "W"])
+            matrices, plan.grid.order, float(draw.noise[0]), plain(draw.residual)
         )
         if not np.isfinite(self._squares + self._log_determinant):
             raise np.linalg.LinAlgError("The covariance matrix is not positive definite.")

@@ -11,6 +11,7 @@ from bayesgp.errors import require_memory
 from bayesgp.hyperparameters import Registry
 from bayesgp.kernels.periodic import Periodic
 from bayesgp.ops import kalman
+from bayesgp.ops.backend import plain
 from bayesgp.ops.dynamics import BLOCK, trace_dynamics
 from bayesgp.ops.graph import Evaluator
 from bayesgp.ops.state_space import StateSpaceLogDensity
@@ -165,10 +166,7 @@ class _Filtered(Factorization):
         self._plan, (self._rows, self._outputs) = plan, draw.residual.shape
         self._routines = kalman.specialize(plan.dynamics, self._outputs)
         theta, gain, white = plan.coefficients(draw.values)
-        # One type and memory layout for every call, or numba would compile again.
-        self._numbers = [
-            np.require(v, float, ["C", "W"]) for v in (draw.noise + white, draw.residual, theta, gain)
-        ]
+        self._numbers = [*map(plain, (draw.noise + white, draw.residual, theta, gain))]
         self._squares, self._log_determinant, self._starts = self._routines.forward(
             plan.gaps, plan.order, *self._numbers
         )

@@ -170,7 +170,7 @@ class _SparseInverse(Factorization):
         """u, r/v and v."""
         covariance, draw = self._plan.task.covariance, self.draw
         operands = *covariance.arrays(draw.values, self._X, self._X), draw.noise, draw.residual.T
-        total, u, _, scaled, variance = VecchiaLogDensity(covariance.program).routine()(
+        total, u, _, scaled, variance = VecchiaLogDensity(covariance.program).evaluate(
             *operands, self._plan.sets
         )
         if not np.isfinite(total):
