@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from bayesgp.errors import warn
+from bayesgp.inference.importance import MAX_PARETO_K, efficiency, pareto_k, propose
 from bayesgp.inference.landscape import Landscape
-from bayesgp.inference.mixture import MAX_PARETO_K, efficiency, pareto_k
 from bayesgp.progress import Reporter
 
 _BATCH, _MOST = 1000, 20_000
@@ -26,19 +26,14 @@ def integrate(
     landscape: Landscape, draws: np.ndarray | None, error: float, rng: np.random.Generator, reporter: Reporter
 ) -> Evidence:
     """Unconstrained posterior `draws`, where there are any, help to shape the proposal."""
-    mixture = landscape.mixture
     reporter.stage("Integrating the evidence")
+    landscape.refine()
     if draws is not None:
-        for _ in range(3):
-            mixture = mixture.refit(draws, np.full(len(draws), 1 / len(draws)))
-        mixture = mixture.evened(0.05)
-    proposal = landscape.pool.adapt(mixture, rounds=6, enough=0.6, split=True).evened(0.02)
+        landscape.learn(draws)
+    proposal = landscape.mixture.evened(0.02)
     log_weights, reached = np.empty(0), np.inf
     while reached > error and len(log_weights) < _MOST:
-        points = proposal.draw(_BATCH, rng)
-        log_weights = np.append(
-            log_weights, landscape.objective.values(points) - proposal.log_density(points)
-        )
+        log_weights = np.append(log_weights, propose(landscape.objective, proposal, _BATCH, rng).log_weights)
         reached = float(np.sqrt(max(1 / efficiency(log_weights) - 1, 0.0) / len(log_weights)))
     if (k := pareto_k(log_weights)) > MAX_PARETO_K:
         warn(f"The evidence may be too low, and its error too small: the Pareto k of its weights is {k:.2f}.")

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesgp.inference.mixture import MAX_PARETO_K, Mixture, efficiency, pareto_k
+from bayesgp.inference.importance import MAX_PARETO_K, efficiency, pareto_k, propose
+from bayesgp.inference.mixture import Mixture
 from bayesgp.inference.objective import Objective
 from bayesgp.results.outcome import Points
 
@@ -23,7 +24,7 @@ class Independence:
         proposal: Mixture,
         rngs: list[np.random.Generator],
         tune: int,
-        tick: Callable[[], None],
+        tick: Callable[[int], None],
     ) -> None:
         self._objective, self._proposal, self._rngs, self._tick = objective, proposal, rngs, tick
         self.tune = tune
@@ -34,18 +35,11 @@ class Independence:
         return [np.concatenate(parts, axis=1) for parts in zip(*self._batches, strict=True)]
 
     def advance(self, draws: int) -> None:
-        def value(point: np.ndarray) -> float:
-            self._tick()
-            return self._objective.value(point)
-
         while (count := min(_BATCH, self.tune + draws - sum(b[1].shape[1] for b in self._batches))) > 0:
-            points = np.array([self._proposal.draw(count, rng) for rng in self._rngs])
-            flat = points.reshape(-1, points.shape[-1])
-            values = np.reshape(self._objective.map(value, flat), points.shape[:2])
-            log_weights = values - self._proposal.log_density(flat).reshape(values.shape)
-            self._batches.append(
-                (points, values, log_weights, np.log([rng.random(count) for rng in self._rngs]))
-            )
+            chains = [propose(self._objective, self._proposal, count, rng) for rng in self._rngs]
+            log_uniforms = np.log([rng.random(count) for rng in self._rngs])
+            self._batches.append((*map(np.array, zip(*chains, strict=True)), log_uniforms))
+            self._tick(log_uniforms.size)
 
     def collect(self) -> list[Points]:
         results = []

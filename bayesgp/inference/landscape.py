@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from bayesgp.inference.mixture import Mixture, Pool
+from bayesgp.inference.importance import HOPELESS, Pool
+from bayesgp.inference.mixture import Mixture
 from bayesgp.inference.objective import Kind, Objective
 from bayesgp.inference.optimize import Optimum, Search, default_starts
 from bayesgp.inference.shares import SharedObjective, objective_for
@@ -18,6 +19,7 @@ from bayesgp.results.outcome import Points
 NEGLIGIBLE = 0.005  # NUTS leaves out a separate mode with less of the mass than this.
 _MOST_MODES = 8
 _DEPTH = 15.0  # Nats below the best at which a mode is not worth weighing.
+_GOOD = 0.65  # The share of its proposals that a close mixture gets accepted.
 _CROSSABLE = 2.0  # NUTS crosses a valley that sinks fewer nats than this by itself.
 
 
@@ -94,6 +96,22 @@ class Landscape:
             else softmax(self.mixture.log_parts(points), axis=0).mean(1)
         )
         return np.bincount(self.mixture.modes, weights, minlength=len(self.optima))
+
+    def refine(self) -> None:
+        """Give the mixture more components, where one for each mode does not follow the posterior."""
+        if HOPELESS < self.pool.acceptance < _GOOD:
+            self.mixture = self.pool.adapt(self.mixture, rounds=8, enough=_GOOD, split=True)
+
+    def learn(self, draws: np.ndarray) -> None:
+        """Fit the mixture to draws from the posterior."""
+        self.mixture = self.mixture.fitted(draws, np.full(len(draws), 1 / len(draws)))
+
+    def cover(self, draws: np.ndarray, values: np.ndarray) -> None:
+        """Stretch the mixture to the draws that it neglects most. `values` are their log posteriors."""
+        for _ in range(2):
+            self.mixture = self.mixture.reaching(draws[np.argmax(values - self.mixture.log_density(draws))])
+        self.learn(draws)
+        self.mixture = self.pool.adapt(self.mixture, rounds=2, enough=1.0)
 
     def separate(self) -> Mixture:
         """One component for each group of modes that deep valleys cut off, less the negligible groups."""

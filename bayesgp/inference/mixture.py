@@ -1,18 +1,13 @@
-"""A heavy-tailed mixture fitted to the posterior by importance sampling.
+"""A heavy-tailed mixture that stands in for the posterior.
 
-It preconditions NUTS, proposes for the independence sampler, and integrates the evidence.
+It preconditions NUTS, proposes jumps, and integrates the evidence.
 """
 
-import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.special import gammaln, logsumexp, softmax
-
-from bayesgp.inference.objective import Objective
-
-MAX_PARETO_K = 0.7  # Above this, averages under importance weights are unreliable.
 
 # Each component is two multivariate t's with one centre: (share, degrees of freedom, widening).
 # The wide one bounds the weights where the posterior has a long tail.
@@ -72,8 +67,15 @@ class Mixture:
             points[component == k] += z[component == k] @ root.T
         return points
 
-    def refit(self, points: np.ndarray, weights: np.ndarray) -> "Mixture":
-        """One EM step on weighted points. The fewer effective points a component has, the less it moves."""
+    def fitted(self, points: np.ndarray, weights: np.ndarray) -> "Mixture":
+        """After a few EM steps on weighted points, and without the components that they leave empty."""
+        mixture = self
+        for _ in range(1 if len(self.weights) == 1 else 3):
+            mixture = mixture._refit(points, weights)
+        return mixture.select(np.flatnonzero(mixture.weights > 1e-5))
+
+    def _refit(self, points: np.ndarray, weights: np.ndarray) -> "Mixture":
+        """The fewer effective points a component has, the less it moves."""
         shares = softmax(self.log_parts(points), axis=0) * weights + 1e-300
         masses = shares.sum(axis=1)
         means, covariances, size = self.means.copy(), self.covariances.copy(), points.shape[1]
@@ -97,6 +99,15 @@ class Mixture:
         halves.covariances[[k, -1]] -= np.outer(step, step)
         return halves
 
+    def reaching(self, point: np.ndarray) -> "Mixture":
+        """With a light copy of the nearest component, moved most of the way to a point that it neglects."""
+        nearest = int(self.log_parts(point[None]).argmax())
+        grown = self.select(np.append(np.arange(len(self.weights)), nearest), np.append(self.weights, 0.03))
+        step = point - grown.means[-1]
+        grown.means[-1] += 0.7 * step
+        grown.covariances[-1] += 0.15 * np.outer(step, step)
+        return grown
+
     def select(self, chosen: np.ndarray, weights: np.ndarray | None = None) -> "Mixture":
         weights = self.weights[chosen] if weights is None else weights
         return Mixture(
@@ -117,63 +128,3 @@ class Mixture:
     def evened(self, share: float) -> "Mixture":
         """With this share of the weight spread evenly, so that light components get explored."""
         return replace(self, weights=(1 - share) * self.weights + share / len(self.weights))
-
-
-def pareto_k(log_weights: np.ndarray) -> float:
-    """The tail shape of importance weights."""
-    from arviz_stats.base import array_stats  # Slow to import, and point fits do without.
-
-    log_weights = log_weights[np.isfinite(log_weights)]
-    if len(log_weights) < 50:
-        return np.inf
-    if np.ptp(log_weights) < 1e-9:
-        return 0.0
-    with warnings.catch_warnings(action="ignore"):
-        return float(array_stats.psislw(-log_weights)[1])  # It takes log likelihoods, and negates them.
-
-
-def efficiency(log_weights: np.ndarray) -> float:
-    """The effective sample size for each evaluation."""
-    return float(1 / (len(log_weights) * np.sum(softmax(log_weights) ** 2)))
-
-
-@dataclass
-class Pool:
-    """Every point evaluated while adapting, weighted against all the proposals used so far."""
-
-    objective: Objective
-    rng: np.random.Generator
-    rounds: list[tuple[Mixture, np.ndarray, np.ndarray]] = field(default_factory=list)
-
-    def extend(self, proposal: Mixture, count: int) -> float:
-        """Evaluate a round of points, and return its efficiency."""
-        points = proposal.draw(count, self.rng)
-        values = self.objective.values(points)
-        self.rounds.append((proposal, points, values))
-        return efficiency(values - proposal.log_density(points))
-
-    def weighted(self) -> tuple[np.ndarray, np.ndarray]:
-        """Points, and weights that are capped so that no single point rules a fit."""
-        proposals, points, values = zip(*self.rounds, strict=True)
-        everything = np.vstack(points)
-        parts = [
-            q.log_density(everything) + np.log(len(own)) for q, own in zip(proposals, points, strict=True)
-        ]
-        weights = softmax(np.concatenate(values) - logsumexp(parts, axis=0))
-        weights = np.minimum(weights, 1 / np.sqrt(len(weights)))
-        return everything, weights / weights.sum()
-
-    def adapt(self, mixture: Mixture, rounds: int, enough: float, split: bool = False) -> Mixture:
-        """Draw, weigh and refit, until a round is efficient `enough` or the rounds run out."""
-        count = max(150, 30 * self.objective.size) + 100 * (len(mixture.weights) - 1)
-        for _ in range(rounds):
-            reached = self.extend(mixture.evened(0.25), count)
-            points, weights = self.weighted()
-            if split and 0.05 < reached < enough:
-                mixture = mixture.split(points, weights)
-            for _ in range(1 if len(mixture.weights) == 1 else 3):
-                mixture = mixture.refit(points, weights)
-            mixture = mixture.select(np.flatnonzero(mixture.weights > 1e-5))
-            if reached >= enough:
-                break
-        return mixture

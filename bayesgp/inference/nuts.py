@@ -1,11 +1,4 @@
-"""NUTS through nutpie, in coordinates where every mode looks like one standard normal.
-
-With components (μₖ, Aₖ) and any weights rₖ(u) that sum to one, the chain targets
-π(z) = Σₖ p(uₖ) rₖ(uₖ) |Aₖ| at uₖ = μₖ + Aₖz. Picking k in proportion to its term then makes uₖ an
-exact draw from p (the Warp-U transformation of Wang, Jones and Meng). So a single Markov chain
-visits all modes in the right proportions, and its diagnostics mean what they usually do. With one
-component this is plain whitening.
-"""
+"""NUTS through nutpie, in chains that can be held, looked at and sent on."""
 
 import threading
 from collections.abc import Callable
@@ -16,6 +9,7 @@ import numpy as np
 
 from bayesgp.inference.mixture import Mixture
 from bayesgp.inference.objective import Objective
+from bayesgp.inference.warp import Candidates, Warp
 from bayesgp.parallel import thread_map
 from bayesgp.results.outcome import Points
 
@@ -27,44 +21,16 @@ _STATISTICS = {
     "step_size": "step_size",
     "mean_tree_accept": "acceptance_rate",
 }
-_FREEDOM = 30.0  # Of the t densities behind r: their slow tails keep the borders between modes soft.
-
-
-class _Warp:
-    def __init__(self, objective: Objective, mixture: Mixture) -> None:
-        self.objective, self.mixture = objective, mixture
-        self._log_heights = np.log(mixture.weights) - mixture.log_volumes
-
-    def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray, tuple]:
-        """log π(z), its gradient, and the points, their log posteriors and their probabilities."""
-        mixture = self.mixture
-        points = mixture.means + mixture.roots @ z
-        if len(points) == 1:
-            value, gradient = self.objective.value_and_gradient(points[0])
-            return value, gradient @ mixture.roots[0], (points, [value], None)
-        values, gradients = map(np.array, zip(*map(self.objective.value_and_gradient, points), strict=True))
-        white = mixture.whiten(points)
-        spread, power = _FREEDOM + np.vecdot(white, white), _FREEDOM + len(z)
-        parts = self._log_heights[:, None] - power / 2 * np.log(spread)
-        slopes = -(power / spread)[..., None] * (white @ mixture.whiteners)
-        log_shares = parts - np.logaddexp.reduce(parts, axis=0)
-        gradients += slopes.diagonal().T - np.sum(np.exp(log_shares)[..., None] * slopes, axis=0)
-        terms = values + log_shares.diagonal() + mixture.log_volumes
-        total = np.logaddexp.reduce(terms)
-        if not np.isfinite(total):
-            return -np.inf, np.zeros(len(z)), (points, values, None)
-        chances = np.exp(terms - total)
-        return total, np.einsum("k,ki,kij->j", chances, gradients, mixture.roots), (points, values, chances)
 
 
 class _Chain:
     """One nutpie chain, held at a gate between draws, so that it can go on for as long as it is needed."""
 
     def __init__(
-        self, warp: _Warp, settings: dict[str, Any], rng: np.random.Generator, tick: Callable
+        self, warp: Warp, settings: dict[str, Any], rng: np.random.Generator, tick: Callable
     ) -> None:
         self._warp, self._settings, self._rng, self._tick = warp, settings, rng, tick
-        self._visited: dict[bytes, tuple] = {}
+        self._visited: dict[bytes, Candidates] = {}
         self._gate, self._allowed, self._waiting = threading.Condition(), 0.0, False
         self._sampler: Any = None
         self.points: list[np.ndarray] = []
@@ -80,15 +46,11 @@ class _Chain:
                 self._waiting = True
                 self._gate.notify_all()
                 self._gate.wait_for(lambda: len(self.points) < self._allowed)
-        points, values, chances = found = self._visited.get(z.tobytes()) or self._warp(z)[2]
+        found = self._visited.get(z.tobytes()) or self._warp(z)[2]
         self._visited = {z.tobytes(): found}
-        k = (
-            0
-            if chances is None
-            else min(int(chances.cumsum().searchsorted(self._rng.random())), len(points) - 1)
-        )
-        self.points.append(points[k])
-        self.values.append(values[k])
+        point, value = found.pick(self._rng)
+        self.points.append(point)
+        self.values.append(value)
         self._tick()
         return {"z": z}
 
@@ -143,7 +105,7 @@ class _Chain:
 
     def close(self) -> None:
         """A density of -inf ends the trajectory in progress at once."""
-        self._warp = lambda z: (-np.inf, np.zeros(len(z)), ([z], [0.0], None))  # type: ignore[assignment]
+        self._warp = lambda z: (-np.inf, np.zeros(len(z)), Candidates(z[None], z))  # type: ignore[assignment]
         self._tick = lambda: None
         with self._gate:
             self._allowed = np.inf
@@ -169,7 +131,8 @@ class Nuts:
         tick: Callable[[], None],
     ) -> None:
         settings = {"tune": tune, "draws": most + 2, "target_accept": target_accept}
-        self._chains = [_Chain(_Warp(objective, mixture), settings, rng, tick) for rng in rngs]
+        warp = Warp(objective, mixture)
+        self._chains = [_Chain(warp, settings, rng, tick) for rng in rngs]
         self._cores, self.tune, self._draws = objective.cores, tune, 0
 
     def advance(self, draws: int) -> None:

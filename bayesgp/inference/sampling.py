@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bayesgp.inference.diagnostics import diagnose, divergence_note
+from bayesgp.inference.importance import HOPELESS
 from bayesgp.inference.independence import Independence
+from bayesgp.inference.jumps import jump
 from bayesgp.inference.landscape import Landscape
-from bayesgp.inference.mixture import Mixture
 from bayesgp.inference.nuts import Nuts
 from bayesgp.progress import Reporter
 from bayesgp.results.outcome import Outcome, Points
@@ -19,6 +20,7 @@ _SAMPLERS = ("nuts", "independence")
 _TARGET_ACCEPTS = (0.9, 0.97, 0.995)
 # Chains that mix this slowly are sticking where their steps are too long, and would diverge later on.
 _SLOWEST, _ENOUGH_TO_TELL = 0.15, 400
+_PROPOSALS = 4  # That the independence sampler tries, each fitted to where the last one's chains stuck.
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,8 @@ class _Run:
                     sampler.misfit() if isinstance(sampler, Independence) else record["diverging"].any()
                 ):
                     return record
+                if isinstance(sampler, Nuts):
+                    record = jump(self.landscape, record, self.rng)
                 if draws == most:
                     return record
                 if settings.draws:
@@ -117,27 +121,29 @@ class _Run:
 
     def independence(self) -> Points | None:
         landscape, settings = self.landscape, self.settings
-        self.reporter.stage("Adapting the proposal")
-        for _ in range(2):
-            landscape.mixture = landscape.pool.adapt(landscape.mixture, rounds=5, enough=0.6, split=True)
-            proposal, rngs = landscape.mixture.evened(0.02), self.rng.spawn(settings.chains)
+        for attempt in range(_PROPOSALS):
+            proposal, rngs = landscape.mixture.evened(0.05), self.rng.spawn(settings.chains)
+            self.setback, last = None, attempt == _PROPOSALS - 1
             with closing(
                 Independence(landscape.objective, proposal, rngs, settings.tune or 20, self.reporter.advance)
             ) as chains:
-                record = self.extend(chains, may_give_up=True)
-                if self.interrupted or (reason := chains.misfit()) is None:
+                record = self.extend(chains, True, 0.0 if last else _SLOWEST)
+                if self.interrupted or not ((reason := chains.misfit()) or self.setback):
                     return record
+            if last or landscape.pool.acceptance < HOPELESS:
+                break
+            self.reporter.stage("Adapting the proposal")
+            landscape.cover(record["point"].reshape(-1, landscape.objective.size), record["lp"].ravel())
         self.remarks.append(f"The independence sampler handed over to NUTS: {reason}.")
         return None
 
     def nuts(self) -> Points:
         settings, objective = self.settings, self.landscape.objective
-        mixture: Mixture = self.landscape.separate()
         accepts = _TARGET_ACCEPTS if settings.target_accept is None else (settings.target_accept,)
         record: Points = {}
         for attempt, accept in enumerate(accepts):
             tune, most = settings.tune or 60 * (1 + attempt), settings.draws or settings.max_draws
-            rngs = self.rng.spawn(settings.chains)
+            mixture, rngs = self.landscape.separate(), self.rng.spawn(settings.chains)
             with closing(Nuts(objective, mixture, rngs, tune, most, accept, self.reporter.advance)) as chains:
                 self.setback, last = None, accept == accepts[-1]
                 record = self.extend(chains, not last, 0.0 if last or attempt else _SLOWEST) or record
@@ -145,12 +151,13 @@ class _Run:
                 break
             why = self.setback or "divergences"
             self.remarks.append(f"After {why}, NUTS started again with target_accept={accepts[attempt + 1]}.")
-            points = record["point"].reshape(-1, objective.size)
-            mixture = mixture.refit(points, np.full(len(points), 1 / len(points)))
+            self.landscape.learn(record["point"].reshape(-1, objective.size))
         return record
 
 
 def sample(landscape: Landscape, settings: Settings, rng: np.random.Generator, reporter: Reporter) -> Outcome:
+    reporter.stage("Fitting a mixture to the posterior")
+    landscape.refine()
     run = _Run(landscape, settings, rng, reporter)
     record = run.independence() if settings.sampler == "independence" else None
     method = "independence" if record is not None else "NUTS"
