@@ -9,8 +9,9 @@ from scipy.special import softmax
 from bayesgp.inference.importance import HOPELESS, Pool
 from bayesgp.inference.mixture import Mixture
 from bayesgp.inference.objective import Kind, Objective
-from bayesgp.inference.optimize import Optimum, Search, default_starts
-from bayesgp.inference.shares import SharedObjective, objective_for
+from bayesgp.inference.optimize import DEPTH, Optimum, Search, default_starts
+from bayesgp.inference.scouts import scout
+from bayesgp.inference.shares import objective_for
 from bayesgp.inference.starts import choose_starts
 from bayesgp.problem import Problem
 from bayesgp.progress import Reporter
@@ -18,7 +19,6 @@ from bayesgp.results.outcome import Points
 
 NEGLIGIBLE = 0.005  # NUTS leaves out a separate mode with less of the mass than this.
 _MOST_MODES = 8
-_DEPTH = 15.0  # Nats below the best at which a mode is not worth weighing.
 _GOOD = 0.65  # The share of its proposals that a close mixture gets accepted.
 _CROSSABLE = 2.0  # NUTS crosses a valley that sinks fewer nats than this by itself.
 
@@ -40,18 +40,17 @@ def find_optima(
     """
     reporter.stage("Compiling")
     objective = objective_for(problem, kind, cores)
-    scout = objective.scout() if isinstance(objective, SharedObjective) else None
+    cheaper = scout(objective)
+    first = cheaper.objective if cheaper else objective
     usual = 8 if kind != "posterior" else int(np.clip(2 * objective.size, 12, 24))
-    count = default_starts(scout or objective, usual) if starts is None else starts
-    chosen, scale = choose_starts(scout or objective, count, rng)
+    chosen, scale = choose_starts(first, default_starts(first, usual) if starts is None else starts, rng)
     points: list[np.ndarray | Optimum] = list(chosen)
-    if scout is not None and points:
+    if cheaper and points:
         reporter.stage(f"Scouting from {len(points)} starts on a sample of the rows", len(points))
-        found = Search(scout, scale, maxiter).run(points, reporter, 1e-3)
-        narrowing = np.sqrt(scout.seconds / objective.seconds)
+        found = Search(first, scale, maxiter).run(points, reporter, 1e-3)
         points = [
-            replace(o, axes=o.axes if o.axes is None else o.axes * narrowing)
-            for o in _within_reach(found, _DEPTH + 50)
+            replace(o, axes=o.axes if o.axes is None else o.axes * np.sqrt(cheaper.share))
+            for o in _within_reach(found, DEPTH + 50)
         ]
     if resume is not None:
         points = [*objective.unconstrain(resume), *points]
@@ -62,7 +61,7 @@ def find_optima(
         best = objective.named(optima[0].point)
         if (solver := objective.problem.plan.refined(objective.problem.draw(best))) is None:
             break
-        rivals = _within_reach(optima, _DEPTH + 0.01 * problem.data.y.size)
+        rivals = _within_reach(optima, DEPTH + 0.01 * problem.data.y.size)
         reporter.stage(f"Climbing again with {solver}", len(rivals))
         objective = objective_for(Problem(problem.spec, problem.data, solver), kind, cores)
         search = Search(objective, scale, maxiter)
@@ -134,7 +133,7 @@ def explore(
 
 def survey(search: Search, optima: list[Optimum], rng: np.random.Generator, reporter: Reporter) -> Landscape:
     """Laplace's approximation at each mode, corrected by importance sampling."""
-    optima = _within_reach(optima, _DEPTH)
+    optima = _within_reach(optima, DEPTH)
     reporter.stage(f"Weighing {len(optima)} modes" if len(optima) > 1 else "Measuring the curvature")
     covariances = np.array([search.covariance(optimum.point) for optimum in optima])
     weights = softmax([optimum.value for optimum in optima] + np.linalg.slogdet(covariances)[1] / 2)

@@ -33,10 +33,14 @@ class Objective:
         self._arguments = self._compiled.arguments(_WEIGHTS[kind], numbers)
         self._on, self._off = np.array(1.0), np.array(0.0)
 
-    def altered(self, kind: Kind, numbers: Mapping[str, np.ndarray]) -> Self:
-        """A copy with the weights of another kind, and with some of the `model_inputs` replaced."""
+    def altered(self, kind: Kind, numbers: Mapping[str, np.ndarray], cost: float) -> Self:
+        """A copy with the weights of another kind, and with some of the `model_inputs` replaced.
+
+        Its evaluations take the fraction `cost` of the time.
+        """
         other = copy.copy(self)
         other._arguments = self._compiled.arguments(_WEIGHTS[kind], self._numbers | dict(numbers))
+        other.seconds = cost * self.seconds
         return other
 
     def value_and_gradient(self, point: np.ndarray) -> tuple[float, np.ndarray]:

@@ -14,7 +14,7 @@ from bayesgp.progress import Reporter
 _ROUGH, _FINE = 1e-3, 1e-8  # A climb ends when its last few steps together gain fewer nats than this.
 _PATIENCE = 4
 _COSTLY = 0.02  # Seconds for an evaluation, from which a climb hands what it has learned on to the next.
-_WORTH_POLISHING = 15.0  # Nats below the best.
+DEPTH = 15.0  # Nats below the best at which an optimum is not worth polishing or weighing.
 _MIN_CURVATURE = 0.4  # In units of the starts' spread: no direction counts as much flatter than the prior.
 
 
@@ -85,7 +85,7 @@ class Search:
                 near = (
                     np.abs((old.point - new.point) / self.scale).max() < 0.01 and old.value - new.value < 0.01
                 )
-                if near or (old.value - new.value < _WORTH_POLISHING and self.dip(old, new) < tolerance):
+                if near or (old.value - new.value < DEPTH and self.dip(old, new) < tolerance):
                     kept[k] = replace(old, starts=old.starts + new.starts)
                     break
             else:
@@ -106,7 +106,7 @@ class Search:
             return optimum
 
         optima = self.distinct(thread_map(rough, starts, cores, stop), 0.02)
-        good = [optimum for optimum in optima if optima[0].value - optimum.value < _WORTH_POLISHING]
+        good = [optimum for optimum in optima if optima[0].value - optimum.value < DEPTH]
         polished = thread_map(lambda optimum: self.climb(optimum, tolerance, stop), good, cores, stop)
         return self.distinct(polished, 0.02) + optima[len(good) :]
 

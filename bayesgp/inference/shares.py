@@ -1,4 +1,4 @@
-"""A log likelihood that is a sum over rows: split between the cores, or thinned for a first search."""
+"""A log likelihood that is a sum over rows, split between the cores."""
 
 import threading
 from collections.abc import Callable
@@ -11,7 +11,6 @@ from bayesgp.problem import Problem
 
 _SHORTEST_SHARE = 0.005  # Seconds: enough to be worth a thread.
 _MOST_SHARES = 16  # Each repeats a little work on all the rows.
-_SCOUT_ROWS = 8000
 
 
 class SharedObjective(Objective):
@@ -24,15 +23,14 @@ class SharedObjective(Objective):
         super().__init__(problem, kind, cores)
         self._whole, self._free = Objective(problem, kind, cores), threading.Semaphore(self.cores)
         self._name = problem.plan.summands.name  # type: ignore[union-attr]
-        self._terms = self._numbers[self._name]
+        self.terms = self._numbers[self._name]
         count = np.clip(self.seconds // _SHORTEST_SHARE, 1, min(usable_cores(), _MOST_SHARES))
-        first, *others = np.array_split(self._terms, min(int(count), len(self._terms)))
-        self._shares = [self._over(first, kind), *(self._over(terms, "likelihood") for terms in others)]
+        first, *others = np.array_split(self.terms, min(int(count), len(self.terms)))
+        self._shares = [self.over(first, kind), *(self.over(terms, "likelihood") for terms in others)]
 
-    def _over(self, terms: np.ndarray, kind: Kind) -> Objective:
-        part = self._whole.altered(kind, {self._name: terms})
-        part.seconds *= len(terms) / len(self._terms)
-        return part
+    def over(self, terms: np.ndarray, kind: Kind) -> Objective:
+        """A plain objective over some of the terms."""
+        return self._whole.altered(kind, {self._name: terms}, len(terms) / len(self.terms))
 
     def _each[T](self, evaluate: Callable[[Objective], T]) -> list[T]:
         def in_turn(share: Objective) -> T:
@@ -47,14 +45,6 @@ class SharedObjective(Objective):
 
     def value(self, point: np.ndarray) -> float:
         return sum(self._each(lambda share: share.value(point)))
-
-    def scout(self) -> Objective | None:
-        """The posterior given an even sample of the terms, if that is far cheaper.
-
-        Even for maximum likelihood it has the priors, which keep it off plateaus that all the rows would leave.
-        """
-        stride = self.problem.data.rows // _SCOUT_ROWS
-        return self._over(self._terms[::stride], "posterior") if stride >= 3 else None
 
 
 def objective_for(problem: Problem, kind: Kind, cores: int | None = None) -> Objective:

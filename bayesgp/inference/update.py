@@ -11,6 +11,7 @@ from bayesgp.inference.diagnostics import MAX_RHAT, MIN_ESS, diagnose, divergenc
 from bayesgp.inference.importance import MAX_PARETO_K, pareto_k
 from bayesgp.inference.landscape import explore, find_optima
 from bayesgp.inference.objective import Kind, Objective
+from bayesgp.inference.optimize import DEPTH
 from bayesgp.parallel import one_blas_thread
 from bayesgp.problem import Problem
 from bayesgp.progress import Reporter
@@ -71,7 +72,7 @@ def update(
     if method == "fixed" or (method == "given" and old.index.size == 1):
         return problem, Outcome(method, _arrays(tree, "posterior"))
     if method in ("ML", "MAP"):
-        close = modes["log_density"] > modes["log_density"][0] - 15
+        close = modes["log_density"] > modes["log_density"][0] - DEPTH
         fresh = 0 if problem.data.rows <= _FEW * old.problem.data.rows else None
         kind: Kind = "likelihood" if method == "ML" else "map"
         resume = {name: values[close] for name, values in modes.items()}

@@ -65,6 +65,12 @@ class Space:
         self._origin = X.min(axis=0)[self._used]
         self._factors = weights[self._used] / ((np.ptp(X, axis=0) * weights).max() or 1.0)
 
+    @classmethod
+    def of_ranges(cls, X: np.ndarray) -> "Space":
+        """In which every column has the same range."""
+        span = np.ptp(X, axis=0)
+        return cls(X, 1 / np.where(span > 0, span, np.inf))
+
     def __call__(self, X: np.ndarray) -> np.ndarray:
         points = np.clip((X[:, self._used] - self._origin) * self._factors, -1e100, 1e100)
         return np.round(points * 2.0**_BITS) / 2.0**_BITS

@@ -183,10 +183,10 @@ class _InducingPlan(Plan):
 
     def _likeness(self, fit: "_LowRank") -> float:
         """The correlation between the residuals of rows and of their nearest rows, or 0 if chance explains it."""
-        X, span = self.task.data.X, np.ptp(self.task.data.X, axis=0)
+        X = self.task.data.X
         if len(X) <= len(self.Z):
             return 0.0
-        points = geometry.separated(geometry.Space(X, 1 / np.where(span > 0, span, np.inf))(X))
+        points = geometry.separated(geometry.Space.of_ranges(X)(X))
         rows = np.linspace(0, len(X) - 1, min(len(X), _CHECKED_ROWS)).astype(int)
         others = geometry.nearest(geometry.build_tree(points), points[rows], 2)[:, 1]
         signs = np.sign(fit.errors)  # Outliers do not sway them.
