@@ -3,6 +3,7 @@
 import datetime
 import hashlib
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -17,6 +18,7 @@ _DAY = pd.Timedelta(days=1)
 _EPOCH = np.datetime64(0, "s")
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
 _DATES = {"datetime64", "datetime", "date", "period"}
+_ISO_DATE = r"\d{4}-\d\d(?:$|-\d\d)"  # No number looks like this, and day and month cannot trade places.
 
 type Kind = Literal["number", "date", "duration", "category"]
 
@@ -38,6 +40,20 @@ class Column:
             return values
         durations = np.round(values * 86400e6).astype("timedelta64[us]")
         return _EPOCH + durations if self.kind == "date" else durations
+
+
+def is_timed(value: Any) -> bool:
+    """Whether it is a date or a duration, or a list with one in it."""
+    if isinstance(value, list | tuple):
+        return any(map(is_timed, value))
+    return isinstance(value, datetime.date | datetime.timedelta) or (
+        isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "mM"
+    )
+
+
+def is_among(columns: Collection[str | int], name: str, position: int, count: int) -> bool:
+    """Whether one of so many columns is listed, by its name or by its position from either end."""
+    return not {name, position, position - count}.isdisjoint(columns)
 
 
 def to_days(value: Any) -> Any:
@@ -70,6 +86,10 @@ def _split(table: Any, argument: str) -> tuple[list[pd.Series], list[str] | None
                 series[k] = series[k].dt.tz_localize("UTC").dt.tz_convert(zone)
         return series, [part.name for part in parts] if all(part.name for part in parts) else None
     if isinstance(table, dict):
+        if any(np.ndim(column) > 1 for column in table.values()):
+            raise ValueError(
+                f"{argument} has a column with several dimensions. Flatten a grid with .ravel()."
+            )
         return _split(pd.DataFrame(table), argument)
     if np.ma.is_masked(table):
         table = table.astype(float).filled(np.nan)
@@ -84,17 +104,17 @@ def _split(table: Any, argument: str) -> tuple[list[pd.Series], list[str] | None
     return [pd.Series(column, copy=False) for column in (array.T if array.ndim == 2 else [array])], None
 
 
-def _refuse(bad: Any, series: pd.Series, where: str, problem: str) -> None:
+def _refuse(bad: Any, series: pd.Series, where: str, problem: str, advice: str = "") -> None:
     if np.any(bad):
         row, count = int(np.argmax(bad)), int(np.sum(bad))
         value = series.iloc[row : row + 1].tolist()[0]
         more = f" ({count} such rows in all)" if count > 1 else ""
-        raise ValueError(f"{where} has {problem} in row {row}: {value!r}{more}.")
+        raise ValueError(f"{where} has {problem} in row {row}: {value!r}{more}. {advice}".strip())
 
 
 def _encode(series: pd.Series, name: str, where: str, categories: tuple | None) -> tuple[np.ndarray, Column]:
     """`categories` is None for a column of quantities, and empty where they are still to be found."""
-    _refuse(series.isna(), series, where, "a missing value (NaN)")
+    _refuse(series.isna(), series, where, "a missing value (NaN)", "Drop such rows, or fill them in.")
     if categories is not None:
         categories = categories or tuple(pd.Categorical(series.to_numpy()).categories.tolist())
         codes = pd.Index(categories).get_indexer(series)
@@ -103,6 +123,9 @@ def _encode(series: pd.Series, name: str, where: str, categories: tuple | None) 
     if isinstance(series.dtype, pd.CategoricalDtype):
         series = pd.Series(series.to_numpy())
     kind = pd.api.types.infer_dtype(series)
+    if kind == "string" and series.str.match(_ISO_DATE).all():
+        with suppress(ValueError):  # They then get the error for text.
+            series, kind = pd.to_datetime(series, format="ISO8601"), "datetime"
     if kind in _DATES:
         series = pd.Series(pd.PeriodIndex(series).to_timestamp()) if kind == "period" else series
         zone = getattr(series.iloc[0], "tzinfo", None)
@@ -114,7 +137,12 @@ def _encode(series: pd.Series, name: str, where: str, categories: tuple | None) 
         unreadable = np.array(
             [not isinstance(value, int | float | np.integer | np.floating) for value in series]
         )
-        _refuse(unreadable, series, where, "text or another value that is not a real number or a date")
+        advice = "Dates as text must all be like 2024-01-31; read others with pd.to_datetime." * (
+            kind == "string"
+        )
+        _refuse(
+            unreadable, series, where, "text or another value that is not a real number or a date", advice
+        )
     values = series.to_numpy(dtype=float)
     _refuse(np.isinf(values), series, where, "an infinite value")
     return values, Column(name)
@@ -137,7 +165,7 @@ def _read(table: Any, argument: str, categorical: Collection[str | int] = ()) ->
             part,
             name,
             _where(argument, names, k, count),
-            () if {name, k, k - count} & {*categorical} else None,
+            () if is_among(categorical, name, k, count) else None,
         )
         for k, (part, name) in enumerate(zip(parts, labels, strict=True))
     ]

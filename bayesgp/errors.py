@@ -1,4 +1,4 @@
-"""The warning that a fit raises, and the check that refuses work too large for memory."""
+"""Warnings, hints for typos, and the check that refuses work too large for memory."""
 
 import difflib
 import os
@@ -12,19 +12,11 @@ _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class FitWarning(UserWarning):
-    """A result needs a second look. The same text is in `fit.notes`."""
+    """A result needs a second look. What concerns the fit itself is also in `fit.notes`."""
 
 
 def warn(message: str) -> None:
     warnings.warn(message, FitWarning, skip_file_prefixes=(os.path.dirname(__file__),))
-
-
-def raise_any_interrupt(error: BaseException) -> None:
-    """Ctrl-C while compiled code hands back its arrays comes out as the cause of a SystemError."""
-    while isinstance(error, SystemError) and error.__cause__:
-        error = error.__cause__
-    if isinstance(error, KeyboardInterrupt):
-        raise error from None
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -46,7 +38,11 @@ def free_memory() -> int:
     return min(limits)
 
 
+def has_memory(size: float) -> bool:
+    return size <= 1e7 or size <= free_memory()
+
+
 def require_memory(size: float, task: str, advice: str = "") -> None:
-    if size > 1e7 and size > (free := free_memory()):
-        message = f"{task} needs {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB are free. {advice}"
+    if not has_memory(size):
+        message = f"{task} needs {size / 1e9:,.1f} GB of memory, and {free_memory() / 1e9:,.1f} GB are free. {advice}"
         raise MemoryError(message.strip())

@@ -10,22 +10,24 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesgp.checks import as_vector, check_count
 from bayesgp.data import Data, read_errors
-from bayesgp.errors import warn
+from bayesgp.errors import has_memory, warn
 from bayesgp.files import write_atomically
 from bayesgp.inference.evidence import Evidence, integrate
 from bayesgp.inference.landscape import explore
-from bayesgp.inference.sampling import check_count
 from bayesgp.inference.update import update
 from bayesgp.model import standalone_model
 from bayesgp.ops.graph import is_flat
 from bayesgp.problem import Problem
 from bayesgp.progress import reporting
-from bayesgp.results import loo, prediction, storage, summary
+from bayesgp.results import loo, notes, prediction, storage, summary
 from bayesgp.results.derived import derived
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import METHODS, Outcome, to_tree
+from bayesgp.results.quantity import Quantity
 from bayesgp.results.recipe import Recipe
+from bayesgp.solvers.base import require_joint_memory
 
 _PATIENCE = 10.0  # Work that is expected to take more seconds than this shows its progress.
 
@@ -36,13 +38,13 @@ class Fit:
     def __init__(self, problem: Problem, tree: xr.DataTree) -> None:
         self._problem, self._tree = problem, tree
         self._draws = Draws.of(problem, tree["posterior"])
-        self._quantities: dict[tuple, prediction.Quantity] = {}
+        self._quantities: dict[tuple, Quantity] = {}
 
     @classmethod
     def _of(cls, problem: Problem, outcome: Outcome) -> "Fit":
         """Check an outcome against its data, and raise its warnings."""
         fit = cls(problem, to_tree(problem, outcome))
-        warnings, remarks = outcome.warnings + summary.check(fit._draws), list(outcome.remarks)
+        warnings, remarks = outcome.warnings + notes.on_fit(fit._draws), list(outcome.remarks)
         if (error := problem.plan.error(problem.draw(fit._draws.middle))) is not None:
             fit._tree.attrs["approximation_error"] = error.value
             (warnings if error.advice else remarks).append(f"{error.meaning} {error.advice or ''}".strip())
@@ -129,11 +131,12 @@ class Fit:
     @cached_property
     def idata(self) -> xr.DataTree:
         """The ArviZ DataTree. The first use adds the leave-one-out terms, up to 20 million rows × draws."""
-        tree = self._tree.copy()
-        if self._loo_fits:
-            tree.update(
-                {name: xr.DataTree(group) for name, group in loo.groups(self._draws, self._loo_terms).items()}
-            )
+        tree, entries = self._tree.copy(), self._draws.index.size * self.data.y.size
+        if self._loo_fits and not has_memory(loo.BYTES_TO_SAVE * entries):
+            warn("Memory is too short for the leave-one-out terms, so `idata` lacks them. Use `fit.loo()`.")
+        elif self._loo_fits:
+            groups = loo.groups(self._draws, self._loo_terms)
+            tree.update({name: xr.DataTree(group) for name, group in groups.items()})
         return tree
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
@@ -148,6 +151,10 @@ class Fit:
             header.append("Converged" if self.converged else "NOT converged")
         if self._problem.noise.zero:
             header.append(f"Jitter {self.jitter:.2g}")
+        if dated := [
+            column.name for column in self.data.inputs.columns if column.kind in ("date", "duration")
+        ]:
+            header.append(f"Length scales and periods along {', '.join(dated)} are in days")
         footer = [f"Note: {note}" for note in self.notes]
         if len(self.modes) > 1:
             title = "Optima" if self.is_point else "Modes"
@@ -201,7 +208,7 @@ class Fit:
             {
                 "data_fit": data_fit,
                 "complexity": complexity,
-                "constant": self.data.y.size * np.log(2 * np.pi) / 2,
+                "constant": self._problem.constant,
             }
         )
 
@@ -280,11 +287,9 @@ class Fit:
     def _reporting(self, draws: Draws, points: int = 0) -> Any:
         return reporting(draws.seconds * (1 + points / self.data.rows) / 2 > _PATIENCE)
 
-    def _quantity(
-        self, component: str | None = None, derivative: str | int | None = None
-    ) -> prediction.Quantity:
+    def _quantity(self, component: str | None = None, derivative: str | int | None = None) -> Quantity:
         key = component, None if derivative is None else self.data.inputs.position(derivative)
-        return self._quantities.setdefault(key, prediction.Quantity(self._problem, *key))
+        return self._quantities.setdefault(key, Quantity(self._problem, *key))
 
     def predict(
         self,
@@ -295,6 +300,7 @@ class Fit:
         yerr: Any = None,
         *,
         covariance: bool = False,
+        threshold: float | None = None,
         draws: int | None = None,
     ) -> xr.Dataset:
         """The predictive distribution at new points, averaged over the posterior.
@@ -311,6 +317,8 @@ class Fit:
             The known errors of the new observations.
         covariance
             Whether to add `f_cov`, the covariance between all the points.
+        threshold
+            A level, to add `f_above` and `y_above`: the chances that the function and an observation exceed it.
         draws
             Average over so many evenly spaced draws, not over all.
 
@@ -324,17 +332,31 @@ class Fit:
             self._thinned(draws),
             self._quantity(component, derivative),
         )
+        level = None if threshold is None else float(as_vector(threshold, 1, "threshold")[0])
         if covariance:
-            prediction.require_joint_memory(len(X))
+            require_joint_memory(len(X))
         with self._reporting(chosen, len(X)) as reporter:
-            result = prediction.predict(chosen, quantity, X, read_errors(yerr, len(X)), prob, reporter)
+            result = prediction.predict(chosen, quantity, X, read_errors(yerr, len(X)), prob, reporter, level)
             if covariance:
                 matrices = prediction.covariance(
                     chosen, quantity, X, result["f_mean"].values.reshape(len(X), -1), reporter
                 )
                 array = xr.DataArray(matrices, dims=("output", "point", "other_point"))
                 result["f_cov"] = array if len(matrices) > 1 else array[0]
+        if component is None and derivative is None:
+            for message in notes.on_forecast(self.data, X, result["f_mean"].values):
+                warn(message)
         return result
+
+    def relevance(self, draws: int | None = 50) -> pd.Series:
+        """The share of the prediction's variance in which each column has a part, largest first.
+
+        Unlike length scales, these compare across units. Each column is shuffled in turn, so they are Sobol's total
+        effects if the columns are independent. Interactions count for every column in them.
+        """
+        chosen = self._thinned(draws)
+        with self._reporting(chosen, 2000 * self.data.X.shape[1]) as reporter:
+            return prediction.relevance(chosen, self._quantity(), reporter)
 
     def log_density(
         self, X_test: Any, y_test: Any, yerr: Any = None, *, draws: int | None = None

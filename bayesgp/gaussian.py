@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesgp.priors import as_covariance, as_numbers
+from bayesgp.checks import as_covariance, as_vector
 
 
 class Gaussian(NamedTuple):
@@ -35,14 +35,6 @@ class Gaussian(NamedTuple):
 def _scale(covariance: np.ndarray) -> np.ndarray:
     """The sds, by which to divide so that no entry's units decide what counts as zero."""
     return np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), 1.0))
-
-
-def as_vector(value: Any, size: int, what: str) -> np.ndarray:
-    """So many finite numbers, or one for all."""
-    array = as_numbers(value, what)
-    if array.shape not in ((), (size,)) or not np.isfinite(array).all():
-        raise ValueError(f"{what} must be {size} finite number(s), not {value!r}.")
-    return np.broadcast_to(array, size)
 
 
 def _read(mean: Any, covariance: Any, entries: Any, what: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

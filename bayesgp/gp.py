@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
+from bayesgp.checks import check_count
 from bayesgp.data import Data, read_inputs
 from bayesgp.fit import Fit
 from bayesgp.inference import point, sampling
 from bayesgp.inference.landscape import explore, find_optima
-from bayesgp.inference.sampling import Settings, check_count
+from bayesgp.inference.sampling import Settings
 from bayesgp.model import add_to_model, foreign_ancestry, standalone_model
 from bayesgp.parallel import one_blas_thread, usable_cores
 from bayesgp.problem import Problem
@@ -18,6 +19,7 @@ from bayesgp.progress import reporting
 from bayesgp.results import prior, summary
 from bayesgp.results.draws import read_posterior
 from bayesgp.results.outcome import Outcome
+from bayesgp.solvers.base import Solver
 from bayesgp.solvers.choice import require_time
 from bayesgp.solvers.dense import Dense
 from bayesgp.specification import Specification
@@ -57,9 +59,17 @@ class GP(Specification):
             )
         return problem
 
+    def _for_prior(self, X: Any, y: Any = None, solver: Solver | None = None) -> Problem:
+        """Left out, y has mean 0 and variance 1."""
+        categorical = self.kernel.categorical_columns()
+        if y is None:
+            y = np.resize([1.0, -1.0], len(read_inputs(X, categorical)[0]))
+            y = (y - y.mean()) / (y.std() or 1.0)
+        return Problem(self, Data.read(X, y, None, categorical), solver)
+
     def priors(self, X: Any, y: Any) -> pd.DataFrame:
         """A table of the priors that a fit to these data would use."""
-        return summary.priors(Problem(self, Data.read(X, y, None, self.kernel.categorical_columns())))
+        return summary.priors(self._for_prior(X, y))
 
     def build(self, X: Any, y: Any, yerr: Any = None) -> pm.Model:
         """The PyMC model, with priors and one observed variable `y`.
@@ -164,7 +174,10 @@ class GP(Specification):
         return Fit._of(landscape.objective.problem, outcome)
 
     def condition(self, X: Any, y: Any, posterior: Any = None, *, yerr: Any = None) -> Fit:
-        """A fit from hyperparameters that are all fixed, or from a DataTree of draws, as from `pm.sample`."""
+        """A fit from hyperparameters that are all fixed, or from a DataTree of draws, as from `pm.sample`.
+
+        `posterior` may also be a dictionary with one value for each hyperparameter, by its name in the posterior.
+        """
         problem = self._problem(X, y, yerr)
         if posterior is None and problem.unknowns:
             raise ValueError(
@@ -179,9 +192,4 @@ class GP(Specification):
         Default priors are scaled to X and to `y`, or without it, to a y of mean 0 and variance 1.
         """
         check_count(draws, "draws")
-        categorical = self.kernel.categorical_columns()
-        if y is None:
-            y = np.resize([1.0, -1.0], len(read_inputs(X, categorical)[0]))
-            y = (y - y.mean()) / (y.std() or 1.0)
-        problem = Problem(self, Data.read(X, y, None, categorical), Dense())
-        return prior.draw_prior(problem, draws, np.random.default_rng(random_seed))
+        return prior.draw_prior(self._for_prior(X, y, Dense()), draws, np.random.default_rng(random_seed))

@@ -9,9 +9,10 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp import priors
+from bayesgp.checks import as_numbers, show
 from bayesgp.data import Column
 from bayesgp.ops.graph import evaluate, stand_ins
-from bayesgp.priors import Default, Prior, Scales, as_numbers, show
+from bayesgp.priors import Default, Prior, Scales
 
 type Domain = Literal["positive", "non-negative", "real"]
 type Setting = None | np.ndarray | Prior | Variable

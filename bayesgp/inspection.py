@@ -23,6 +23,7 @@ from bayesgp.progress import Reporter, reporting
 from bayesgp.results import prediction, prior
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import Outcome, Points, to_tree
+from bayesgp.results.quantity import Quantity, component_names
 
 _SECONDS = 4.0  # What a picture may spend on factorisations before it thins its draws or its grid.
 
@@ -62,7 +63,8 @@ def _freed(problem: Problem, names: Collection[str]) -> Problem:
     _ = problem.plan
     freed = copy.copy(problem)
     freed.registry = Registry([free(h) for h in problem.hyperparameters], problem.registry.arrays)
-    vars(freed).pop("unknowns", None)
+    for cached in ("fixed", "unknowns"):
+        vars(freed).pop(cached, None)
     return freed
 
 
@@ -77,7 +79,7 @@ class Inspection:
         self.fit, self.data, self.problem = fit, fit.data, fit._problem
         self._known = {self.problem.label(h.name): h for h in self.problem.hyperparameters}
         self._open = _freed(self.problem, self._known)
-        self._quantity = prediction.Quantity(self._open)
+        self._quantity = Quantity(self._open)
 
     @classmethod
     def before_fitting(cls, problem: Problem) -> "Inspection":
@@ -177,7 +179,7 @@ class Inspection:
 
     @property
     def components(self) -> list[str]:
-        return prediction.component_names(self.problem.kernel)
+        return component_names(self.problem.kernel)
 
     def predict(
         self, X: np.ndarray, prob: float, component: str | None = None, derivative: str | int | None = None

@@ -8,12 +8,12 @@ import numpy as np
 import xarray as xr
 from scipy.linalg import solve_triangular
 
+from bayesgp.checks import as_covariance, as_numbers, as_vector
 from bayesgp.data import Data, read_inputs
 from bayesgp.fit import Fit
-from bayesgp.gaussian import Gaussian, as_vector
+from bayesgp.gaussian import Gaussian
 from bayesgp.gp import GP
 from bayesgp.kernels.dot_product import Linear
-from bayesgp.priors import as_covariance, as_numbers
 from bayesgp.results.prediction import normal_prediction
 from bayesgp.solvers.dense import Dense
 

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp import priors
+from bayesgp.checks import is_function
 from bayesgp.data import Data
 from bayesgp.errors import suggestion
 from bayesgp.functions import per_row, try_on_data
@@ -39,7 +40,7 @@ def check_mean(mean: Any) -> Any:
                 + suggestion(str(mean), _LEARNED)
             )
         return mean
-    return mean if callable(mean) and not isinstance(mean, Variable) else check_setting(mean, "mean", "real")
+    return mean if is_function(mean) else check_setting(mean, "mean", "real")
 
 
 def _as_column(value: Variable) -> Variable:
@@ -48,7 +49,7 @@ def _as_column(value: Variable) -> Variable:
 
 def bind_mean(mean: Any, data: Data, registry: Registry) -> BoundMean:
     X, y = data.X, data.y
-    if callable(mean) and not isinstance(mean, Variable):
+    if is_function(mean):
         values = try_on_data(mean, partial(per_row, mean), X, registry)
         return BoundMean(lambda points: _as_column(per_row(mean, points)), values.reshape(-1, 1))
     if isinstance(mean, Variable) and np.size(rough := evaluate(mean)) == data.rows > 1:

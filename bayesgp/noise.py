@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp import priors
+from bayesgp.checks import is_function
 from bayesgp.data import Data
 from bayesgp.functions import per_row, try_on_data
 from bayesgp.hyperparameters import Registry, check_setting
@@ -68,7 +69,7 @@ def _by_category(
     """The logarithm of each category's noise variance, over that of the first."""
     column, variances = data.inputs.columns[position], priors.category_variances(data.X[:, position], data.y)
     name = "noise_ratio" if alone else f"noise_ratio{position}"
-    default = priors.Default(np.log(variances[1:] / variances[0]), 2.0)
+    default = priors.ratio(variances[1:] / variances[0])
     ratio = registry.add(name, None, default, {f"{name}_category": column.categories[1:]})
     codes = np.arange(1.0, len(variances))
     return lambda points: pt.sum(pt.eq(points[:, position, None], codes) * pt.log(ratio), axis=1)
@@ -84,7 +85,7 @@ class BoundNoise:
 
 
 def check_noise(noise: Any, what: str) -> Any:
-    special = isinstance(noise, VaryingNoise) or (callable(noise) and not isinstance(noise, Variable))
+    special = isinstance(noise, VaryingNoise) or is_function(noise)
     return noise if special else check_setting(noise, what, "non-negative")
 
 
@@ -93,7 +94,7 @@ def bind_noise(variance: Any, sd: Any, data: Data, registry: Registry, total: fl
     given, name, power = (variance, "noise_variance", 1) if sd is None else (sd, "noise_sd", 2)
     if isinstance(given, VaryingNoise):
         return BoundNoise(given.bind(data, registry, total))
-    if callable(given) and not isinstance(given, Variable):
+    if is_function(given):
         values = try_on_data(given, partial(per_row, given), data.X, registry)
         if np.any(values < 0):
             raise ValueError(f"The function for {name} is negative in row {np.argmax(values < 0)}.")

@@ -5,7 +5,7 @@ posterior, and they shift and stretch with the data.
 """
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -17,40 +17,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.utils import ParameterValueError
 from pytensor.graph import Variable
+from scipy.special import polygamma
 
-from bayesgp.data import to_days
+from bayesgp.checks import as_numbers, show
 from bayesgp.errors import suggestion
 from bayesgp.ops.graph import evaluate
-
-
-def show(value: Any) -> str:
-    """A short form of a hyperparameter's setting."""
-    if isinstance(value, np.ndarray):
-        return np.array2string(value, separator=", ", threshold=12, formatter={"all": "{:.4g}".format})
-    if isinstance(value, Variable):
-        return f"<{value.name or 'PyMC expression'}>"
-    return getattr(value, "__name__", None) or repr(value)
-
-
-def as_numbers(value: Any, what: str) -> np.ndarray:
-    """A read-only float64 copy, with dates and durations in days."""
-    array = np.asarray(to_days(value))
-    if array.dtype.kind not in "fiu":
-        raise TypeError(f"{what} must be a number, an array, a bg.Prior or a PyMC variable, not {value!r}.")
-    array = array.astype(float)
-    array.flags.writeable = False
-    return array
-
-
-def as_covariance(value: Any, what: str) -> np.ndarray:
-    """A symmetric, positive semi-definite matrix, judged by its correlations so that units play no part."""
-    matrix = np.atleast_2d(as_numbers(value, what))
-    if matrix.shape == (len(matrix),) * 2 and np.isfinite(matrix).all():
-        sd = np.sqrt(np.maximum(np.abs(matrix.diagonal()), 1e-300))
-        unit = matrix / sd / sd[:, None]
-        if np.abs(unit - unit.T).max() <= 1e-9 and np.linalg.eigvalsh(unit)[0] >= -1e-9 * len(unit):
-            return matrix
-    raise ValueError(f"{what} must be a symmetric, positive semi-definite matrix.")
 
 
 class Prior:
@@ -135,6 +106,7 @@ class Scales:
     X: np.ndarray
     residual: np.ndarray
     shared: bool = False  # Whether one value serves all columns.
+    beside_cycle: Sequence[bool] = (False,)  # For each column, whether another factor repeats along it.
 
     @cached_property
     def _extent(self) -> np.ndarray:
@@ -161,12 +133,17 @@ def _between(low: np.ndarray, high: np.ndarray) -> Default:
 
 
 def lengthscale(scales: Scales) -> Default:
-    """From the spacing to the span. Distances grow as √columns, and a column may not matter at all."""
+    """From the spacing to the span. Distances grow as √columns, and a column may not matter at all.
+
+    Beside a factor that repeats, it is how long the pattern lasts: many rows, and maybe far beyond the data.
+    """
     rows, columns = scales.X.shape
     spacing = (
         scales.spacing if columns == 1 else np.maximum(scales.spacing, scales.span / rows ** (1 / columns))
     )
-    base, growth = _between(spacing, scales.span), np.log(columns) / 2
+    lasting = all(scales.beside_cycle) if scales.shared else scales.beside_cycle
+    ends = np.where(lasting, [np.sqrt(spacing * scales.span), 20 * scales.span], [spacing, scales.span])
+    base, growth = _between(*ends), np.log(columns) / 2
     return Default(base.mu + growth, base.sigma + growth)
 
 
@@ -188,6 +165,52 @@ def input_weight(scales: Scales) -> Default:
 def input_offset(scales: Scales) -> Default:
     """For the variance of a bias beside such weights, which must be able to move the data to zero."""
     return Default(np.log1p(np.sum((scales.X.mean(axis=0) / (scales.span / 4)) ** 2)), 2.0)
+
+
+def change_location(scales: Scales) -> Default:
+    return Default(scales.X.min() + scales.span / 2, scales.span / 4, positive=False)
+
+
+def change_width(scales: Scales) -> Default:
+    """About the spacing: the data cannot tell a sharper change from that."""
+    return Default(np.log(np.maximum(scales.spacing, scales.span / 200)), 1.0)
+
+
+def quality(_: Scales) -> Default:
+    """From overdamped to a few dozen cycles that stay in phase."""
+    return Default(np.log(2.0), 1.5)
+
+
+def coupling(scales: Scales) -> Default:
+    """With the variances that make all correlation matrices about equally likely (LKJ with η = 1)."""
+    if scales.shared:
+        return Default(np.log(0.7), 1.0)
+    count = int(scales.X.max()) + 1
+    given = np.tril_indices(count, -1)[1]
+    return Default(0.0, np.sqrt(polygamma(1, (count - given) / 2) / 2), positive=False)
+
+
+def relative_sd(scales: Scales) -> Default:
+    variances = category_variances(scales.X[:, 0], scales.residual)
+    return Default(np.log(variances[1:] / variances[0]) / 2, 1.0)
+
+
+def ascending_periods(scales: Scales, count: int) -> tuple[Default, Default]:
+    """For the shortest of so many periods, and the fraction by which each next one is longer: they are evenly
+    spread over the range of one period's prior."""
+    whole = period(scales)
+    gap = 4 * whole.sigma / (count + 1)
+    return Default(whole.mu - 2 * whole.sigma + gap, whole.sigma), Default(np.log(np.expm1(gap)), 1.5)
+
+
+def coherence(scales: Scales) -> Default:
+    """For the length scale of a spectral line. An oscillation has to last a while to be one."""
+    return Default(np.log(scales.span / 3), lengthscale(scales).sigma + 0.5)
+
+
+def ratio(middle: Any = 1.0, sigma: float = 2.0) -> Default:
+    """For one variance over another."""
+    return Default(np.log(middle), sigma)
 
 
 def variance(share: float, terms: int = 1) -> Default:

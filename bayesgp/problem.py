@@ -13,6 +13,7 @@ from bayesgp.kernels.base import Context
 from bayesgp.kernels.basic import White
 from bayesgp.means import bind_mean
 from bayesgp.noise import bind_noise
+from bayesgp.ops.arrays import LOG_TWO_PI
 from bayesgp.ops.graph import Evaluator, Values, is_random, sources
 from bayesgp.priors import Prior
 from bayesgp.solvers.base import Draw, Factorization, Plan, Solver, Target, Task
@@ -66,7 +67,7 @@ class Problem:
             raise ValueError(
                 f"{cause}, so default priors have no scale. Give the variances priors or fixed values."
             )
-        if self.noise.zero and not any(isinstance(node, White) for _, node in self.kernel.walk()):
+        if self.noise.zero and not self.kernel.has(White):
             exact = np.flatnonzero(np.ones(self.data.rows) if self.data.yerr is None else self.data.yerr == 0)
             if len(exact) and (rows := first_repeat(self.data.X[exact][:, self.task.covariance.columns])):
                 raise ValueError(
@@ -112,12 +113,17 @@ class Problem:
         params = [v for h in self.learned if isinstance(h.setting, Prior) for v in h.setting.params.values()]
         return list(filter(is_random, sources(v for v in params if isinstance(v, Variable))))
 
-    @property
+    @cached_property
     def fixed(self) -> dict[Variable, np.ndarray]:
         """The value of every symbol that is not learned."""
         _ = self.plan  # It adds arrays of its own.
         settings = {h.symbol: h.setting for h in self.hyperparameters if isinstance(h.setting, np.ndarray)}
         return self.registry.arrays | settings
+
+    @property
+    def constant(self) -> float:
+        """The third term of -log p(y), after the data fit and the complexity."""
+        return self.data.y.size * LOG_TWO_PI / 2
 
     def label(self, name: str) -> str:
         """The name in the model and the posterior."""

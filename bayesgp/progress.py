@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
-from bayesgp.errors import raise_any_interrupt
+from bayesgp.interrupts import raise_any_interrupt
 
 
 class Reporter:

@@ -1,12 +1,13 @@
 """What a user says about a GP, before there are any data."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, Self
 
+from bayesgp.checks import show
+from bayesgp.errors import suggestion
 from bayesgp.kernels.base import Kernel
 from bayesgp.means import check_mean
 from bayesgp.noise import check_noise
-from bayesgp.priors import show
 from bayesgp.solvers.base import Solver
 
 
@@ -19,6 +20,14 @@ class Specification:
     _: KW_ONLY
     noise_sd: Any = None
     name: str | None = None
+
+    def __new__(cls, *_: Any, **keywords: Any) -> Self:
+        known = [field.name for field in fields(cls)]
+        for key in keywords.keys() - known:
+            raise TypeError(
+                f"GP has no keyword {key!r}; it takes {', '.join(known)}.{suggestion(key, known)}"
+            )
+        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         if not isinstance(self.kernel, Kernel):

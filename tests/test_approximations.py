@@ -14,6 +14,7 @@ from scipy.stats import norm
 
 import bayesgp as bg
 from bayesgp.inference.objective import Objective
+from bayesgp.inference.scouts import scouts
 from bayesgp.inference.shares import objective_for
 from bayesgp.solvers import geometry
 
@@ -268,7 +269,7 @@ def test_a_large_fit_scouts_shares_the_cores_and_does_not_depend_on_them():
         shared.value_and_gradient(point), whole.value_and_gradient(point), strict=True
     ):
         assert_allclose(found, expected, rtol=1e-9)
-    assert shared.scout() is not None
+    assert scouts(shared)
     one, two = (gp.find_MAP(X, y[:, 0], starts=1, cores=cores, progressbar=False) for cores in (1, 2))
     assert one.converged and one.posterior.equals(two.posterior)
     assert_allclose(one.posterior.noise_variance, 0.04, rtol=0.05)

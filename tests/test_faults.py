@@ -1,17 +1,22 @@
-"""A fit gives the right answer when the compile cache is contested or damaged, and stops cleanly."""
+"""A fit gives the right answer when the compile cache is contested or damaged, and stops cleanly on Ctrl-C
+or for lack of memory."""
 
 import _thread
 import os
+import signal
 import subprocess
 import sys
 import threading
 
 import numpy as np
 import pytest
+import xarray as xr
 from reference import B_X, B_Y
 
 import bayesgp as bg
-from bayesgp import progress
+from bayesgp import errors, interrupts, progress
+from bayesgp.inference import compiled
+from bayesgp.ops import backend
 
 SCRIPT = f"""
 import bayesgp as bg
@@ -45,7 +50,7 @@ def test_two_processes_compile_at_once_and_a_damaged_cache_is_rebuilt(tmp_path):
     assert answers(start())[0] == cold[0]
 
 
-@pytest.mark.parametrize("phase", ["Climbing", "Measuring", "NUTS"])
+@pytest.mark.parametrize("phase", ["Compiling", "Climbing", "Measuring", "Fitting a mixture", "NUTS"])
 def test_ctrl_c_before_the_first_draw_stops_everything(phase, monkeypatch):
     X = np.random.default_rng(0).uniform(0, 5, (50, 2))
     y, gp, threads = (
@@ -60,3 +65,66 @@ def test_ctrl_c_before_the_first_draw_stops_everything(phase, monkeypatch):
         gp.sample(X, y, random_seed=0, progressbar=False)
     assert threading.active_count() <= threads
     assert gp.find_MAP(X, y).converged
+
+
+def test_a_cache_that_cannot_be_made_is_named(tmp_path):
+    (tmp_path / "numba").write_text("A file, where the folder should go.")
+    flags = {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path}"}
+    done = subprocess.run(
+        [sys.executable, "-c", SCRIPT], env=os.environ | flags, capture_output=True, text=True
+    )
+    assert "base_compiledir=FOLDER" in done.stderr.splitlines()[-1]
+
+
+def test_a_read_only_cache_still_compiles_a_new_model(monkeypatch):
+    def refuse(*_):
+        raise PermissionError("Read-only file system")
+
+    tiny = np.random.default_rng().uniform(1e-15, 2e-15)  # A constant that no cache has seen.
+    gp = bg.GP(bg.ExpQuad(1.5), lambda x: tiny * x[:, 0], noise_sd=0.2)
+    expected = bg.GP(bg.ExpQuad(1.5), 0, noise_sd=0.2).find_MAP(B_X, B_Y)
+    monkeypatch.setattr("numba.core.caching.IndexDataCacheFile._open_for_write", refuse)
+    monkeypatch.setattr(backend.os, "access", lambda *_: False)
+    monkeypatch.setattr(compiled, "_cache", {})
+    assert gp.find_MAP(B_X, B_Y).log_marginal_likelihood == pytest.approx(expected.log_marginal_likelihood)
+
+
+def test_ctrl_c_inside_compiled_code_keeps_the_draws(monkeypatch):
+    X = np.random.default_rng(0).uniform(0, 5, (200, 2))
+
+    def stage(_, text, total=0):
+        if text.startswith("independence: 5,000"):
+            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+
+    monkeypatch.setattr(progress.Reporter, "stage", stage)
+    with pytest.warns(bg.FitWarning, match="interrupted"):
+        fit = bg.GP(bg.Matern52()).sample(
+            X,
+            np.sin(X).sum(axis=1) + np.cos(99 * X[:, 0]) / 5,
+            "independence",
+            draws=5000,
+            cores=1,
+            random_seed=0,
+        )
+    assert 100 <= fit.posterior.sizes["draw"] < 5000
+
+
+def test_ctrl_c_waits_for_an_import_to_end():
+    steps = []
+    with pytest.raises(KeyboardInterrupt), interrupts.deferred():
+        signal.raise_signal(signal.SIGINT)
+        steps.append("imported")
+    assert steps == ["imported"]
+
+
+def test_work_that_memory_has_no_room_for_is_refused_or_left_out(monkeypatch, tmp_path):
+    gp, x = bg.GP(bg.Matern32(sd=1.0), 0.0, noise_sd=0.2), np.linspace(0, 50, 2000)
+    fit = gp.condition(x, np.sin(x), xr.Dataset({"lengthscale": (("chain", "draw"), np.ones((2, 100)))}))
+    monkeypatch.setattr(errors, "free_memory", lambda: 2e7)
+    with pytest.raises(MemoryError, match="4 chains of 10,000,000 draws"):
+        gp.sample(B_X, B_Y, draws=10**7)
+    with pytest.raises(MemoryError, match="10,000,000 draws at 5 points"):
+        gp.draw_prior(B_X, 10**7)
+    with pytest.warns(bg.FitWarning, match="Memory is too short"):
+        fit.save(tmp_path / "fit.nc")
+    assert bg.load(tmp_path / "fit.nc").posterior.equals(fit.posterior)

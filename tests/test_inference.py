@@ -6,6 +6,7 @@ import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import arviz as az
 import numpy as np
@@ -22,7 +23,7 @@ from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
 from bayesgp import progress
-from bayesgp.inference import independence, sampling
+from bayesgp.inference import independence, landscape, sampling
 
 pytestmark = pytest.mark.filterwarnings("error::bayesgp.FitWarning")
 QUIET = {"progressbar": False, "random_seed": 1}
@@ -163,7 +164,9 @@ def test_divergences_are_reported_or_cured(monkeypatch):
 def test_ctrl_c_returns_the_draws_so_far(sampler, monkeypatch):
     ticks = iter(range(10**9))
     monkeypatch.setattr(
-        progress.Reporter, "advance", lambda _: next(ticks) == 1500 and _thread.interrupt_main()
+        progress.Reporter,
+        "advance",
+        lambda _, steps=1: 1500 in islice(ticks, steps) and _thread.interrupt_main(),
     )
     with pytest.warns(bg.FitWarning, match="interrupted"):
         stopped = DEFAULT.sample(X, Y, sampler, draws=50_000, **QUIET)
@@ -292,3 +295,33 @@ def test_a_users_own_variables_are_sampled_with_their_parents():
         result = bg.GP(bg.ExpQuad(length, variance=1), mean=0, noise_sd=0.2).sample(B_X, B_Y, **QUIET)
     assert set(result.posterior) == {"centre", "length"}
     assert result.evidence().value == pytest.approx(-5.817925, abs=0.04)  # The two add up to LogNormal(0, 1).
+
+
+def test_jumps_keep_a_funnel_exact_and_make_the_draws_nearly_independent():
+    x = np.linspace(0, 3, 8)
+    y, gp = np.sin(x) + np.cos(37 * x) / 9, bg.GP(bg.ExpQuad(2.0), noise_sd=0.3)
+    fit, prior = gp.sample(x, y, draws=1000, **QUIET), gp.priors(x, y)
+    middle, spread = prior["median"], np.log(prior["97.5%"]["variance"] / prior["median"]["variance"]) / 1.96
+    variances = middle["variance"] * np.exp(spread * (z := np.linspace(-5, 5, 401)))
+    mean_variance = ((prior["97.5%"]["mean"] - middle["mean"]) / 1.96) ** 2
+    shape, rest = np.exp(-(((x[:, None] - x) / 2) ** 2) / 2), mean_variance + 0.09 * np.eye(8)
+    heights = [stats.multivariate_normal.logpdf(y - middle["mean"], cov=v * shape + rest) for v in variances]
+    masses = softmax(heights - z**2 / 2)
+    for level in (0.05, 0.5, 0.95):
+        below = fit.posterior["variance"] < np.interp(level, masses.cumsum() - masses / 2, variances)
+        assert below.mean() == pytest.approx(level, abs=4 * np.sqrt(level * (1 - level) / 4000))
+    assert fit.summary()[["ess_bulk", "ess_tail"]].min(axis=None) > 3000
+
+
+def test_scouting_on_some_rows_finds_detail_on_a_short_scale(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 100, 1000)
+    y, gp = np.sin(x / 10) + 0.3 * np.sin(2 * x) + 0.3 * rng.normal(size=1000), bg.GP(bg.ExpQuad())
+    stages = []
+    monkeypatch.setattr(progress.Reporter, "stage", lambda _, text, total=0: stages.append(text))
+    scouted = gp.find_MAP(x, y, priors=False)
+    assert any("Scouting" in stage for stage in stages)
+    monkeypatch.setattr(landscape, "scouts", lambda _: [])
+    whole = gp.find_MAP(x, y, priors=False, starts=4)
+    assert scouted.log_marginal_likelihood == pytest.approx(whole.log_marginal_likelihood, abs=1e-3)
+    assert scouted.posterior["lengthscale"] < 2

@@ -216,3 +216,13 @@ def test_jax_gives_the_same_density_and_numpyro_samples_it():
     )
     fitted = gp.condition(X, Y, idata).predict(X).f_mean
     assert np.sqrt(np.mean((fitted.values - np.sin(X).sum(axis=1)) ** 2)) < 0.2  # Closer than the data are.
+
+
+def test_a_pattern_may_outlast_the_data_along_its_own_column_alone():
+    X = np.column_stack([np.arange(100.0), np.arange(100.0) * 37 % 100])
+    plain, beside = (
+        bg.GP(other * bg.ExpQuad(name="e")).priors(X, X[:, 1])["97.5%"]
+        for other in (bg.Matern32(columns=0), bg.Periodic(period=12, columns=0))
+    )
+    assert beside["e_lengthscale[x0]"] > 20 * 99 > plain["e_lengthscale[x0]"]
+    assert beside["e_lengthscale[x1]"] == plain["e_lengthscale[x1]"]

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesgp.cli.tables import Layout, Spelling, read_table, to_csv
+from bayesgp.cli.output import to_csv
+from bayesgp.cli.tables import Layout, Spelling, read_table
 
 CLEAN = "day,water level\n2024-01-02,1.5\n2024-02-03,-2.25\n2024-03-04,1000\n"
 KINDS = {"day": "quantity", "water level": "number"}
@@ -129,7 +130,7 @@ def test_labels_stay_as_written(read):
 def test_numbers_come_back_exactly(read):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.normal(size=500) * 10.0 ** rng.integers(-30, 30, 500)})
-    assert read(to_csv(table), {"x": "quantity"})[0].equals(table)
+    assert read("".join(to_csv(table)), {"x": "quantity"})[0].equals(table)
 
 
 def test_parquet_with_the_dates_in_its_index(read, tmp_path):
@@ -138,4 +139,4 @@ def test_parquet_with_the_dates_in_its_index(read, tmp_path):
 
 
 def test_text_never_becomes_a_formula():
-    assert to_csv(pd.DataFrame({"=a": ["@b", "c"], "d": [-1, 2]})) == "'=a,d\n'@b,-1\nc,2\n"
+    assert "".join(to_csv(pd.DataFrame({"=a": ["@b", "c"], "d": [-1, 2]}))) == "'=a,d\n'@b,-1\nc,2\n"

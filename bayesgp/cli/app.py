@@ -110,11 +110,15 @@ def fit(
 @app.command()
 def predict(
     fit: Annotated[Path, _file("A saved fit.")],
-    data: Annotated[Path, _file("A CSV or Parquet file with the fit's input columns.")],
+    data: Annotated[Path | None, _file("A CSV or Parquet file with the fit's input columns.")] = None,
+    ahead: Annotated[
+        int | None, _option("In place of a file: so many steps beyond the data.", "N", min=1)
+    ] = None,
     out: Output = None,
     prob: Prob = 0.95,
     yerr: Errors = None,
     component: Annotated[str | None, _option("Predict this named term of the kernel alone.", "NAME")] = None,
+    threshold: Annotated[float | None, _option("Add the chances of exceeding this level.")] = None,
     derivative: Annotated[str | None, _option("Predict the slope along this column.", "COLUMN")] = None,
     overwrite: Overwrite = False,
     sep: Sep = None,
@@ -128,11 +132,12 @@ def predict(
     """Predict at new rows from a saved fit, as CSV."""
     from bayesgp.cli import output, saved
 
-    output.protect([out], overwrite, inputs=[fit, data])
+    if (rows := data or ahead) is None or (data and ahead):
+        raise typer.BadParameter("Give either a file of new rows or --ahead.")
+    output.protect([out], overwrite, inputs=[fit, data or fit])
     layout = _layout(sep, encoding, skip_rows, drop_missing, decimal, thousands, date_format)
-    output.write(
-        saved.predict(fit, data, layout, yerr, prob=prob, component=component, derivative=derivative), out
-    )
+    options = {"prob": prob, "component": component, "derivative": derivative, "threshold": threshold}
+    output.write(saved.predict(fit, rows, layout, yerr, **options), out)
 
 
 @app.command()
@@ -170,6 +175,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
             1,
         )
     except (ValueError, TypeError, MemoryError, NotImplementedError) as error:
-        message, status = str(error), 1
+        message, status = str(error) or "There is not enough memory." * isinstance(error, MemoryError), 1
     print("Error:", " ".join(message.split()), file=sys.stderr)
     return status

@@ -9,9 +9,11 @@ from typing import Any
 
 import pandas as pd
 
+from bayesgp.checks import check_prob
 from bayesgp.cli import output, report
 from bayesgp.cli.expressions import parse
 from bayesgp.cli.tables import Kind, Layout, read_table
+from bayesgp.data import is_among
 from bayesgp.errors import FitWarning
 from bayesgp.files import write_atomically
 from bayesgp.gp import GP
@@ -46,8 +48,7 @@ class Request:
 
     def __post_init__(self) -> None:
         check_method(self.method, self.options)
-        if not 0 < self.prob < 1:
-            raise ValueError(f"--prob must lie between 0 and 1, not {self.prob}.")
+        check_prob(self.prob, "--prob")
         names = [*self.by, *self.x, *self._numbers]
         for name in names:
             if names.count(name) > 1:
@@ -65,7 +66,7 @@ class Request:
         labels = self.gp.kernel.categorical_columns()
         kinds: dict[str, Kind] = dict.fromkeys(self.by, "category")
         for k, name in enumerate(self.x):
-            kinds[name] = "category" if {name, k, k - len(self.x)} & labels else "quantity"
+            kinds[name] = "category" if is_among(labels, name, k, len(self.x)) else "quantity"
         return read_table(self.data, kinds | dict.fromkeys(self._numbers, "number"), self.layout)
 
 

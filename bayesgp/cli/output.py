@@ -1,17 +1,18 @@
 """What the commands write, and the care that they take of earlier files."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bayesgp.cli.tables import to_csv
 from bayesgp.files import write_atomically
 
 if TYPE_CHECKING:
     from bayesgp.fit import Fit
+
+_ROWS_AT_A_TIME = 50_000
 
 
 def tell(message: str) -> None:
@@ -28,12 +29,31 @@ def protect(paths: Sequence[Path | None], overwrite: bool, inputs: Sequence[Path
             raise ValueError(f"{path} exists. Choose another --out, or pass --overwrite.")
 
 
+def _as_text(value: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe goes first."""
+    return (
+        f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+    )
+
+
+def to_csv(table: pd.DataFrame) -> Iterator[str]:
+    """In pieces, and safe to open in a spreadsheet."""
+    columns = [c if c.dtype.kind in "biufMm" else c.astype(object).map(_as_text) for _, c in table.items()]
+    # Each piece would otherwise choose its own form for dates.
+    safe = pd.concat([c.astype(str) if c.dtype.kind in "Mm" else c for c in columns], axis=1)
+    yield safe[:0].to_csv(index=False, header=[_as_text(str(name)) for name in table], lineterminator="\n")
+    for start in range(0, len(safe), _ROWS_AT_A_TIME):
+        yield safe.iloc[start : start + _ROWS_AT_A_TIME].to_csv(
+            index=False, header=False, lineterminator="\n"
+        )
+
+
 def write(table: pd.DataFrame, path: Path | None) -> None:
     if path is None:
-        sys.stdout.write(to_csv(table))
+        sys.stdout.writelines(to_csv(table))
     else:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, to_csv(table).encode())
+        write_atomically(path, map(str.encode, to_csv(table)))
 
 
 def beside(given: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:

@@ -5,17 +5,37 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bayesgp import comparison
 from bayesgp.cli import output
 from bayesgp.cli.tables import Kind, Layout, read_table
+from bayesgp.data import Data
 from bayesgp.errors import FitWarning
+from bayesgp.fit import Fit
 from bayesgp.loading import load
 
+_MONTH = 365.25 / 12
 
-def predict(path: Path, data: Path, layout: Layout, yerr: str | None, **options: Any) -> pd.DataFrame:
-    fit = load(path)
+
+def _ahead(data: Data, steps: int) -> pd.DataFrame:
+    """Rows beyond the last, at the usual gap. Gaps of whole months follow the calendar."""
+    column, x = data.inputs.columns[0], np.unique(data.X[:, 0])
+    if len(data.inputs.columns) > 1 or column.kind == "category" or len(x) < 2:
+        raise ValueError("--ahead needs a fit along one column of dates or numbers. Give a file of new rows.")
+    gap = np.quantile(np.diff(x), 0.5, method="lower")
+    values = pd.Series(column.decode(x[-1] + gap * np.arange(steps + 1)))
+    if column.kind == "date":
+        values = values.dt.round("ms")
+        values = values.dt.tz_localize("UTC").dt.tz_convert(column.timezone) if column.timezone else values
+        if (months := round(gap / _MONTH)) and abs(gap - months * _MONTH) < 2.5 and np.any(np.diff(x) % gap):
+            step = pd.offsets.MonthEnd(months) if values[0].is_month_end else pd.DateOffset(months=months)
+            values = pd.Series([values[0] + k * step for k in range(steps + 1)])
+    return pd.DataFrame({column.name: values[1:]})
+
+
+def _read(fit: Fit, data: Path, layout: Layout, yerr: str | None) -> tuple[pd.DataFrame, list[str]]:
     columns = fit.data.inputs.columns
     kinds: dict[str, Kind] = {column.name: column.kind for column in columns}
     rows, notes = read_table(data, kinds if yerr is None else kinds | {yerr: "number"}, layout)
@@ -23,12 +43,22 @@ def predict(path: Path, data: Path, layout: Layout, yerr: str | None, **options:
         if column.categories:  # They are text in a CSV file, whatever they were in the fit.
             known = {str(label): label for label in column.categories}
             rows[column.name] = [known.get(str(label), label) for label in rows[column.name]]
+    return rows, notes
+
+
+def predict(path: Path, data: Path | int, layout: Layout, yerr: str | None, **options: Any) -> pd.DataFrame:
+    """`data` is a file of new rows, or a number of steps ahead."""
+    if isinstance(data, int) and yerr is not None:
+        raise ValueError("--yerr names a column in a file of new rows, so it does not go with --ahead.")
+    fit = load(path)
+    rows, notes = (_ahead(fit.data, data), []) if isinstance(data, int) else _read(fit, data, layout, yerr)
     if yerr is None and fit.data.yerr is not None:
         notes.append(
             "The fit has an error column. Pass --yerr to predict new observations as well as the function."
         )
-    table = output.predictions(fit, rows, yerr, **options)
-    for note in notes + fit.notes:
+    with warnings.catch_warnings(record=True, action="always", category=FitWarning) as raised:
+        table = output.predictions(fit, rows, yerr, **options)
+    for note in notes + fit.notes + [str(each.message) for each in raised if each.category is FitWarning]:
         output.tell(f"Note: {note}")
     return table
 

@@ -1,4 +1,4 @@
-"""Reading users' CSV and Parquet files, and writing CSV that is safe to open in a spreadsheet."""
+"""Reading users' CSV and Parquet files."""
 
 import csv
 import io
@@ -156,16 +156,3 @@ def read_table(path: Path, kinds: Mapping[str, Kind], layout: Layout) -> tuple[p
         if kinds[name] in readers:
             table[name] = readers[kinds[name]]()
     return table.reset_index(drop=True), notes
-
-
-def _as_text(value: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe goes first."""
-    return (
-        f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-    )
-
-
-def to_csv(table: pd.DataFrame) -> str:
-    columns = [c if c.dtype.kind in "biufMm" else c.astype(object).map(_as_text) for _, c in table.items()]
-    header = [_as_text(str(name)) for name in table.columns]
-    return pd.concat(columns, axis=1).to_csv(index=False, header=header, lineterminator="\n")

@@ -10,7 +10,7 @@ from bayesgp.inference.importance import HOPELESS, Pool
 from bayesgp.inference.mixture import Mixture
 from bayesgp.inference.objective import Kind, Objective
 from bayesgp.inference.optimize import DEPTH, Optimum, Search, default_starts
-from bayesgp.inference.scouts import scout
+from bayesgp.inference.scouts import scouts
 from bayesgp.inference.shares import objective_for
 from bayesgp.inference.starts import choose_starts
 from bayesgp.problem import Problem
@@ -40,16 +40,16 @@ def find_optima(
     """
     reporter.stage("Compiling")
     objective = objective_for(problem, kind, cores)
-    cheaper = scout(objective)
-    first = cheaper.objective if cheaper else objective
+    cheaper = scouts(objective)
+    first = cheaper[0].objective if cheaper else objective
     usual = 8 if kind != "posterior" else int(np.clip(2 * objective.size, 12, 24))
     chosen, scale = choose_starts(first, default_starts(first, usual) if starts is None else starts, rng)
-    points: list[np.ndarray | Optimum] = list(chosen)
-    if cheaper and points:
-        reporter.stage(f"Scouting from {len(points)} starts on a sample of the rows", len(points))
-        found = Search(first, scale, maxiter).run(points, reporter, 1e-3)
-        points = [
-            replace(o, axes=o.axes if o.axes is None else o.axes * np.sqrt(cheaper.share))
+    points: list[np.ndarray | Optimum] = [] if cheaper else list(chosen)
+    for scout in cheaper if len(chosen) else ():
+        reporter.stage(f"Scouting from {len(chosen)} starts on a sample of the rows", len(chosen))
+        found = Search(scout.objective, scale, maxiter).run(list(chosen), reporter, 1e-3)
+        points += [
+            replace(o, axes=o.axes if o.axes is None else o.axes * np.sqrt(scout.share))
             for o in _within_reach(found, DEPTH + 50)
         ]
     if resume is not None:

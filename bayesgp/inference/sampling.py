@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from bayesgp.checks import check_count, check_prob
+from bayesgp.errors import require_memory
 from bayesgp.inference.diagnostics import diagnose, divergence_note
 from bayesgp.inference.importance import HOPELESS
 from bayesgp.inference.independence import Independence
@@ -20,6 +22,7 @@ _SAMPLERS = ("nuts", "independence")
 _TARGET_ACCEPTS = (0.9, 0.97, 0.995)
 # Chains that mix this slowly are sticking where their steps are too long, and would diverge later on.
 _SLOWEST, _ENOUGH_TO_TELL = 0.15, 400
+_BYTES_A_DRAW = 500
 _PROPOSALS = 4  # That the independence sampler tries, each fitted to where the last one's chains stuck.
 
 
@@ -40,10 +43,12 @@ class Settings:
             raise ValueError(f"sampler must be one of {_SAMPLERS}, not {self.sampler!r}.")
         for name in ("draws", "tune", "chains", "max_draws"):
             check_count(getattr(self, name), name)
-        if self.target_accept is not None and not 0 < self.target_accept < 1:
-            raise ValueError(f"target_accept must lie between 0 and 1, not {self.target_accept!r}.")
+        if self.target_accept is not None:
+            check_prob(self.target_accept, "target_accept")
         if not self.target_ess > 0:
             raise ValueError(f"target_ess must be positive, not {self.target_ess!r}.")
+        most = self.draws or self.max_draws
+        require_memory(_BYTES_A_DRAW * self.chains * most, f"Keeping {self.chains} chains of {most:,} draws")
 
     def gradients(self, cores: int) -> float:
         """Roughly the least that a run takes on each core. The independence sampler needs values alone."""
@@ -51,11 +56,6 @@ class Settings:
         return (500 + (6 * draws + 360 * self.chains if self.sampler == "nuts" else draws)) / min(
             cores, self.chains
         )
-
-
-def check_count(value: object, name: str) -> None:
-    if value is not None and (not isinstance(value, int | np.integer) or value < 1):
-        raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}.")
 
 
 def _rectangle(chains: list[Points]) -> Points:

@@ -24,6 +24,8 @@ def candidates(objective: Objective, count: int, rng: np.random.Generator) -> np
         z = _stratified(count, h.shape, rng)
         if h.shape:  # The columns of a length scale move partly together.
             z = 0.5 * z + 0.7 * _stratified(count, (), rng).reshape(-1, *(1,) * len(h.shape))
+        if h.name.endswith(("lengthscale", "noise_variance", "noise_sd")):
+            z[2] = -1.2  # From a smoother start, fine detail passes for noise.
         scaled[problem.label(h.name)] = values = h.default.at(z)
         if h.guesses is not None:
             guesses = h.guesses().reshape(-1, *h.shape)

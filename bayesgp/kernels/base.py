@@ -12,12 +12,13 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp import priors
-from bayesgp.data import Column, Schema, read_inputs
+from bayesgp.checks import show
+from bayesgp.data import Column, Schema, is_timed, read_inputs
 from bayesgp.errors import suggestion
 from bayesgp.hyperparameters import Coords, Parameter, Registry, Setting, check_setting
 from bayesgp.ops.covariance import Covariance
 from bayesgp.ops.graph import evaluate, substitute
-from bayesgp.priors import Scales, show
+from bayesgp.priors import Scales
 
 _SAMPLE_ROWS = 500  # Enough to tell a kernel's order of magnitude.
 
@@ -35,6 +36,7 @@ class Context:
     path: tuple[int, ...] = ()
     terms: int = 1
     pinned: bool = False  # Whether another factor already carries the scale.
+    cycles: frozenset[str] = frozenset()  # The columns along which another factor repeats.
 
     @property
     def prefix(self) -> str:
@@ -71,6 +73,8 @@ class Kernel:
     variance = Parameter(domain="non-negative")
     children: tuple["Kernel", ...] = ()
     categorical: ClassVar[bool] = False  # Whether its columns hold labels, not quantities.
+    repeats: ClassVar[bool] = False  # Whether it is exactly periodic.
+    _timed: tuple[str, ...] = ()  # The settings that were given as dates or durations.
     __array_ufunc__ = None  # NumPy numbers on the left defer to our operators.
 
     columns: tuple[str | int, ...] | None
@@ -100,6 +104,7 @@ class Kernel:
             raise ValueError(f"{kind} needs at least one column.")
         checked = {k: check_setting(settings.get(k), f"{k} of {kind}", p.domain) for k, p in declared.items()}
         vars(self).update(_settings=checked, columns=chosen, name=_check_name(name), isotropic=isotropic)
+        vars(self)["_timed"] = tuple(key for key, value in settings.items() if is_timed(value))
 
     def formula(self, x1: Variable, x2: Variable) -> Variable:
         """k(x1, x2) at unit variance. The last axis holds the columns, and the others broadcast."""
@@ -177,13 +182,16 @@ class Kernel:
 
         def rebuild(node: Any, path: tuple[int, ...]) -> Any:
             own = {key: left.pop(name) for key in node.settings if (name := prefixes[path] + key) in left}
+            timed = [key for key in node._timed if key not in own] + [
+                k for k, v in own.items() if is_timed(v)
+            ]
             domains = {key: p.domain for key, p in node.parameters().items()}
             own = {
                 key: check_setting(value, key, domains.get(key, "non-negative")) for key, value in own.items()
             }
             cleared = {"variance": None, "sd": None} if own.keys() & {"variance", "sd"} else {}
             children = tuple(rebuild(child, (*path, k)) for k, child in enumerate(node.children))
-            return node._with(cleared | own, children=children)
+            return node._with(cleared | own, children=children, _timed=tuple(timed))
 
         result = rebuild(self, ())
         for key in left:
@@ -195,6 +203,9 @@ class Kernel:
     def named(self, name: str) -> Self:
         """A copy under this name. Sums and products can have one too."""
         return self._with(name=_check_name(name))
+
+    def has(self, kind: type) -> bool:
+        return any(isinstance(node, kind) for _, node in self.walk())
 
     def categorical_columns(self) -> set[str | int]:
         return {column for _, node in self.walk() if node.categorical for column in node.columns or (0,)}
@@ -233,17 +244,26 @@ class Kernel:
         given = next((v for k in ("sd", "variance") if (v := self.settings[k]) is not None), None)
         return 1 if given is None else 0 if isinstance(given, np.ndarray) else 3
 
-    def bind(self, context: Context) -> Self:
-        """A copy whose columns are positions and whose hyperparameters are symbols in the registry."""
-        schema, kind = context.schema, type(self).__name__
-        labels = [column.kind == "category" for column in schema.columns]
+    def positions(self, schema: Schema) -> list[int]:
+        """Of the columns that it reads."""
+        kind, labels = type(self).__name__, [column.kind == "category" for column in schema.columns]
         everything = [k for k, label in enumerate(labels) if self.children or label == self.categorical]
         positions = everything if self.columns is None else [schema.position(c) for c in self.columns]
         if not self.children and not set(positions) <= set(everything):
             raise ValueError(f"{kind} cannot read the categorical column among {list(self.columns or ())}.")
         if len(set(positions)) < len(positions):
             raise ValueError(f"{kind} lists a column twice: {list(self.columns or ())}.")
-        own = Schema(tuple(schema.columns[k] for k in positions), schema.named)
+        return positions
+
+    def bind(self, context: Context) -> Self:
+        """A copy whose columns are positions and whose hyperparameters are symbols in the registry."""
+        positions = self.positions(context.schema)
+        own = Schema(tuple(context.schema.columns[k] for k in positions), context.schema.named)
+        if self._timed and not any(column.kind in ("date", "duration") for column in own.columns):
+            raise ValueError(
+                f"{self._timed[0]} of {type(self).__name__} is a date or a duration, but {own.names} hold plain "
+                "numbers, of an unknown unit. Give it as a number in that unit, or give the column as dates."
+            )
         bound = self._with(columns=None)._bind(replace(context, X=context.X[:, positions], schema=own))
         return bound._with(columns=tuple(positions))
 
@@ -253,7 +273,8 @@ class Kernel:
         return {f"{context.prefix}column": context.schema.names} if per_column else {}
 
     def _bind_parameters(self, context: Context) -> Self:
-        scales = Scales(context.X, context.residual, self.isotropic)
+        beside_cycle = [name in context.cycles for name in context.schema.names]
+        scales = Scales(context.X, context.residual, self.isotropic, beside_cycle)
         symbols = {
             key: context.registry.add(
                 context.prefix + key,

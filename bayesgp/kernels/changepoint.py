@@ -7,20 +7,12 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+from bayesgp import priors
 from bayesgp.data import Schema
 from bayesgp.hyperparameters import Derived, Parameter
 from bayesgp.kernels.base import Context, Kernel
 from bayesgp.kernels.rules import Composite
-from bayesgp.priors import Default, Scales
-
-
-def _location(scales: Scales) -> Default:
-    return Default(scales.X.min() + scales.span / 2, scales.span / 4, positive=False)
-
-
-def _width(scales: Scales) -> Default:
-    """About the spacing: the data cannot tell a sharper change from that."""
-    return Default(np.log(np.maximum(scales.spacing, scales.span / 200)), 1.0)
+from bayesgp.priors import Scales
 
 
 def _location_guesses(scales: Scales) -> np.ndarray:
@@ -39,8 +31,8 @@ class Changepoint(Composite):
     are several. On a column of dates, `location` may be a date and `width` a duration.
     """
 
-    location = Parameter(_location, domain="real", guesses=_location_guesses)
-    width = Parameter(_width)
+    location = Parameter(priors.change_location, domain="real", guesses=_location_guesses)
+    width = Parameter(priors.change_width)
     additive = True
 
     def __init__(

@@ -7,28 +7,13 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph import Variable
-from scipy.special import polygamma
 
 from bayesgp import priors
+from bayesgp.checks import as_covariance, show
 from bayesgp.hyperparameters import Coords, Derived, Parameter, Setting, check_setting
 from bayesgp.kernels.base import Context, Kernel
-from bayesgp.priors import Default, Scales, as_covariance, show
 
 _MOST_CATEGORIES = 20  # 190 correlations.
-
-
-def _coupling(scales: Scales) -> Default:
-    """With the variances that make all correlation matrices about equally likely (LKJ with η = 1)."""
-    if scales.shared:
-        return Default(np.log(0.7), 1.0)
-    count = int(scales.X.max()) + 1
-    given = np.tril_indices(count, -1)[1]
-    return Default(0.0, np.sqrt(polygamma(1, (count - given) / 2) / 2), positive=False)
-
-
-def _relative_sd(scales: Scales) -> Default:
-    variances = priors.category_variances(scales.X[:, 0], scales.residual)
-    return Default(np.log(variances[1:] / variances[0]) / 2, 1.0)
 
 
 def _correlation(coupling: Variable, count: int) -> Variable:
@@ -62,8 +47,8 @@ class Coregion(Kernel):
     """
 
     categorical = True
-    relative_sd = Parameter(_relative_sd)
-    coupling = Parameter(_coupling, domain="real")
+    relative_sd = Parameter(priors.relative_sd)
+    coupling = Parameter(priors.coupling, domain="real")
     matrix: Variable  # B at unit variance, once bound.
 
     def __init__(self, columns: Sequence[str | int] | str | int, *, B: Any = None, **keywords: Any) -> None:

@@ -7,9 +7,9 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp import priors
+from bayesgp.checks import as_covariance, show
 from bayesgp.hyperparameters import Parameter
 from bayesgp.kernels.base import Context, Kernel
-from bayesgp.priors import as_covariance, show
 
 
 class Linear(Kernel):

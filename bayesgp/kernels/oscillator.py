@@ -11,7 +11,6 @@ from bayesgp import priors
 from bayesgp.hyperparameters import Parameter
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.periodic import period_guesses
-from bayesgp.priors import Default, Scales
 
 _SERIES_BELOW, _SERIES_TERMS = 0.0625, 7  # Together they leave out less than round-off.
 
@@ -36,11 +35,6 @@ def oscillation(phase: Variable, damping: Variable) -> tuple[Variable, Variable]
     return pt.switch(near, series(0), even), pt.switch(near, phase * series(1), odd)
 
 
-def _quality_prior(_: Scales) -> Default:
-    """From overdamped to a few dozen cycles that stay in phase."""
-    return Default(np.log(2.0), 1.5)
-
-
 class SHO(Kernel):
     """exp(-au) (cos(bu) + (a/b) sin(bu)), multiplied over columns: an oscillation that drifts out of phase.
 
@@ -50,7 +44,7 @@ class SHO(Kernel):
     """
 
     period = Parameter(priors.period, per_column=True, guesses=period_guesses)
-    quality = Parameter(_quality_prior, per_column=True)
+    quality = Parameter(priors.quality, per_column=True)
 
     def formula(self, x1: Variable, x2: Variable) -> Variable:
         lag, damping = (x1 - x2) * (2 * np.pi / self.period), 0.5 / self.quality

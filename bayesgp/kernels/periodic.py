@@ -44,6 +44,7 @@ class Periodic(Kernel):
     The length scale has no unit. It is scikit-learn's, and twice PyMC's.
     """
 
+    repeats = True
     period = Parameter(priors.period, per_column=True, guesses=period_guesses)
     lengthscale = Parameter(per_column=True)
 
@@ -58,6 +59,7 @@ class Periodic(Kernel):
 class Cosine(Kernel):
     """Π cos(2π d / period), multiplied over columns: a sinusoid of unknown amplitude and phase."""
 
+    repeats = True
     period = Parameter(priors.period, per_column=True, guesses=period_guesses)
 
     def formula(self, x1: Variable, x2: Variable) -> Variable:

@@ -3,17 +3,18 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+from bayesgp.checks import as_numbers, show
 from bayesgp.data import Column, Schema
 from bayesgp.functions import per_row, try_on_data
 from bayesgp.kernels.base import Context, Kernel
 from bayesgp.kernels.basic import Constant
-from bayesgp.priors import as_numbers, show
 
 
 class Composite(Kernel):
@@ -106,7 +107,11 @@ class Product(_Chain):
 
     def _bind(self, context: Context) -> Self:
         ranks = [child.carries_scale() for child in self.children]
-        carrier = ranks.index(max(ranks))
+        carrier, names = ranks.index(max(ranks)), context.schema.names
+        cycles = {
+            names[k] for child in self.children if child.repeats for k in child.positions(context.schema)
+        }
+        context = replace(context, cycles=context.cycles | cycles)
         bound = {
             k: c.bind(context.child(k, pinned=True)) for k, c in enumerate(self.children) if k != carrier
         }

@@ -10,7 +10,7 @@ from bayesgp import priors
 from bayesgp.hyperparameters import Derived, Parameter
 from bayesgp.kernels.base import Context, Kernel
 from bayesgp.kernels.periodic import strongest_periods
-from bayesgp.priors import Default, Scales
+from bayesgp.priors import Scales
 
 _MOST_COMPONENTS = 20
 
@@ -60,18 +60,16 @@ class SpectralMixture(Kernel):
 
     def _ascending_periods(self, context: Context, scales: Scales) -> Variable:
         add, prefix, count = context.registry.add, context.prefix, self.components
-        whole = priors.period(scales)
-        gap = 4 * whole.sigma / (count + 1)  # Evenly spread over the range of one period's prior.
+        lowest, step = priors.ascending_periods(scales, count)
 
         def guesses() -> np.ndarray:
             return _period_guesses(scales, count)[..., 0]
 
-        lowest = Default(whole.mu - 2 * whole.sigma + gap, whole.sigma)
         first = add(f"{prefix}shortest_period", None, lowest, None, lambda: guesses()[:, 0])
         steps = add(
             f"{prefix}period_step",
             None,
-            Default(np.log(np.expm1(gap)), 1.5),
+            step,
             {f"{prefix}later_component": range(1, count)},
             lambda: np.expm1(np.diff(np.log(guesses()))),
         )
@@ -101,14 +99,12 @@ class SpectralMixture(Kernel):
                 )
 
             period = registry.add(f"{prefix}period", self.period, default, coords, guesses)
-        # An oscillation has to last a while to be one, so the prior is centred near the span.
-        lasting = Default(np.log(scales.span / 3), priors.lengthscale(scales).sigma + 0.5)
-        lengthscale = registry.add(f"{prefix}lengthscale", self.lengthscale, lasting, coords)
+        lengthscale = registry.add(f"{prefix}lengthscale", self.lengthscale, priors.coherence(scales), coords)
         if self.weight is not None:
-            weight = registry.add(f"{prefix}weight", self.weight, Default(0.0, 2.0), each) + pt.zeros(count)
+            weight = registry.add(f"{prefix}weight", self.weight, priors.ratio(), each) + pt.zeros(count)
         elif count > 1:
             later = {f"{prefix}later_component": range(1, count)}
-            ratio = registry.add(f"{prefix}weight_ratio", None, Default(0.0, 2.5), later)
+            ratio = registry.add(f"{prefix}weight_ratio", None, priors.ratio(sigma=2.5), later)
             weight = pt.concatenate([pt.ones(1), ratio + pt.zeros(count - 1)])
             registry.derived[f"{prefix}weight"] = Derived(weight / weight.sum(), each)
         else:

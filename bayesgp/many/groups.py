@@ -12,11 +12,11 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from bayesgp.checks import check_count
 from bayesgp.errors import FitWarning, suggestion, warn
 from bayesgp.files import write_atomically
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
-from bayesgp.inference.sampling import check_count
 from bayesgp.many import folder, scheduling
 from bayesgp.many.jobs import Job, Result, describe, work
 from bayesgp.methods import check_method

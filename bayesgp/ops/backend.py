@@ -19,7 +19,7 @@ from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.link.jax.ops import JAXOp
 from pytensor.link.numba.linker import NumbaLinker
 
-from bayesgp.errors import raise_any_interrupt
+from bayesgp.interrupts import raise_any_interrupt
 from bayesgp.ops.native import DAMAGE, ForgivingCache, SelfContained, array_type, by_name
 
 try:

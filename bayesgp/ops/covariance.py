@@ -128,8 +128,8 @@ class Covariance:
         return [Evaluator(part) for part in (self._trace.left, self._trace.right, self._trace.theta)]
 
     def _evaluate(self, part: int, values: Values, X: np.ndarray) -> list[np.ndarray]:
-        x1, x2, same = self._trace.arguments
-        return self._evaluators[part]({**values, x1: X, x2: X, same: X[:, 0]})
+        (x1, x2, same), evaluator = self._trace.arguments, self._evaluators[part]
+        return evaluator({**values, x1: X, x2: X, same: X[:, 0]}) if evaluator.outputs else []
 
     def arrays(self, values: Values, X: np.ndarray, X2: np.ndarray) -> tuple[np.ndarray, ...]:
         """The numeric `left`, `right` and `theta` for one set of hyperparameter values."""

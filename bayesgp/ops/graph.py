@@ -1,6 +1,7 @@
 """Small PyTensor graphs run through NumPy, where compiling them would take longer than running them."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
@@ -9,7 +10,8 @@ from pymc.logprob.abstract import MeasurableOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import Apply, Constant, Variable, graph_replace
 from pytensor.graph.traversal import toposort, walk
-from pytensor.tensor import TensorType
+from pytensor.tensor import TensorType, dscalar
+from pytensor.tensor.elemwise import Elemwise
 
 type Values = Mapping[Variable, np.ndarray]
 
@@ -57,6 +59,15 @@ def perform(node: Apply, inputs: list) -> list:
     return [cell[0] for cell in cells]
 
 
+def _step(node: Apply) -> Callable[[list], list]:
+    """As `perform`. Arithmetic on scalars goes straight to NumPy: PyTensor's checks take ten times as long."""
+    if isinstance(node.op, Elemwise) and all(v.type == dscalar for v in (*node.inputs, *node.outputs)):
+        name, arity, _ = getattr(node.op.scalar_op, "nfunc_spec", None) or ("", 0, 0)
+        if arity == len(node.inputs) and (ufunc := getattr(np, name, None)):
+            return lambda inputs: [np.asarray(ufunc(*inputs))]
+    return partial(perform, node)
+
+
 class Evaluator:
     """Evaluates a graph, from any thread. A random variable without a value takes a central one."""
 
@@ -64,10 +75,13 @@ class Evaluator:
         self.outputs = list(outputs)
         self.sources = sources(outputs)
         self.nodes = list(toposort(outputs, blockers=self.sources))
+        self._steps = [(_step(node), node.inputs, node.outputs) for node in self.nodes]
+        read = (*self.outputs, *(v for node in self.nodes for v in node.inputs))
+        self._constants = {v: v.data for v in read if isinstance(v, Constant)}
 
     def run(self, given: Values) -> dict[Variable, np.ndarray]:
         """The value of every variable in the graph."""
-        values = {}
+        values = self._constants.copy()
         for source in self.sources:
             if source in given:
                 values[source] = given[source]
@@ -77,15 +91,15 @@ class Evaluator:
                 values[source] = evaluate(support_point(source), given)
             else:
                 raise ValueError(f"The symbolic input {source} has no value.")
-        with np.errstate(all="ignore"):
-            for node in self.nodes:
-                inputs = [v.data if isinstance(v, Constant) else values[v] for v in node.inputs]
-                values.update(zip(node.outputs, perform(node, inputs), strict=True))
+        if self._steps:
+            with np.errstate(all="ignore"):
+                for step, inputs, outputs in self._steps:
+                    values.update(zip(outputs, step([values[v] for v in inputs]), strict=True))
         return values
 
     def __call__(self, given: Values) -> list[np.ndarray]:
         values = self.run(given)
-        return [v.data if isinstance(v, Constant) else values[v] for v in self.outputs]
+        return [values[v] for v in self.outputs]
 
 
 def stand_ins(outputs: Sequence[Variable]) -> dict[Variable, np.ndarray]:

@@ -34,6 +34,8 @@ def panels(
         made = [figure.add_subplot(grid[k]) for k in range(count)]
         return made[0] if count == 1 else np.array(made), made
     given = list(np.ravel(ax))
+    if not all(isinstance(each, Axes) for each in given):
+        raise TypeError("`ax` must be Matplotlib Axes. To draw beyond the data, pass `limits=(first, last)`.")
     if len(given) >= count:
         return ax, given[:count]
     if len(given) > 1 or given[0].get_subplotspec() is None:

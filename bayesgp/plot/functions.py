@@ -8,13 +8,13 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from bayesgp.data import read_inputs
+from bayesgp.checks import check_count
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
-from bayesgp.inference.sampling import check_count
 from bayesgp.inspection import Inspection
 from bayesgp.kernels.base import Kernel
-from bayesgp.kernels.rules import Product, Sum, Warped
+from bayesgp.kernels.rules import Product, Sum
+from bayesgp.kernels.structure import columns_read
 from bayesgp.plot.axes import label, legend, of_output, outputs, panels, plain, positions, some_rows
 from bayesgp.plot.slices import Slice, quantities
 
@@ -64,6 +64,9 @@ def _curves(
         span = min(ax.get_ylim()[0] for ax in own), max(ax.get_ylim()[1] for ax in own)
         for ax in own if len(own) > 1 else ():
             ax.set_ylim(span)
+        for ax, line in zip(own, lines, strict=True):
+            if len(own) > 1 and line.column.kind == "number":
+                ax.locator_params("x", nbins=4)
 
 
 def _maps(
@@ -77,10 +80,25 @@ def _maps(
         values = of_output(result[f"f_{statistic}"], output).reshape(len(ticks[1]), -1)
         colours = "viridis" if statistic == "mean" else "magma"
         mesh = ax.pcolormesh(*map(positions, columns, ticks), values, cmap=colours, rasterized=True)
-        ax.figure.colorbar(mesh, ax=ax, label=plain(f"{statistic} of {_title(view, output, **what)}"))
+        ax.figure.colorbar(
+            mesh,
+            ax=ax,
+            label=plain(f"{statistic} of {_title(view, output, **what)}")
+            + ", without noise" * (statistic == "sd"),
+        )
         ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())  # The dots must not widen the map.
-        where = map(positions, columns, data.X[rows][:, plane.varying].T)
-        ax.plot(*where, "o", color="white", mew=0, ms=float(np.clip(25 / np.sqrt(len(rows) + 1), 0.7, 3)))
+        first, second = map(positions, columns, data.X[rows][:, plane.varying].T)
+        size = float(np.clip(50 / np.sqrt(len(rows) + 1), 0.7, 5))
+        if statistic == "mean" and plane.complete and not any(v is not None for v in what.values()):
+            style: dict[str, Any] = {
+                "cmap": colours,
+                "norm": mesh.norm,
+                "edgecolors": "white",
+                "linewidths": size / 10,
+            }
+            ax.scatter(first, second, s=size**2, c=data.y[rows, output], **style)
+        else:
+            ax.plot(first, second, "o", color="white", mew=0, ms=0.6 * size)
         label(ax.xaxis, columns[0])
         label(ax.yaxis, columns[1])
         ax.set_title(plane.caption(), fontsize="small")
@@ -163,20 +181,17 @@ def components(
     for panel, name in zip(axes, names, strict=True):
         line = Slice.of(view.data, column, at)
         part = kernel.component(name)
-        read = [k for k in quantities(view.data) if part and k in _columns_read(part) and k not in line.held]
+        read = [
+            k
+            for k in quantities(view.data)
+            if part and k in columns_read(part, range(view.data.X.shape[1])) and k not in line.held
+        ]
         line = Slice(view.data, (read[0],), line.held) if column is None and read else line
         _curves(
             view, [panel], [line], outputs(view.data, output), prob, limits, component=name, derivative=None
         )
     legend(axes[0])
     return result
-
-
-def _columns_read(kernel: Kernel) -> set[Any]:
-    own = kernel.columns or ()
-    if not kernel.children or isinstance(kernel, Warped):
-        return set(own)
-    return {own[k] for child in kernel.children for k in _columns_read(child)}
 
 
 def bands(
@@ -264,8 +279,7 @@ def prior_draws(
         if X is None:
             raise ValueError("Give X, the points whose range the draws are to cover.")
         gp = GP(_with_unit_variances(model), mean=0.0) if isinstance(model, Kernel) else model
-        rows = len(read_inputs(X, gp.kernel.categorical_columns())[0])
-        view = Inspection.before_fitting(gp._problem(X, np.resize([1.0, -1.0], rows), None))
+        view = Inspection.before_fitting(gp._for_prior(X))
     elif X is not None:
         raise ValueError("A fit brings its own X. Use `limits` to choose the range.")
     else:

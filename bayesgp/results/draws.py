@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from bayesgp.data import to_days
 from bayesgp.hyperparameters import Hyperparameter
 from bayesgp.parallel import thread_map, usable_cores
 from bayesgp.problem import Problem
@@ -48,7 +50,7 @@ class Draws:
     def weights(self) -> np.ndarray:
         return np.bincount(self.index.ravel()) / self.index.size
 
-    @property
+    @cached_property
     def middle(self) -> dict[str, np.ndarray]:
         """The draw nearest to the medians."""
         table = np.array([np.concatenate([np.zeros(1), *point.values()], axis=None) for point in self.points])
@@ -111,7 +113,12 @@ def _shaped(name: str, array: xr.DataArray, h: Hyperparameter | None) -> np.ndar
 
 
 def read_posterior(problem: Problem, tree: Any) -> Points:
-    """The draws that a problem needs, from a DataTree or from its posterior group."""
+    """The draws that a problem needs, from a DataTree from its posterior group, or from a dictionary of one draw."""
+    if isinstance(tree, dict):
+        values = {name: np.asarray(to_days(value))[None, None] for name, value in tree.items()}
+        tree = xr.Dataset(
+            {k: (["chain", "draw", *(f"{k}{a}" for a in range(v.ndim - 2))], v) for k, v in values.items()}
+        )
     posterior = tree["posterior"] if isinstance(tree, xr.DataTree) and "posterior" in tree.children else tree
     if not isinstance(posterior, xr.DataTree | xr.Dataset) or not {"chain", "draw"} <= set(posterior.dims):
         raise TypeError(

@@ -13,10 +13,11 @@ import pandas as pd
 from pytensor.graph import Variable
 
 from bayesgp import kernels, solvers
+from bayesgp.checks import show
 from bayesgp.data import Column, Schema
 from bayesgp.kernels.base import Kernel
 from bayesgp.noise import VaryingNoise
-from bayesgp.priors import Default, Prior, show
+from bayesgp.priors import Default, Prior
 from bayesgp.solvers.base import Solver
 
 
@@ -63,7 +64,7 @@ def encode(value: Any) -> Any:
         case Prior():
             return {"type": "prior", "name": value.name, "params": _each(value.params)}
         case Kernel():
-            rest = {k: v for k, v in vars(value).items() if k not in ("_settings", "children")}
+            rest = {k: v for k, v in vars(value).items() if k not in ("_settings", "_timed", "children")}
             parts = {"settings": _each(value.settings), "children": encode(value.children)}
             parts["attributes"] = _each(rest)
             return {"type": "kernel", "class": name, **parts} if own else _external("kernel", name, **parts)

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
+from bayesgp.ops.arrays import LOG_TWO_PI
 from bayesgp.progress import Reporter
 from bayesgp.results.draws import Draws
 from bayesgp.results.outcome import per_output, row_dims
 from bayesgp.solvers.base import Factorization
 
 MOST_ENTRIES = 20_000_000  # Rows × draws held at a time, and the most that `fit.idata` stores.
+BYTES_TO_SAVE = 80  # For each entry: the terms, ArviZ's groups, and the file in memory.
 
 
 def conditionals(draws: Draws, rows: slice, reporter: Reporter) -> tuple[np.ndarray, np.ndarray]:
@@ -27,7 +29,7 @@ def conditionals(draws: Draws, rows: slice, reporter: Reporter) -> tuple[np.ndar
 
 
 def log_densities_of(errors: np.ndarray, sds: np.ndarray) -> np.ndarray:
-    return -0.5 * ((errors / sds) ** 2 + np.log(2 * np.pi)) - np.log(sds)
+    return -0.5 * ((errors / sds) ** 2 + LOG_TWO_PI) - np.log(sds)
 
 
 def groups(draws: Draws, terms: tuple[np.ndarray, np.ndarray]) -> dict[str, xr.Dataset]:

@@ -7,11 +7,12 @@ import pymc as pm
 from pytensor.compile.mode import Mode
 from pytensor.graph import Variable
 
+from bayesgp.errors import require_memory
 from bayesgp.model import add_priors
 from bayesgp.ops.graph import is_flat
 from bayesgp.problem import Problem
 from bayesgp.results.outcome import Points, per_output
-from bayesgp.results.prediction import Quantity
+from bayesgp.results.quantity import Quantity
 from bayesgp.solvers.base import gaussian_draws, require_joint_memory
 
 
@@ -36,6 +37,7 @@ def draw_prior(
     """count × points, at the data's own unless X is given. Each function has hyperparameters of its own."""
     X, quantity = problem.data.X if X is None else X, Quantity(problem)
     require_joint_memory(len(X))
+    require_memory(count * (16 * len(X) + 200), f"{count:,} draws at {len(X):,} points")
     drawn, parts = draw_hyperparameters(problem, count, rng), []
     for name in problem.unknowns.keys() - drawn.keys():
         raise ValueError(f"{name} has a flat prior, so nothing can be drawn from it. Give it a proper one.")

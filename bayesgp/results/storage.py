@@ -15,6 +15,7 @@ import pytensor.tensor as pt
 import xarray as xr
 
 from bayesgp.data import Data
+from bayesgp.errors import require_memory
 from bayesgp.ops.graph import Evaluator
 from bayesgp.problem import Problem
 from bayesgp.results.encoding import decode, encode, encode_specification, externals
@@ -58,6 +59,8 @@ def to_bytes(problem: Problem, tree: xr.DataTree, idata: xr.DataTree) -> memoryv
     if any(externals(description["specification"])):
         description["probe"] = encode(probe(problem, tree["posterior"]))
     groups = {node.path: node.to_dataset() for source in (idata, tree) for node in source.descendants}
+    # HDF5 crashes the process if its buffer cannot grow.
+    require_memory(2.2 * sum(group.nbytes for group in groups.values()), "Saving this fit")
     attrs = idata.attrs | tree.attrs | {"bayesgp_format": FORMAT, "bayesgp": json.dumps(description)}
     # Beside a Dask client, `to_netcdf` would ask the cluster for a lock, and fail on a file in memory.
     with h5netcdf.File(buffer := io.BytesIO(), "w", decode_vlen_strings=True) as file:

@@ -1,4 +1,4 @@
-"""Tables of a fit, and the notes that follow from its hyperparameters."""
+"""Tables of a fit."""
 
 import html
 from typing import Any
@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesgp.problem import JITTER, Problem
-from bayesgp.results.draws import Draws
+from bayesgp.problem import Problem
 
 
 class Summary(pd.DataFrame):
@@ -65,40 +64,3 @@ def priors(problem: Problem) -> Summary:
     result = Summary.from_dict(rows, orient="index", columns=["prior", "2.5%", "median", "97.5%"])
     result.attrs = {"header": "Priors, in the data's units", "footer": ""}
     return result
-
-
-def check(draws: Draws) -> list[str]:
-    """Warnings about the noise, the inputs and the solver, at a typical draw."""
-    problem, data, point = draws.problem, draws.problem.data, draws.middle
-    notes, draw = [], problem.draw(point)
-    learned = {h.name for h in problem.learned}
-    if learned & {"noise_variance", "noise_sd"}:
-        repeats = int(pd.DataFrame(np.hstack([data.X, data.y])).duplicated().sum())
-        if repeats and (repeats >= data.rows / 5 or draw.noise.mean() < 1e-4 * data.y.var(axis=0).mean()):
-            notes.append(
-                f"{repeats} row(s) repeat earlier rows exactly, y included, which pulls the noise towards zero. "
-                "Drop the duplicates if they are copies."
-            )
-    stated, floor = problem.stated_noise_at(point), problem.jitter(point)
-    # Learned noise sinks to the floor on noise-free data, which is as it should be.
-    sunk = bool(learned & {"noise_variance", "noise_sd"}) and floor < 1e-5 * data.y.var(axis=0).mean()
-    if np.any((stated > 0) & (stated < 3 * floor)) and not sunk:
-        notes.append(
-            f"The noise variance is raised to a floor (jitter) of {floor:.2g}, which is {JITTER} of the kernel's "
-            "variance. If the kernel is far larger than y, centre or rescale the inputs."
-        )
-    if problem.noise.zero and data.yerr is None and problem.solver.exact:
-        misses = np.abs(floor * problem.factorize(point).solved()).max(axis=1)
-        if misses.max() > 1e-2 * np.abs(draw.residual).max():
-            notes.append(
-                f"The model has no noise, yet misses row {misses.argmax()} by {misses.max():.3g}: this kernel "
-                "cannot pass through the data. Allow for noise, or use a rougher kernel."
-            )
-    constant = [
-        name for name, span in zip(data.inputs.names, np.ptp(data.X, axis=0), strict=True) if span == 0
-    ]
-    if constant and any(
-        h.setting is None and h.name.endswith(("lengthscale", "period")) for h in problem.learned
-    ):
-        notes.append(f"The column(s) {constant} are constant, so the data say nothing of other values there.")
-    return notes

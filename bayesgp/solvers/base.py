@@ -3,6 +3,7 @@
 Everything that crosses this interface is in the user's row order; a solver hides its own.
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.graph import Variable
-from scipy.linalg.lapack import dpstrf
+from scipy.linalg.lapack import dpotrf, dpstrf
 
 from bayesgp.data import Data
 from bayesgp.errors import require_memory
@@ -20,6 +21,8 @@ from bayesgp.hyperparameters import Registry
 from bayesgp.kernels.base import Kernel
 from bayesgp.ops.covariance import Covariance
 from bayesgp.ops.graph import Values
+
+_SINGULAR = 1e-12  # A pivot below this, relative to the variance, may be round-off.
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +80,11 @@ class Draw:
     values: Values
     noise: np.ndarray  # One variance, or one for each row. Always positive.
     residual: np.ndarray  # y less the mean, rows × outputs.
+
+
+def require_definite(*terms: float) -> None:
+    if not math.isfinite(sum(terms)):
+        raise np.linalg.LinAlgError("The covariance matrix is not positive definite.")
 
 
 class Factorization(ABC):
@@ -178,8 +186,12 @@ def gaussian_draws(
     mean: np.ndarray, covariance: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     """count × points × outputs. Pivoting copes with a singular covariance, and needs no jitter."""
-    factor, pivots, rank, _ = dpstrf(covariance, lower=1)
-    root = np.empty((len(mean), rank))
-    root[pivots - 1] = np.tril(factor[:, :rank])
-    normal = rng.standard_normal((rank, count * mean.shape[1]))
+    root, failed = dpotrf(covariance.T, lower=1)
+    if failed or root.diagonal().min() ** 2 < _SINGULAR * covariance.diagonal().max():
+        factor, pivots, rank, _ = dpstrf(
+            covariance.T, lower=1
+        )  # Several times slower, unless the rank is low.
+        root = np.empty((len(mean), rank))
+        root[pivots - 1] = np.tril(factor[:, :rank])
+    normal = rng.standard_normal((root.shape[1], count * mean.shape[1]))
     return mean + (root @ normal).reshape(len(mean), count, -1).swapaxes(0, 1)

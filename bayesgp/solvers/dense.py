@@ -10,7 +10,7 @@ from bayesgp.hyperparameters import Registry
 from bayesgp.ops import lapack
 from bayesgp.ops.backend import plain
 from bayesgp.ops.dense import DenseLogDensity
-from bayesgp.solvers.base import Draw, Factorization, Plan, Solver, Target, Task
+from bayesgp.solvers.base import Draw, Factorization, Plan, Solver, Target, Task, require_definite
 
 _BLOCK_POINTS = 512  # New points at a time: enough for BLAS, and few enough to stay in the cache.
 
@@ -45,8 +45,7 @@ class _Cholesky(Factorization):
         self._X = task.data.X
         self._factor = task.covariance.triangle(draw.values, self._X)
         self._log_determinant = lapack.cholesky(self._factor, plain(draw.noise))
-        if np.isnan(self._log_determinant):
-            raise np.linalg.LinAlgError("The covariance matrix is not positive definite.")
+        require_definite(self._log_determinant)
         self._solved = draw.residual.T.copy()
         self._squares = lapack.solve_rows(self._factor, self._solved)
 

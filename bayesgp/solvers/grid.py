@@ -15,22 +15,15 @@ from bayesgp.kernels.oscillator import SHO
 from bayesgp.kernels.periodic import Cosine, Periodic
 from bayesgp.kernels.rules import Product, Sum
 from bayesgp.kernels.stationary import ExpQuad
+from bayesgp.kernels.structure import columns_read, own_columns
 
 _SEPARABLE = (ExpQuad, Periodic, Cosine, SHO)  # Each is a product over its own columns.
 _ONE = pt.constant(np.float64(1.0))
 
 
-def _reads(kernel: Kernel, columns: Sequence[int]) -> set[int]:
-    """Which of the data's columns matter to a bound kernel that is given these."""
-    own = [columns[int(k)] for k in kernel.columns or ()]
-    if type(kernel) in (Sum, Product):
-        return set().union(*(_reads(child, own) for child in kernel.children))
-    return set() if type(kernel) is Constant else set(own)
-
-
 def _factors(kernel: Kernel, columns: Sequence[int]) -> Iterator[Kernel]:
     """The finest factors of a bound kernel. Their `columns` are positions in the data."""
-    own = tuple(columns[int(k)] for k in kernel.columns or ())
+    own = own_columns(kernel, columns)
     if type(kernel) is Product or (type(kernel) is Sum and len(kernel.children) == 1):
         for child in kernel.children:
             yield from _factors(child, own)
@@ -46,7 +39,7 @@ def column_groups(kernel: Kernel, count: int) -> list[list[int]]:
     """The smallest groups of columns that a bound kernel is a product over."""
     groups: list[set[int]] = []
     for factor in _factors(kernel, range(count)):
-        if own := _reads(factor, range(count)):
+        if own := columns_read(factor, range(count)):
             groups = [g for g in groups if not g & own] + [own.union(*(g for g in groups if g & own))]
     return sorted(map(sorted, groups))
 
@@ -55,7 +48,7 @@ def split(kernel: Kernel, count: int, groups: Sequence[Sequence[int]]) -> list[K
     """One kernel for each group of columns, whose product is `kernel`."""
     parts: list[list[Kernel]] = [[] for _ in groups]
     for factor in _factors(kernel, range(count)):
-        own = _reads(factor, range(count))
+        own = columns_read(factor, range(count))
         parts[next(k for k, group in enumerate(groups) if own <= set(group))].append(factor)
     unit = Constant()._with({"variance": _ONE})
     return [Product(*part) if part else unit for part in parts]

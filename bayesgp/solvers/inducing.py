@@ -14,7 +14,16 @@ from bayesgp.ops import lapack, loops
 from bayesgp.ops.graph import Values
 from bayesgp.ops.inducing import BLOCK_ROWS, JITTER, InducingBound
 from bayesgp.solvers import geometry, local
-from bayesgp.solvers.base import ApproximationError, Draw, Factorization, Plan, Solver, Target, Task
+from bayesgp.solvers.base import (
+    ApproximationError,
+    Draw,
+    Factorization,
+    Plan,
+    Solver,
+    Target,
+    Task,
+    require_definite,
+)
 
 _TOLERANCE = 0.1  # The variance that the points may miss, as a fraction of the noise.
 _CANDIDATES = 10_000
@@ -111,7 +120,7 @@ def _require_noise(task: Task, registry: Registry) -> None:
     if (
         any(isinstance(setting, np.ndarray) and not setting.any() for setting in settings)
         and (task.data.yerr is None or not task.data.yerr.all())
-        and not any(isinstance(node, White) for _, node in task.kernel.walk())
+        and not task.kernel.has(White)
     ):
         raise ValueError(
             "Inducing needs noise in every row, since its bound divides by the noise variance. "
@@ -204,8 +213,7 @@ class _LowRank(Factorization):
         bound, self._terms, self._whitener, _, self._root, self._v, self.noise, gap = InducingBound(
             covariance.program
         ).evaluate(*operands, draw.noise, draw.residual.T)
-        if not np.isfinite(bound):
-            raise np.linalg.LinAlgError("The covariance matrix is not positive definite.")
+        require_definite(bound)
         lapack.invert_factor(self._root)
         self.gap = np.maximum(gap, 0.0)
 

@@ -10,7 +10,7 @@ from bayesgp.hyperparameters import Registry
 from bayesgp.kernels.basic import White
 from bayesgp.ops.backend import plain
 from bayesgp.ops.kronecker import KroneckerLogDensity, diagonalize, restore
-from bayesgp.solvers.base import Draw, Factorization, Plan, Solver, Target, Task
+from bayesgp.solvers.base import Draw, Factorization, Plan, Solver, Target, Task, require_definite
 from bayesgp.solvers.grid import Grid, column_groups, find_grid, labels, split
 
 _BLOCK_ENTRIES = 2**20  # New points at a time, times what each needs.
@@ -38,7 +38,7 @@ class Kronecker(Solver):
             )
         if task.noise_varies:
             return "it needs the same noise in every row"
-        if any(isinstance(node, White) for _, node in task.kernel.walk()):
+        if task.kernel.has(White):
             return "White is not a product over columns"
         if _grid(task) is None:
             return "the rows are not a complete grid, with each cell as often as any other"
@@ -102,8 +102,7 @@ class _Eigen(Factorization):
         self._squares, self._log_determinant, self._vectors, _, self._precisions, self._solved = diagonalize(
             matrices, plan.grid.order, float(draw.noise[0]), plain(draw.residual)
         )
-        if not np.isfinite(self._squares + self._log_determinant):
-            raise np.linalg.LinAlgError("The covariance matrix is not positive definite.")
+        require_definite(self._squares, self._log_determinant)
         flat = np.split(self._vectors, np.cumsum(sizes**2)[:-1])
         self._bases = [basis.reshape(size, size) for basis, size in zip(flat, sizes, strict=True)]
         self._longest = int(sizes.argmax())

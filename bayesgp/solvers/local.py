@@ -62,7 +62,7 @@ class Path:
 
     def __init__(self, target: Target, X: np.ndarray, weights: np.ndarray, neighbors: int) -> None:
         self._target, places = target, np.arange(len(X))
-        if not any(isinstance(node, White) for _, node in target.kernel.walk()):
+        if not target.kernel.has(White):
             X, places = np.unique(X, axis=0, return_inverse=True)
         points = Space(X, weights)(X)
         order = coarse_to_fine(points)

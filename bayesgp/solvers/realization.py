@@ -5,7 +5,6 @@ A sum stacks its terms' states, and a product takes the Kronecker product of its
 
 import functools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +16,7 @@ from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.basic import Constant, White
 from bayesgp.kernels.oscillator import SHO, oscillation
 from bayesgp.kernels.periodic import Cosine, Periodic
-from bayesgp.kernels.rules import Product, Sum
+from bayesgp.kernels.rules import Sum
 from bayesgp.kernels.stationary import Matern12, Matern32, Matern52
 
 type Entries = dict[tuple[int, int], Variable]
@@ -66,16 +65,6 @@ class Realization:
             self.variance * other.variance,
             sum((a * b for a, b in cross if isinstance(a, Variable)), 0.0),
         )
-
-
-def leaves(kernel: Kernel, columns: tuple[int, ...]) -> Iterator[tuple[Kernel, tuple[int, ...]]]:
-    """What the sums and products of a bound kernel are made of, each with the data's columns that it reads."""
-    own = columns if kernel.columns is None else tuple(columns[int(k)] for k in kernel.columns)
-    if type(kernel) in (Sum, Product):
-        for child in kernel.children:
-            yield from leaves(child, own)
-    else:
-        yield kernel, () if type(kernel) in (Constant, White) else own
 
 
 def extent(kernel: Kernel, harmonics: int) -> tuple[int, int]:

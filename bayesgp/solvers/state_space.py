@@ -10,13 +10,23 @@ from pytensor.graph import Variable
 from bayesgp.errors import require_memory
 from bayesgp.hyperparameters import Registry
 from bayesgp.kernels.periodic import Periodic
+from bayesgp.kernels.structure import leaves
 from bayesgp.ops import kalman
 from bayesgp.ops.backend import plain
 from bayesgp.ops.dynamics import BLOCK, trace_dynamics
 from bayesgp.ops.graph import Evaluator
 from bayesgp.ops.state_space import StateSpaceLogDensity
-from bayesgp.solvers.base import ApproximationError, Draw, Factorization, Plan, Solver, Target, Task
-from bayesgp.solvers.realization import COVERED, extent, leaves, realize, series_errors
+from bayesgp.solvers.base import (
+    ApproximationError,
+    Draw,
+    Factorization,
+    Plan,
+    Solver,
+    Target,
+    Task,
+    require_definite,
+)
+from bayesgp.solvers.realization import COVERED, extent, realize, series_errors
 
 _FEW_POINTS = 1000  # Up to here, joint draws come from the full covariance, which needs no floor.
 _DRAW_FLOOR = (
@@ -170,8 +180,7 @@ class _Filtered(Factorization):
         self._squares, self._log_determinant, self._starts = self._routines.forward(
             plan.gaps, plan.order, *self._numbers
         )
-        if not np.isfinite(self._squares + self._log_determinant):
-            raise np.linalg.LinAlgError("The covariance matrix is not positive definite.")
+        require_definite(self._squares, self._log_determinant)
 
     def terms(self) -> tuple[float, float]:
         return self._squares / 2, self._outputs * self._log_determinant / 2
