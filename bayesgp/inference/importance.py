@@ -1,7 +1,6 @@
 """Importance weights, and fitting a mixture to the posterior with them."""
 
 import warnings
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +33,7 @@ def _capped(log_weights: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
-def acceptance(log_weights: np.ndarray) -> float:
+def _acceptance(log_weights: np.ndarray) -> float:
     """About how many of these proposals a Metropolis chain would accept: the mean of min(w, w') over that of w."""
     return float(
         np.sort(_capped(log_weights))[::-1] @ np.arange(1, 2 * len(log_weights), 2) / len(log_weights)
@@ -59,33 +58,34 @@ def efficiency(log_weights: np.ndarray) -> float:
     return float(1 / (len(log_weights) * np.sum(softmax(log_weights) ** 2)))
 
 
-@dataclass
 class Pool:
     """Every point evaluated while adapting, weighted against all the proposals used so far."""
 
-    objective: Objective
-    rng: np.random.Generator
-    rounds: list[tuple[Mixture, Weighed]] = field(default_factory=list)
+    def __init__(self, objective: Objective, rng: np.random.Generator) -> None:
+        self.objective, self.rng = objective, rng
+        self.acceptance = 0.0  # Of the last round.
+        self._rounds: list[tuple[Mixture, int]] = []
+        self._points, self._values = np.empty((0, objective.size)), np.empty(0)
+        self._log_densities = np.empty(0)  # Of all the rounds together.
 
-    @property
-    def acceptance(self) -> float:
-        """Of the last round."""
-        return acceptance(self.rounds[-1][1].log_weights)
-
-    def weighted(self) -> tuple[np.ndarray, np.ndarray]:
-        points = np.vstack([own.points for _, own in self.rounds])
-        parts = [proposal.log_density(points) + np.log(len(own.points)) for proposal, own in self.rounds]
-        return points, _capped(
-            np.concatenate([own.values for _, own in self.rounds]) - logsumexp(parts, axis=0)
+    def _extend(self, proposal: Mixture, count: int) -> None:
+        new = propose(self.objective, proposal, count, self.rng)
+        self.acceptance = _acceptance(new.log_weights)
+        self._rounds.append((proposal, count))
+        old = np.logaddexp(self._log_densities, proposal.log_density(self._points) + np.log(count))
+        added = logsumexp([q.log_density(new.points) + np.log(size) for q, size in self._rounds], axis=0)
+        self._points, self._values = (
+            np.vstack([self._points, new.points]),
+            np.append(self._values, new.values),
         )
+        self._log_densities = np.append(old, added)
 
     def adapt(self, mixture: Mixture, rounds: int, enough: float, split: bool = False) -> Mixture:
         """Draw, weigh and refit, until `enough` of a round would be accepted or the rounds run out."""
         count = max(150, 30 * self.objective.size) + 50 * (len(mixture.weights) - 1)
         for _ in range(rounds):
-            proposal = mixture.evened(0.25)
-            self.rounds.append((proposal, propose(self.objective, proposal, count, self.rng)))
-            points, weights = self.weighted()
+            self._extend(mixture.evened(0.25), count)
+            points, weights = self._points, _capped(self._values - self._log_densities)
             if split and HOPELESS < self.acceptance < enough:
                 mixture = mixture.split(points, weights)
             mixture = mixture.fitted(points, weights)

@@ -13,6 +13,7 @@ from bayesgp.inference.optimize import DEPTH, Optimum, Search, default_starts
 from bayesgp.inference.scouts import scouts
 from bayesgp.inference.shares import objective_for
 from bayesgp.inference.starts import choose_starts
+from bayesgp.inference.tails import ridge_points
 from bayesgp.problem import Problem
 from bayesgp.progress import Reporter
 from bayesgp.results.outcome import Points
@@ -20,6 +21,7 @@ from bayesgp.results.outcome import Points
 NEGLIGIBLE = 0.005  # NUTS leaves out a separate mode with less of the mass than this.
 _MOST_MODES = 8
 _GOOD = 0.65  # The share of its proposals that a close mixture gets accepted.
+_NEGLECT = 2.0  # Nats by which the mixture falls short of the posterior, more than at the mode.
 _CROSSABLE = 2.0  # NUTS crosses a valley that sinks fewer nats than this by itself.
 
 
@@ -98,8 +100,21 @@ class Landscape:
 
     def refine(self) -> None:
         """Give the mixture more components, where one for each mode does not follow the posterior."""
-        if HOPELESS < self.pool.acceptance < _GOOD:
+        if self.pool.acceptance < HOPELESS:
+            return
+        self._add_tails()
+        if self.pool.acceptance < _GOOD:
             self.mixture = self.pool.adapt(self.mixture, rounds=8, enough=_GOOD, split=True)
+
+    def _add_tails(self) -> None:
+        """Put components on the ridges from the best mode, where the mixture is too thin."""
+        best, before = self.optima[0], self.mixture
+        level = best.value - before.log_density(best.point[None])[0]
+        for top in ridge_points(self.search, best, self.search.covariance(best.point)):
+            if top.value - self.mixture.log_density(top.point[None])[0] > level + _NEGLECT:
+                self.mixture = self.mixture.adding(top.point, self.search.covariance(top.point), 0, 0.01)
+        if self.mixture is not before:
+            self.mixture = self.pool.adapt(self.mixture, rounds=2, enough=1.0)
 
     def learn(self, draws: np.ndarray) -> None:
         """Fit the mixture to draws from the posterior."""

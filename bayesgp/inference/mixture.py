@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import gammaln, logsumexp, softmax
+from scipy.special import gammaln, softmax
 
 # Each component is two multivariate t's with one centre: (share, degrees of freedom, widening).
 # The wide one bounds the weights where the posterior has a long tail.
@@ -41,19 +41,22 @@ class Mixture:
 
     def log_parts(self, points: np.ndarray) -> np.ndarray:
         """The log of weight × density: components × points."""
-        size, squares = self.means.shape[1], np.sum(self.whiten(points) ** 2, axis=-1)
-        layers = [
+        size, white = self.means.shape[1], self.whiten(points)
+        squares = np.vecdot(white, white)
+        narrow, wide = (
             np.log(share)
             + gammaln((df + size) / 2)
             - gammaln(df / 2)
             - size / 2 * np.log(df * np.pi * widening**2)
-            - (df + size) / 2 * np.log1p(squares / (df * widening**2))
+            - (df + size) / 2 * np.log(1 + squares / (df * widening**2))
             for share, df, widening in _LAYERS
-        ]
-        return np.logaddexp(*layers) + (np.log(self.weights) - self.log_volumes)[:, None]
+        )
+        # The wide layer is never far below the narrow one. This form is several times faster than logaddexp.
+        return wide + np.log(1 + np.exp(narrow - wide)) + (np.log(self.weights) - self.log_volumes)[:, None]
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        return logsumexp(self.log_parts(points), axis=0)
+        parts = self.log_parts(points)
+        return (top := parts.max(axis=0)) + np.log(np.exp(parts - top).sum(axis=0))
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         component = rng.choice(len(self.weights), count, p=self.weights)
@@ -69,9 +72,9 @@ class Mixture:
 
     def fitted(self, points: np.ndarray, weights: np.ndarray) -> "Mixture":
         """After a few EM steps on weighted points, and without the components that they leave empty."""
-        mixture = self
+        mixture, matter = self, weights > 1e-3 / len(weights)
         for _ in range(1 if len(self.weights) == 1 else 3):
-            mixture = mixture._refit(points, weights)
+            mixture = mixture._refit(points[matter], weights[matter])
         return mixture.select(np.flatnonzero(mixture.weights > 1e-5))
 
     def _refit(self, points: np.ndarray, weights: np.ndarray) -> "Mixture":
@@ -99,14 +102,21 @@ class Mixture:
         halves.covariances[[k, -1]] -= np.outer(step, step)
         return halves
 
+    def adding(self, mean: np.ndarray, covariance: np.ndarray, mode: int, weight: float) -> "Mixture":
+        return Mixture(
+            np.append((1 - weight) * self.weights, weight),
+            np.vstack([self.means, mean]),
+            np.vstack([self.covariances, covariance[None]]),
+            np.append(self.modes, mode),
+        )
+
     def reaching(self, point: np.ndarray) -> "Mixture":
         """With a light copy of the nearest component, moved most of the way to a point that it neglects."""
-        nearest = int(self.log_parts(point[None]).argmax())
-        grown = self.select(np.append(np.arange(len(self.weights)), nearest), np.append(self.weights, 0.03))
-        step = point - grown.means[-1]
-        grown.means[-1] += 0.7 * step
-        grown.covariances[-1] += 0.15 * np.outer(step, step)
-        return grown
+        k = int(self.log_parts(point[None]).argmax())
+        step = point - self.means[k]
+        return self.adding(
+            self.means[k] + 0.7 * step, self.covariances[k] + 0.15 * np.outer(step, step), self.modes[k], 0.03
+        )
 
     def select(self, chosen: np.ndarray, weights: np.ndarray | None = None) -> "Mixture":
         weights = self.weights[chosen] if weights is None else weights
