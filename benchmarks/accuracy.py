@@ -2,6 +2,8 @@
 
 Tables are split at random: concrete in half, the others four to one. The two series are cut at several
 dates, the first being the published one, and forecast. Figures are means over splits ± standard errors.
+Targets for NUTS: a log density within a standard error of the best peer's, and above it on small data; a
+coverage of 0.92 to 0.98; no divergences.
 """
 
 import warnings
@@ -10,11 +12,15 @@ import numpy as np
 
 from benchmarks import harness, peer_models
 
-NAMES = ("concrete", "yacht", "mcycle", "meuse", "airline", "mauna_loa")
+SPLITS = {"concrete": 5, "yacht": 10, "mcycle": 30, "meuse": 30, "airline": 5, "mauna_loa": 5}
 PUBLISHED = {  # Lalchand and Rasmussen (2020), with a squared exponential and splits of their own.
     "concrete": "RMSE 6.12 and log density -3.19 by type-II ML; 5.47 and -3.06 by NUTS",
     "airline": "RMSE 21.08 and log density -4.62 by type-II ML; 16.47 and -4.31 by NUTS, at the first cut",
 }
+
+
+def sem(values):
+    return np.std(values, axis=0, ddof=1) / np.sqrt(len(values))
 
 
 def splits(case, count):
@@ -98,11 +104,11 @@ def peer_scores(name, X, y, form, parts):
 
 
 def own_scores(fit, X, y):
-    prediction = fit.predict(X, draws=500)
+    prediction = fit.predict(X)
     covered = (prediction.y_lower.values < y) & (y < prediction.y_upper.values)
     return (
         np.sqrt(np.mean((prediction.f_mean.values - y) ** 2)),
-        fit.log_density(X, y, draws=500).mean(),
+        fit.log_density(X, y).mean(),
         covered.mean(),
     )
 
@@ -111,16 +117,20 @@ def main():
     from benchmarks import problems
 
     parser = harness.parser(__doc__)
-    parser.add_argument("--cases", nargs="+", default=NAMES, choices=NAMES)
-    parser.add_argument("--splits", type=int, default=5)
+    parser.add_argument("--cases", nargs="+", default=SPLITS, choices=SPLITS)
+    parser.add_argument("--splits", type=int, help="by default, more on smaller data")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     pythons = harness.available(list(PEERS), options)
     for case in filter(None, (problems.whole(name, options.data) for name in options.cases)):
-        X, y, parts = case.X, case.y, [(a.tolist(), b.tolist()) for a, b in splits(case, options.splits)]
+        X, y, parts = (
+            case.X,
+            case.y,
+            [(a.tolist(), b.tolist()) for a, b in splits(case, options.splits or SPLITS[case.name])],
+        )
         scores, divergences = {"type-II ML": [], "NUTS": []}, 0
         for train, test in parts:
-            posterior = case.gp.sample(X[train], y[train], target_ess=400, random_seed=1, progressbar=False)
+            posterior = case.gp.sample(X[train], y[train], random_seed=1, progressbar=False)
             divergences += int(posterior._tree["sample_stats"]["diverging"].sum())
             scores["NUTS"].append(own_scores(posterior, X[test], y[test]))
             scores["type-II ML"].append(
@@ -139,12 +149,14 @@ def main():
             )
         print(f"{case.name}: RMSE, log predictive density, 95% coverage; {divergences} divergences")
         for name, table in scores.items():
-            cells = zip(
-                np.mean(table, axis=0), np.std(table, axis=0, ddof=1) / np.sqrt(len(table)), strict=True
-            )
+            cells = zip(np.mean(table, axis=0), sem(table), strict=True)
             print(
                 f"    {name:13}" + "".join(f"{mean:9.3f} ± {error:.3f}" for mean, error in cells), flush=True
             )
+        if pythons:
+            best = max(pythons, key=lambda name: np.mean(scores[name], axis=0)[1])
+            gains = np.subtract(scores["NUTS"], scores[best])[:, 1]
+            print(f"    NUTS less {best}, split by split: {gains.mean():.4f} ± {sem(gains):.4f}")
         if case.name in PUBLISHED:
             print(
                 f"    published: {PUBLISHED[case.name]}. Ours by NUTS on the first split: {np.round(scores['NUTS'][0][:2], 2)}"

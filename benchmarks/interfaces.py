@@ -1,4 +1,7 @@
-"""Seconds for every way in, in one process and in this order, with a cold and then a warm disk cache."""
+"""Seconds for every way in, in one process and in this order, with a cold and then a warm disk cache.
+
+The peer is scikit-learn with the same kernel and its default of one start, where bayesgp has eight.
+"""
 
 import os
 import subprocess
@@ -20,15 +23,19 @@ SHAPES = {  # rows, columns, kernel, and whether to sample
     "large": (2000, 3, "ExpQuad()", False),
     "long": (200_000, 1, "Matern32()", False),
 }
+SMOOTHNESS = {"small": 1.5, "wide": 2.5, "large": np.inf}  # Of the shapes that the peer can take.
+
+
+def simulate(shape):
+    (rows, columns, *_), rng = SHAPES[shape], np.random.default_rng(11)
+    X = pd.DataFrame(rng.uniform(0, max(6, rows / 300), (rows + 1000, columns))).add_prefix("x")
+    y = np.cos(X.iloc[:, :3]).prod(axis=1).rename("y") + 0.1 * rng.standard_t(8, len(X))
+    return X[:rows], y[:rows], X[rows:], y[rows:]
 
 
 def measure(shape):
     warnings.simplefilter("ignore")
-    rows, columns, expression, samples = SHAPES[shape]
-    rng, times = np.random.default_rng(11), {}
-    X = pd.DataFrame(rng.uniform(0, max(6, rows / 300), (rows + 1000, columns))).add_prefix("x")
-    y = np.cos(X.iloc[:, :3]).prod(axis=1).rename("y") + 0.1 * rng.standard_t(8, len(X))
-    X, y, new, later = X[:rows], y[:rows], X[rows:], y[rows:]
+    (rows, _, expression, samples), (X, y, new, later), times = SHAPES[shape], simulate(shape), {}
 
     def step(name, function):
         result, times[name] = harness.timed(function)
@@ -96,6 +103,22 @@ def measure(shape):
     return times
 
 
+def peer(shape):
+    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+    warnings.simplefilter("ignore")
+    X, y, new, _ = simulate(shape)
+    kernel = (
+        1.0 * kernels.Matern(np.full(X.shape[1], np.sqrt(X.shape[1])), nu=SMOOTHNESS[shape])
+        + kernels.WhiteKernel()
+    )
+    model, seconds = harness.timed(lambda: GaussianProcessRegressor(kernel, normalize_y=True).fit(X, y))
+    return {
+        "find_MAP": seconds,
+        "predict 1,000 points": harness.timed(lambda: model.predict(new, return_std=True))[1],
+    }
+
+
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--shapes", nargs="+", default=SHAPES, choices=SHAPES)
@@ -107,6 +130,8 @@ def main():
                 os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={cache}"
             for state in ("cold", "warm")[options.warm :]:
                 columns[shape, state] = harness.isolated("benchmarks.interfaces:measure", shape, threads=None)
+        if shape in SMOOTHNESS:
+            columns[shape, "peer"] = harness.isolated("benchmarks.interfaces:peer", shape, threads=None)
     print(pd.DataFrame(columns).to_string(float_format="{:.2f}".format, na_rep=""))
 
 

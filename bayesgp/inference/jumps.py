@@ -14,32 +14,53 @@ from bayesgp.results.outcome import Points
 
 _ACCEPTED, _MOST = 2.0, 12  # Jumps that a typical draw should make, and the most that it may try.
 _ENOUGH_TO_LEARN = 200  # Draws.
+_STUCK = 0.5  # ESS for each draw, below which the mixture must have a gap.
+_FREE = 0.7  # Above this, NUTS on a nearly normal posterior needs no jumps.
 
 
-def _jumped(
-    landscape: Landscape, points: np.ndarray, values: np.ndarray, rng: np.random.Generator
-) -> Weighed:
-    proposal = landscape.mixture.evened(0.1)
-    state = Weighed(points.copy(), values.copy(), values - proposal.log_density(points))
-    for _ in range(min(round(_ACCEPTED / max(landscape.pool.acceptance, HOPELESS)), _MOST)):
-        offers = propose(landscape.objective, proposal, len(state.points), rng)
-        taken = offers.log_weights - np.log(rng.random(len(state.points))) > state.log_weights
-        for old, new in zip(state, offers, strict=True):
-            old[taken] = new[taken]
-    return state
+def _ess_per_draw(record: Points) -> float:
+    return diagnose({"point": record["point"]}).ess / record["lp"].size
 
 
-def jump(landscape: Landscape, record: Points, rng: np.random.Generator) -> Points:
-    """The record of NUTS's chains, with other points. If too many stick, the mixture learns of them first."""
-    if landscape.pool.acceptance < HOPELESS:
+class Jumps:
+    """For one run of NUTS, whose record grows."""
+
+    def __init__(self, landscape: Landscape, rng: np.random.Generator) -> None:
+        self._landscape, self._rng = landscape, rng
+        self._done: Points = {}
+
+    def _jumped(self, record: Points, first: int) -> Points:
+        """With jumps from this draw of each chain on."""
+        landscape, result = self._landscape, {name: record[name].copy() for name in ("point", "lp")}
+        chosen = (np.arange(record["lp"].shape[1]) >= first) & ~record[
+            "diverging"
+        ]  # Those show where trouble is.
+        points, values, proposal = (
+            record["point"][chosen],
+            record["lp"][chosen],
+            landscape.mixture.evened(0.1),
+        )
+        state = Weighed(points, values, values - proposal.log_density(points))
+        for _ in range(min(round(_ACCEPTED / max(landscape.pool.acceptance, HOPELESS)), _MOST)):
+            offers = propose(landscape.objective, proposal, len(points), self._rng)
+            taken = offers.log_weights - np.log(self._rng.random(len(points))) > state.log_weights
+            for old, new in zip(state, offers, strict=True):
+                old[taken] = new[taken]
+        result["point"][chosen], result["lp"][chosen] = state.points, state.values
+        return record | result
+
+    def __call__(self, record: Points) -> Points:
+        """The record with other points. If too many stick, the mixture learns of them, and all jump again."""
+        landscape, plain = self._landscape, len(self._landscape.mixture.weights) == 1
+        if landscape.pool.acceptance < HOPELESS or (
+            plain and not self._done and _ess_per_draw(record) > _FREE
+        ):
+            return record
+        first = self._done["lp"].shape[1] if self._done else 0
+        earlier = {name: np.hstack([done, record[name][:, first:]]) for name, done in self._done.items()}
+        record = self._jumped(record | earlier, first)
+        if record["lp"].size >= _ENOUGH_TO_LEARN and _ess_per_draw(record) < _STUCK:
+            landscape.cover(np.vstack(record["point"]), record["lp"].ravel())
+            record = self._jumped(record, 0)
+        self._done = {name: record[name] for name in ("point", "lp")}
         return record
-    shape, values = record["point"].shape, record["lp"].ravel()
-    draws = _jumped(landscape, record["point"].reshape(len(values), -1), values, rng)
-    if len(values) >= _ENOUGH_TO_LEARN and diagnose({"": draws.points.reshape(shape)}).ess < len(values) / 2:
-        landscape.cover(draws.points, draws.values)
-        draws = _jumped(landscape, draws.points, draws.values, rng)
-    diverged = record["diverging"]  # These stay, to show where the trouble is.
-    return record | {
-        "point": np.where(diverged[..., None], record["point"], draws.points.reshape(shape)),
-        "lp": np.where(diverged, record["lp"], draws.values.reshape(shape[:2])),
-    }

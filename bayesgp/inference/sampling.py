@@ -10,7 +10,7 @@ from bayesgp.errors import require_memory
 from bayesgp.inference.diagnostics import diagnose, divergence_note
 from bayesgp.inference.importance import HOPELESS
 from bayesgp.inference.independence import Independence
-from bayesgp.inference.jumps import jump
+from bayesgp.inference.jumps import Jumps
 from bayesgp.inference.landscape import Landscape
 from bayesgp.inference.nuts import Nuts
 from bayesgp.progress import Reporter
@@ -87,7 +87,7 @@ class _Run:
         `slowest` is the least ESS for each draw that is worth going on with.
         """
         settings, done, record = self.settings, -sampler.tune, {}
-        most = settings.draws or settings.max_draws
+        most, jumps = settings.draws or settings.max_draws, Jumps(self.landscape, self.rng)
         draws = min(most, max(100, int(np.ceil(0.6 * settings.target_ess / settings.chains))))
         try:
             while True:
@@ -101,7 +101,7 @@ class _Run:
                 ):
                     return record
                 if isinstance(sampler, Nuts):
-                    record = jump(self.landscape, record, self.rng)
+                    record = jumps(record)
                 if draws == most:
                     return record
                 if settings.draws:

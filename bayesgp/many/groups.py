@@ -26,6 +26,7 @@ from bayesgp.results import summary
 from bayesgp.results.encoding import encode_specification, externals
 
 _WORKER_BYTES = 5e8  # A process with PyMC and numba loaded.
+_FEW_ROWS, _FEW_GROUPS = 1000, 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -117,7 +118,8 @@ def fit_many(
     method
         "nuts", "independence", "map" or "ml" (type-II maximum likelihood).
     executor
-        Any `concurrent.futures` executor, or a Dask client. By default, a local process on each of `cores`.
+        Any `concurrent.futures` executor, or a Dask client. By default, a local process on each of `cores`;
+        a few small point fits run in this process.
     out
         A folder. Each fit is saved there as it ends, and a rerun reuses those whose data, specification,
         method, options and seed are unchanged.
@@ -189,7 +191,17 @@ def fit_many(
         executor = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
         workers = usable_cores(cores, bytes_each=_WORKER_BYTES)
         own_code = any(externals(encode_specification(gp)))
-        broke = scheduling.run(work, jobs, executor, min(workers, len(groups)), finish, fresh=own_code)
+        quick = (
+            method in ("ml", "map")
+            and sum(map(len, groups.values())) <= _FEW_ROWS
+            and len(groups) <= _FEW_GROUPS
+        )
+        if executor is None and quick and not own_code:  # These end before a worker would have started.
+            for key, job in jobs.items():
+                finish(key, work(job))
+            broke = False
+        else:
+            broke = scheduling.run(work, jobs, executor, min(workers, len(groups)), finish, fresh=own_code)
 
     fits = {key: result for key in groups if isinstance(result := results[key], Fit)}
     failures = {key: result for key in groups if isinstance(result := results[key], str)}
