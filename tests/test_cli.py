@@ -192,14 +192,23 @@ def test_anything_else_is_refused(text):
         parse(text, "--kernel")
 
 
-@pytest.mark.parametrize("frequency", ["D", "MS", "ME", "QS", "YS", "30D", "h"])
-def test_predict_ahead_goes_on_along_the_calendar(frequency, tmp_path):
-    dates = pd.date_range("2023-01-01", periods=15, freq=frequency)
+@pytest.mark.parametrize(
+    "dates",
+    [
+        *(
+            pd.date_range("2023-01-01", periods=15, freq=each)
+            for each in ("D", "MS", "ME", "QS", "YS", "30D", "h")
+        ),
+        pd.date_range("2020-03-28", periods=15, freq=pd.DateOffset(months=1)),
+        pd.date_range("2020-03-17", periods=15, tz="Europe/Berlin"),
+    ],
+)
+def test_predict_ahead_goes_on_along_the_calendar(dates, tmp_path):
     gp = bg.GP(bg.Matern52(50.0, sd=1.0), 0.0, noise_sd=0.1)
     saved = gp.condition(pd.DataFrame({"day": dates[:12].delete(4)}), np.cos(np.arange(11)))
     saved.save(tmp_path / "fit.nc")
     options = ["--ahead", "3", "--threshold", "0", "--out", str(tmp_path / "out.csv")]
     assert main(["predict", str(tmp_path / "fit.nc"), *options]) == 0
-    table = pd.read_csv(tmp_path / "out.csv", parse_dates=["day"])
-    assert list(table["day"]) == list(dates[12:])
+    table = pd.read_csv(tmp_path / "out.csv")
+    assert [*map(pd.Timestamp, table["day"])] == list(dates[12:])
     np.testing.assert_allclose(table["y_above"], saved.predict(dates[12:], threshold=0).y_above)

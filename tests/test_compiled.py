@@ -11,7 +11,7 @@ from bayesgp.inference import compiled
 from bayesgp.inference.objective import Objective
 from bayesgp.ops.backend import compile_threadsafe
 from bayesgp.ops.fold import fold
-from bayesgp.ops.graph import Evaluator
+from bayesgp.ops.graph import Evaluator, evaluate
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(0, 5, (25, 2))
@@ -36,7 +36,27 @@ def hierarchy():
     return bg.GP(bg.Matern32(length, variance=shares[0]), "linear", noise_variance=shares[1])
 
 
-@pytest.mark.parametrize("make", [many_priors, hierarchy])
+def odd_expressions():
+    with pm.Model():
+        w, grid = pm.LogNormal("w", shape=2), np.linspace(0, 1, 100)
+    length = pt.exp(-((grid[:, None] / w[0] - grid / w[1]) ** 2)).mean()
+    return bg.GP(bg.Matern32(length, variance=pt.prod(w)), w[0] * ((w[0] > 0.1) + (w[1] > 0.1)))
+
+
+class Compact(bg.Kernel):
+    reach = bg.Parameter()
+
+    def formula(self, x1, x2):
+        d = abs(x1 - x2).sum(-1)
+        window = 1.0 * (d < 50) - 1.0 * (d < 0)
+        return window * pt.clip(1 - d / self.reach, 0, 1) ** 21 * pt.exp(-pt.neq(x1, x2).sum(-1) / self.reach)
+
+
+def odd_kernel():
+    return bg.GP(Compact(reach=bg.Prior("Uniform", lower=5, upper=9)))
+
+
+@pytest.mark.parametrize("make", [many_priors, hierarchy, odd_expressions, odd_kernel])
 def test_the_value_and_gradient_are_those_of_the_pymc_model(make):
     gp = make()
     objective, model = Objective(gp._problem(X, Y, None), "posterior"), gp.build(X, Y)
@@ -78,3 +98,9 @@ def test_a_model_with_many_hyperparameters_leaves_few_ops_to_compile(monkeypatch
     for kernel in (bg.Matern52(), bg.Matern52() + bg.Periodic() * bg.RatQuad() + bg.SpectralMixture(2)):
         compiled.CompiledModel(bg.GP(kernel)._problem(X, Y, None), own_priors=True)
     assert sizes[0] == sizes[1] < 10
+
+
+def test_a_formula_with_truth_values_and_limits_matches_numpy():
+    d, unequal = np.abs(X[:, None] - X).sum(-1), (X[:, None] != X).sum(-1)
+    expected = np.clip(1 - d / 6, 0, 1) ** 21 * np.exp(-unequal / 6)
+    np.testing.assert_allclose(evaluate(Compact(reach=6.0)(X)), expected, rtol=1e-11)

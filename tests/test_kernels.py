@@ -1,6 +1,7 @@
 """Kernel values against scikit-learn and closed forms, gradients against differences."""
 
 import numpy as np
+import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
@@ -219,3 +220,19 @@ def test_the_tree_lists_and_replaces_its_hyperparameters_and_never_changes():
     assert kernel.hyperparameters["trend_lengthscale"] is None
     with pytest.raises(AttributeError, match="immutable"):
         SE.lengthscale = 2
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (bg.ExpQuad(0.7), lambda cov: cov.ExpQuad(1, ls=0.7)),
+        (bg.Matern52(0.7), lambda cov: cov.Matern52(1, ls=0.7)),
+        (bg.RatQuad(0.7, alpha=3), lambda cov: cov.RatQuad(1, alpha=3, ls=0.7)),
+        (bg.Periodic(period=2, lengthscale=0.7), lambda cov: cov.Periodic(1, period=2, ls=0.35)),
+        (bg.Cosine(period=2), lambda cov: cov.Cosine(1, ls=2)),
+        (bg.Linear(), lambda cov: cov.Linear(1, c=0)),
+    ],
+)
+def test_the_manuals_conversions_from_pymc(ours, theirs):
+    x = np.linspace(0, 3, 7)[:, None]
+    np.testing.assert_allclose(evaluate(ours(x)), evaluate(theirs(pm.gp.cov)(x)), atol=1e-9)

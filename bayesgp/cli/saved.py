@@ -19,20 +19,32 @@ from bayesgp.loading import load
 _MONTH = 365.25 / 12
 
 
+def _on_the_calendar(dates: pd.DatetimeIndex, days: float, steps: int) -> pd.DatetimeIndex | None:
+    """Dates beyond the last, if all are whole months or whole days apart on the local clock."""
+    clock = dates.tz_localize(None)
+    if len(set(clock.time)) > 1:
+        return None
+    step, months = pd.DateOffset(days=round(days)), round(days / _MONTH)
+    if months and clock.is_month_end.all():
+        step = pd.offsets.MonthEnd(months)
+    elif months and len(set(clock.day)) == 1:
+        step = pd.DateOffset(months=months)
+    later = pd.DatetimeIndex([clock[-1] + k * step for k in range(1, steps + 1)])
+    return later.tz_localize(dates.tz, ambiguous=np.ones(steps, bool), nonexistent="shift_forward")
+
+
 def _ahead(data: Data, steps: int) -> pd.DataFrame:
-    """Rows beyond the last, at the usual gap. Gaps of whole months follow the calendar."""
+    """Rows beyond the last, at the usual gap."""
     column, x = data.inputs.columns[0], np.unique(data.X[:, 0])
     if len(data.inputs.columns) > 1 or column.kind == "category" or len(x) < 2:
         raise ValueError("--ahead needs a fit along one column of dates or numbers. Give a file of new rows.")
     gap = np.quantile(np.diff(x), 0.5, method="lower")
-    values = pd.Series(column.decode(x[-1] + gap * np.arange(steps + 1)))
+    values = pd.Index(column.decode(np.r_[x, x[-1] + gap * np.arange(1, steps + 1)]))
     if column.kind == "date":
-        values = values.dt.round("ms")
-        values = values.dt.tz_localize("UTC").dt.tz_convert(column.timezone) if column.timezone else values
-        if (months := round(gap / _MONTH)) and abs(gap - months * _MONTH) < 2.5 and np.any(np.diff(x) % gap):
-            step = pd.offsets.MonthEnd(months) if values[0].is_month_end else pd.DateOffset(months=months)
-            values = pd.Series([values[0] + k * step for k in range(steps + 1)])
-    return pd.DataFrame({column.name: values[1:]})
+        values = values.round("ms").tz_localize("UTC").tz_convert(column.timezone)
+        if (later := _on_the_calendar(values[:-steps], gap, steps)) is not None:
+            values = later
+    return pd.DataFrame({column.name: values[-steps:]})
 
 
 def _read(fit: Fit, data: Path, layout: Layout, yerr: str | None) -> tuple[pd.DataFrame, list[str]]:

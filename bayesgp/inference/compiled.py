@@ -55,6 +55,8 @@ class CompiledModel:
     """
 
     def __init__(self, problem: Problem, own_priors: bool) -> None:
+        if pytensor.config.floatX != "float64":
+            raise ValueError("A GP needs double precision. Take floatX=float32 out of PyTensor's settings.")
         model, shared = standalone_model(problem, own_priors)
         rvs = model.free_RVs
         for rv in rvs:

@@ -60,7 +60,7 @@ class Jumps:
         earlier = {name: np.hstack([done, record[name][:, first:]]) for name, done in self._done.items()}
         record = self._jumped(record | earlier, first)
         if record["lp"].size >= _ENOUGH_TO_LEARN and _ess_per_draw(record) < _STUCK:
-            landscape.cover(np.vstack(record["point"]), record["lp"].ravel())
+            landscape.cover(np.concatenate(record["point"]), record["lp"].ravel())
             record = self._jumped(record, 0)
         self._done = {name: record[name] for name in ("point", "lp")}
         return record

@@ -11,6 +11,7 @@ from typing import Any
 
 import numba
 import numpy as np
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
@@ -26,6 +27,13 @@ from bayesgp.ops.program import Draft, Program
 from bayesgp.ops.unroll import each, operands, unroll
 
 _MOST_ENTRIES = 300  # Beyond this, PyTensor's loops compile faster than straight-line code.
+# What priors and transforms mostly use. For some others, PyTensor has only a version that calls Python.
+_SCALAR_OPS = (
+    *(ps.Add, ps.Sub, ps.Mul, ps.TrueDiv, ps.Neg, ps.Sqr, ps.Reciprocal, ps.Pow, ps.Sqrt, ps.Abs, ps.Sign),
+    *(ps.Exp, ps.Expm1, ps.Log, ps.Log1p, ps.Sigmoid, ps.Softplus, ps.GammaLn, ps.Erfc, ps.Erfcx),
+    *(ps.Sin, ps.Cos, ps.Sinh, ps.Cosh, ps.Tanh, ps.Maximum, ps.Minimum, ps.Clip, ps.Switch),
+    *(ps.LogicalComparison, ps.AND, ps.OR, ps.Invert, ps.Second, ps.Identity, ps.Cast),
+)
 
 
 class _Folded(CompiledOp):
@@ -115,21 +123,32 @@ class _Folder:
         number, shape = self.read.index(variable), self.shape(variable)
         return np.reshape([self.draft.add("entry", (number, *place)) for place in np.ndindex(shape)], shape)
 
+    def unrolls(self, node: Apply) -> bool:
+        """Whether its Op can be written as steps, and takes and gives small arrays."""
+        count, scalar = operands(node), getattr(node.op, "scalar_op", ps.add)
+        if (
+            count is None
+            or not isinstance(scalar, _SCALAR_OPS)
+            or not all(map(self.small, node.inputs[:count]))
+        ):
+            return False
+        if not all(v in self.numbers for v in node.inputs[count:]):
+            return False
+        trial = [np.ones(self.shape(v), v.dtype) for v in node.inputs[:count]]
+        with np.errstate(all="ignore"):
+            results = perform(node, trial + [self.numbers[v] for v in node.inputs[count:]])
+        return all(isinstance(result, np.ndarray) and result.size <= _MOST_ENTRIES for result in results)
+
     def visit(self, node: Apply) -> None:
         self.numbers |= {v: v.data for v in node.inputs if isinstance(v, Constant)}
-        depth, count = max((self.depths[v] for v in node.inputs), default=0), operands(node)
+        depth = max((self.depths[v] for v in node.inputs), default=0)
         if isinstance(node.op, Shape | Shape_i) and None not in (shape := self.shape(node.inputs[0])):
             self.numbers[node.outputs[0]] = perform(node, [np.broadcast_to(0, shape)])[0]
         elif not isinstance(node.op, CompiledOp) and all(v in self.numbers for v in node.inputs):
             self.numbers.update(
                 zip(node.outputs, perform(node, [*map(self.numbers.get, node.inputs)]), strict=True)
             )
-        elif (
-            count is not None
-            and all(map(self.small, node.inputs[:count]))
-            and all(v in self.numbers for v in node.inputs[count:])
-            and all(isinstance(v.type, pt.TensorType) for v in node.outputs)
-        ):
+        elif self.unrolls(node):
             arrays = unroll(self.draft, node, self.entries, self.numbers.get)
             self.unrolled.update(zip(node.outputs, arrays, strict=True))
             self.depths.update(dict.fromkeys(node.outputs, depth))

@@ -84,10 +84,14 @@ class Draft:
         if None not in values:
             with np.errstate(all="ignore"):
                 return self.constant(op.impl(*map(np.float64, values)))
+        if isinstance(op, ps.Clip):  # Its own gradient takes truth values.
+            return self.apply(ps.minimum, self.apply(ps.maximum, *arguments[:2]), arguments[2])
         if isinstance(op, ps.Switch) and values[0] is not None:
             return arguments[1 if values[0] else 2]
         if isinstance(op, ps.Pow) and values[1] is not None and values[1].is_integer():
-            power = self.apply(ps.mul, self.constant(1), *arguments[:1] * abs(int(values[1])))
+            power = self.constant(1)
+            for bit in f"{abs(int(values[1])):b}":
+                power = self.apply(ps.mul, self.apply(ps.sqr, power), *arguments[: int(bit)])
             return self.apply(ps.reciprocal, power) if values[1] < 0 else power
         if type(op) in _NEUTRAL:
             arguments = tuple(a for a, v in zip(arguments, values, strict=True) if v != _NEUTRAL[type(op)])
@@ -116,12 +120,12 @@ def pullback(program: Program) -> Program:
     inputs = {step: ps.float64() for step in (*program.steps, ("weight", 0)) if isinstance(step[0], str)}
     (result,) = program.run(
         lambda *step: ps.constant(np.float64(step[1])) if step[0] == "constant" else inputs[step],
-        lambda op, *values: op(*values),
+        lambda op, *values: ps.cast(op(*values), "float64"),
     )
     gradients = pytensor.grad(
         None,
         [inputs[step] for step in program.varying],
-        known_grads={ps.cast(result, "float64"): inputs["weight", 0]},
+        known_grads={result: inputs["weight", 0]},
         disconnected_inputs="ignore",
     )
     draft = Draft()

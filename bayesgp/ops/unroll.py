@@ -63,6 +63,8 @@ def unroll(
     count, op = operands(node), _core(node)
     arrays, numbers = [*map(entries, node.inputs[:count])], [*map(number, node.inputs[count:])]
     if isinstance(op, Elemwise):
+        if isinstance(op.scalar_op, ps.Add) and node.outputs[0].dtype == "bool":  # As in NumPy, that is "or".
+            return [_reduce(draft, ps.or_, np.stack(np.broadcast_arrays(*arrays)), (0,))]
         return [each(_scalar(draft, op.scalar_op), *arrays)]
     if isinstance(op, CAReduce):
         return [_reduce(draft, op.scalar_op, arrays[0], op.axis)]

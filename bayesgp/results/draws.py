@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesgp.data import to_days
+from bayesgp.data import is_timed
 from bayesgp.hyperparameters import Hyperparameter
 from bayesgp.parallel import thread_map, usable_cores
 from bayesgp.problem import Problem
@@ -115,7 +115,11 @@ def _shaped(name: str, array: xr.DataArray, h: Hyperparameter | None) -> np.ndar
 def read_posterior(problem: Problem, tree: Any) -> Points:
     """The draws that a problem needs, from a DataTree from its posterior group, or from a dictionary of one draw."""
     if isinstance(tree, dict):
-        values = {name: np.asarray(to_days(value))[None, None] for name, value in tree.items()}
+        if any(map(is_timed, tree.values())):
+            raise TypeError(
+                "posterior takes plain numbers, as a fit reports them. Along dates, they are in days."
+            )
+        values = {name: np.asarray(value)[None, None] for name, value in tree.items()}
         tree = xr.Dataset(
             {k: (["chain", "draw", *(f"{k}{a}" for a in range(v.ndim - 2))], v) for k, v in values.items()}
         )
