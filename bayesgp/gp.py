@@ -143,7 +143,7 @@ class GP(Specification):
         Parameters
         ----------
         sampler
-            "nuts", or "independence", which is faster for up to about six hyperparameters and hands over
+            "nuts", or "independence", which is faster for up to about ten hyperparameters and hands over
             to NUTS where its proposal does not fit.
         draws
             Draws for each chain. Left out, sampling goes on until the bulk and tail ESS of every
