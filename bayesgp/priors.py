@@ -215,7 +215,7 @@ def ratio(middle: Any = 1.0, sigma: float = 2.0) -> Default:
 
 def variance(share: float, terms: int = 1) -> Default:
     """Around the kernel's share of the variance of y. The terms of a sum can differ by orders of magnitude."""
-    return Default(np.log(share), 2.0 + min(np.log(terms), 1.5))
+    return Default(np.log(share), 2.0 if terms == 1 else 3.5)
 
 
 def noise_variance(total: float) -> Default:

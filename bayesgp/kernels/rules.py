@@ -15,6 +15,7 @@ from bayesgp.data import Column, Schema
 from bayesgp.functions import per_row, try_on_data
 from bayesgp.kernels.base import Context, Kernel
 from bayesgp.kernels.basic import Constant
+from bayesgp.kernels.stationary import Stationary
 
 
 class Composite(Kernel):
@@ -116,6 +117,8 @@ class Product(_Chain):
             k: c.bind(context.child(k, pinned=True)) for k, c in enumerate(self.children) if k != carrier
         }
         share = context.share / np.prod([context.size(other) for other in bound.values()])
+        if cycles and not context.pinned and any(isinstance(c, Stationary) for c in self.children):
+            share *= context.terms**2  # A pattern that outlasts the data shows only part of its variance.
         bound[carrier] = self.children[carrier].bind(context.child(carrier, share=share))
         return self._with(children=tuple(bound[k] for k in sorted(bound)))
 
