@@ -39,7 +39,7 @@ def _relative_ess(draws: Draws) -> float:
     if len(draws.index) == 1 or draws.index.shape[1] < 8:
         return 1.0
     table = np.array([np.concatenate(list(point.values()), axis=None) for point in draws.points])
-    return float(np.mean(array_stats.ess(table.T[:, draws.index], method="mean", relative=True)))
+    return float(np.mean(array_stats.ess(table.T[:, draws.index], method="mean")) / draws.index.size)
 
 
 def predictive(draws: Draws, terms: Iterator[tuple[np.ndarray, np.ndarray]]) -> xr.Dataset:
