@@ -8,10 +8,10 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-import arviz as az
 import numpy as np
 
 import bayesgp as bg
+from bayesgp.inference.diagnostics import diagnose
 from bayesgp.inference.objective import Objective
 from benchmarks.harness import timed
 
@@ -66,5 +66,5 @@ def describe(fit: bg.Fit, seconds: float) -> str:
     )
     if fit.is_point:
         return text
-    ess, rhat = (az.ess(fit.posterior).to_array().min(), az.rhat(fit.posterior).to_array().max())
-    return f"{text}, smallest bulk ESS {float(ess):.0f}, largest R-hat {float(rhat):.3f}"
+    worst = diagnose({name: draws.values for name, draws in fit.posterior.items()})
+    return f"{text}, smallest bulk ESS {worst.bulk:.0f}, largest R-hat {worst.rhat:.3f}"
