@@ -10,7 +10,8 @@ from bayesgp.checks import check_count
 from bayesgp.data import Data, read_inputs
 from bayesgp.fit import Fit
 from bayesgp.inference import point, sampling
-from bayesgp.inference.landscape import explore, find_optima
+from bayesgp.inference.landscape import explore
+from bayesgp.inference.optima import find_optima
 from bayesgp.inference.sampling import Settings
 from bayesgp.model import add_to_model, foreign_ancestry, standalone_model
 from bayesgp.parallel import one_blas_thread, usable_cores

@@ -14,7 +14,7 @@ from bayesgp.data import Column
 from bayesgp.errors import suggestion
 from bayesgp.fit import Fit
 from bayesgp.hyperparameters import Hyperparameter, Registry
-from bayesgp.inference.landscape import find_optima
+from bayesgp.inference.optima import find_optima
 from bayesgp.ops.graph import is_random
 from bayesgp.parallel import thread_map, usable_cores
 from bayesgp.priors import Default

@@ -23,7 +23,7 @@ from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
 from bayesgp import progress
-from bayesgp.inference import independence, landscape, sampling
+from bayesgp.inference import independence, optima, sampling
 
 pytestmark = pytest.mark.filterwarnings("error::bayesgp.FitWarning")
 QUIET = {"progressbar": False, "random_seed": 1}
@@ -321,7 +321,7 @@ def test_scouting_on_some_rows_finds_detail_on_a_short_scale(monkeypatch):
     monkeypatch.setattr(progress.Reporter, "stage", lambda _, text, total=0: stages.append(text))
     scouted = gp.find_MAP(x, y, priors=False)
     assert any("Scouting" in stage for stage in stages)
-    monkeypatch.setattr(landscape, "scouts", lambda _: [])
+    monkeypatch.setattr(optima, "scouts", lambda _: [])
     whole = gp.find_MAP(x, y, priors=False, starts=4)
     assert scouted.log_marginal_likelihood == pytest.approx(whole.log_marginal_likelihood, abs=1e-3)
     assert scouted.posterior["lengthscale"] < 2

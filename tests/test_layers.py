@@ -2,6 +2,7 @@
 
 import ast
 import runpy
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import bayesgp
@@ -37,6 +38,17 @@ def test_no_module_imports_from_a_higher_layer():
                 used = {parts[1] for parts in modules if parts[0] == "bayesgp"}
                 upward += [(own, name) for name in used if RANK[name] > RANK[own]]
     assert not upward
+
+
+def test_no_modules_import_each_other_as_they_load():
+    root = Path(bayesgp.__file__).parent
+    paths = {".".join(p.relative_to(root.parent).with_suffix("").parts): p for p in root.rglob("*.py")}
+    needs = {name: set() for name in paths}
+    for name, path in paths.items():
+        for node in ast.parse(path.read_text()).body:
+            if isinstance(node, ast.ImportFrom):
+                needs[name] |= paths.keys() & {node.module, *(f"{node.module}.{a.name}" for a in node.names)}
+    assert len(list(TopologicalSorter(needs).static_order())) == len(paths)
 
 
 def test_the_api_page_matches_the_docstrings():

@@ -32,14 +32,10 @@ class Jumps:
     def _jumped(self, record: Points, first: int) -> Points:
         """With jumps from this draw of each chain on."""
         landscape, result = self._landscape, {name: record[name].copy() for name in ("point", "lp")}
-        chosen = (np.arange(record["lp"].shape[1]) >= first) & ~record[
-            "diverging"
-        ]  # Those show where trouble is.
-        points, values, proposal = (
-            record["point"][chosen],
-            record["lp"][chosen],
-            landscape.mixture.evened(0.1),
-        )
+        # Divergent draws stay, to show where the trouble is.
+        chosen = (np.arange(record["lp"].shape[1]) >= first) & ~record["diverging"]
+        points, values = record["point"][chosen], record["lp"][chosen]
+        proposal = landscape.mixture.evened(0.1)
         state = Weighed(points, values, values - proposal.log_density(points))
         for _ in range(min(round(_ACCEPTED / max(landscape.pool.acceptance, HOPELESS)), _MOST)):
             offers = propose(landscape.objective, proposal, len(points), self._rng)

@@ -1,6 +1,6 @@
-"""Find the modes of the posterior, and a mixture that covers them."""
+"""A mixture that covers the posterior's modes and tails."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,72 +8,17 @@ from scipy.special import softmax
 
 from bayesgp.inference.importance import HOPELESS, Pool
 from bayesgp.inference.mixture import Mixture
-from bayesgp.inference.objective import Kind, Objective
-from bayesgp.inference.optimize import DEPTH, Optimum, Search, default_starts
-from bayesgp.inference.scouts import scouts
-from bayesgp.inference.shares import objective_for
-from bayesgp.inference.starts import choose_starts
+from bayesgp.inference.objective import Objective
+from bayesgp.inference.optima import find_optima, within_reach
+from bayesgp.inference.optimize import DEPTH, Optimum, Search
 from bayesgp.inference.tails import ridge_points
 from bayesgp.problem import Problem
 from bayesgp.progress import Reporter
-from bayesgp.results.outcome import Points
 
-NEGLIGIBLE = 0.005  # NUTS leaves out a separate mode with less of the mass than this.
-_MOST_MODES = 8
+_NEGLIGIBLE = 0.005  # NUTS leaves out a separate mode with less of the mass than this.
 _GOOD = 0.65  # The share of its proposals that a close mixture gets accepted.
 _NEGLECT = 2.0  # Nats by which the mixture falls short of the posterior, more than at the mode.
 _CROSSABLE = 2.0  # NUTS crosses a valley that sinks fewer nats than this by itself.
-
-
-def find_optima(
-    problem: Problem,
-    kind: Kind,
-    starts: int | None,
-    rng: np.random.Generator,
-    reporter: Reporter,
-    cores: int | None = None,
-    maxiter: int = 1000,
-    adapt_solver: bool = True,
-    resume: Points | None = None,
-) -> tuple[Search, list[Optimum]]:
-    """The optima, best first. The search's problem has its solver adapted to them, where it can be.
-
-    `resume` holds earlier optima to climb from as well; only with it may `starts` be 0.
-    """
-    reporter.stage("Compiling")
-    objective = objective_for(problem, kind, cores)
-    cheaper = scouts(objective)
-    first = cheaper[0].objective if cheaper else objective
-    usual = 8 if kind != "posterior" else int(np.clip(2 * objective.size, 12, 24))
-    chosen, scale = choose_starts(first, default_starts(first, usual) if starts is None else starts, rng)
-    points: list[np.ndarray | Optimum] = [] if cheaper else list(chosen)
-    for scout in cheaper if len(chosen) else ():
-        reporter.stage(f"Scouting from {len(chosen)} starts on a sample of the rows", len(chosen))
-        found = Search(scout.objective, scale, maxiter).run(list(chosen), reporter, 1e-3)
-        points += [
-            replace(o, axes=o.axes if o.axes is None else o.axes * np.sqrt(scout.share))
-            for o in _within_reach(found, DEPTH + 50)
-        ]
-    if resume is not None:
-        points = [*objective.unconstrain(resume), *points]
-    reporter.stage(f"Climbing from {len(points)} starts", len(points))
-    search, tolerance = Search(objective, scale, maxiter), 1e-5 if kind == "posterior" else 1e-8
-    optima = search.run(points, reporter, tolerance)
-    for _ in range(2 * adapt_solver):
-        best = objective.named(optima[0].point)
-        if (solver := objective.problem.plan.refined(objective.problem.draw(best))) is None:
-            break
-        rivals = _within_reach(optima, DEPTH + 0.01 * problem.data.y.size)
-        reporter.stage(f"Climbing again with {solver}", len(rivals))
-        objective = objective_for(Problem(problem.spec, problem.data, solver), kind, cores)
-        search = Search(objective, scale, maxiter)
-        optima = search.run(rivals, reporter, tolerance)
-    return search, optima
-
-
-def _within_reach(optima: list[Optimum], depth: float) -> list[Optimum]:
-    """The optima that are less than so many nats below the best."""
-    return [optimum for optimum in optima[:_MOST_MODES] if optima[0].value - optimum.value < depth]
 
 
 @dataclass
@@ -89,13 +34,9 @@ class Landscape:
     def objective(self) -> Objective:
         return self.search.objective
 
-    def masses(self, points: np.ndarray | None = None) -> np.ndarray:
-        """Each mode's share of the posterior: of these draws, or else by importance sampling."""
-        weights = (
-            self.mixture.weights
-            if points is None
-            else softmax(self.mixture.log_parts(points), axis=0).mean(1)
-        )
+    def masses(self, draws: np.ndarray) -> np.ndarray:
+        """Each mode's share of these draws."""
+        weights = softmax(self.mixture.log_parts(draws), axis=0).mean(1)
         return np.bincount(self.mixture.modes, weights, minlength=len(self.optima))
 
     def refine(self) -> None:
@@ -137,7 +78,7 @@ class Landscape:
                     group[mode] = group[higher]
                     break
         merged = self.mixture.merged(np.array([group[mode] for mode in self.mixture.modes]))
-        return merged.select(np.flatnonzero(merged.weights >= NEGLIGIBLE))
+        return merged.select(np.flatnonzero(merged.weights >= _NEGLIGIBLE))
 
 
 def explore(
@@ -148,7 +89,7 @@ def explore(
 
 def survey(search: Search, optima: list[Optimum], rng: np.random.Generator, reporter: Reporter) -> Landscape:
     """Laplace's approximation at each mode, corrected by importance sampling."""
-    optima = _within_reach(optima, DEPTH)
+    optima = within_reach(optima, DEPTH)
     reporter.stage(f"Weighing {len(optima)} modes" if len(optima) > 1 else "Measuring the curvature")
     covariances = np.array([search.covariance(optimum.point) for optimum in optima])
     weights = softmax([optimum.value for optimum in optima] + np.linalg.slogdet(covariances)[1] / 2)

@@ -134,7 +134,7 @@ class _Run:
                 break
             self.reporter.stage("Adapting the proposal")
             landscape.cover(record["point"].reshape(-1, landscape.objective.size), record["lp"].ravel())
-        self.remarks.append(f"The independence sampler handed over to NUTS: {reason}.")
+        self.remarks.append(f"The independence sampler handed over to NUTS: {reason or self.setback}.")
         return None
 
     def nuts(self) -> Points:

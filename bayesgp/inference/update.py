@@ -9,8 +9,9 @@ from scipy.special import softmax
 from bayesgp.inference import point, sampling
 from bayesgp.inference.diagnostics import MAX_RHAT, MIN_ESS, diagnose, divergence_note
 from bayesgp.inference.importance import MAX_PARETO_K, pareto_k
-from bayesgp.inference.landscape import explore, find_optima
+from bayesgp.inference.landscape import explore
 from bayesgp.inference.objective import Kind, Objective
+from bayesgp.inference.optima import find_optima
 from bayesgp.inference.optimize import DEPTH
 from bayesgp.parallel import one_blas_thread
 from bayesgp.problem import Problem

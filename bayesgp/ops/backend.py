@@ -99,9 +99,9 @@ def plain(value: Any) -> np.ndarray:
 class CompiledOp(JAXOp):
     """An Op on float64 arrays, given by one routine that runs both in Python and under numba.
 
-    The routine is a thin driver around `jit` functions, and gets C-ordered arrays, which it neither
-    changes nor returns. The disk cache knows an Op by its class and
-    the `repr` of its `__props__`. The base class is JAXOp only because the JAX back end then finds
+    The routine is a thin driver around `jit` functions. It gets C-ordered arrays, returns none of them, and
+    changes none but a workspace that another routine made for it. The disk cache knows an Op by its class
+    and the `repr` of its `__props__`. The base class is JAXOp only because the JAX back end then finds
     `perform_jax` by itself, so JAX is not imported until it is used.
     """
 

@@ -150,8 +150,11 @@ class _Folder:
             )
         elif self.unrolls(node):
             arrays = unroll(self.draft, node, self.entries, self.numbers.get)
-            self.unrolled.update(zip(node.outputs, arrays, strict=True))
-            self.depths.update(dict.fromkeys(node.outputs, depth))
+            for variable, steps in zip(node.outputs, arrays, strict=True):
+                if None in (values := [*map(self.draft.value, steps.flat)]):
+                    self.unrolled[variable], self.depths[variable] = steps, depth
+                else:
+                    self.numbers[variable] = np.array(values, variable.dtype).reshape(steps.shape)
         else:
             for variable in node.inputs:
                 self.want(variable, self.depths[variable])
