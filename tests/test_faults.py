@@ -9,6 +9,8 @@ import sys
 import threading
 
 import numpy as np
+import pytensor
+import pytensor.tensor as pt
 import pytest
 import xarray as xr
 from reference import B_X, B_Y
@@ -17,6 +19,7 @@ import bayesgp as bg
 from bayesgp import errors, interrupts, progress
 from bayesgp.inference import compiled
 from bayesgp.ops import backend
+from bayesgp.ops.graph import evaluate
 
 SCRIPT = f"""
 import bayesgp as bg
@@ -128,3 +131,13 @@ def test_work_that_memory_has_no_room_for_is_refused_or_left_out(monkeypatch, tm
     with pytest.warns(bg.FitWarning, match="Memory is too short"):
         fit.save(tmp_path / "fit.nc")
     assert bg.load(tmp_path / "fit.nc").posterior.equals(fit.posterior)
+
+
+def test_kernels_never_share_cached_code_when_pytensors_cache_is_off():
+    class Stretched(bg.Stationary):
+        def profile(self, r2):
+            return pt.exp(-rate * r2)
+
+    with pytensor.config.change_flags(numba__cache=False):
+        for rate in np.random.default_rng().uniform(1, 2, 2):  # Constants that no cache has seen.
+            np.testing.assert_allclose(evaluate(Stretched(1.0)([0.0, 1.0]))[0, 1], np.exp(-rate))

@@ -23,7 +23,7 @@ from bayesgp.interrupts import raise_any_interrupt
 from bayesgp.ops.native import DAMAGE, ForgivingCache, SelfContained, array_type, by_name
 
 try:
-    from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, NUMBA_CACHE_PATH
+    from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, NUMBA_CACHE_PATH, NumbaPyTensorCacheLocator
     from pytensor.link.numba.dispatch.basic import (
         numba_funcify,
         numba_funcify_and_cache_key,
@@ -51,9 +51,19 @@ SOURCE_HASH = digest(
 )
 
 
+class _Locator(NumbaPyTensorCacheLocator):
+    """PyTensor's own gives way while its cache is switched off, and numba would then write beside the source."""
+
+    @classmethod
+    def from_function(cls, py_func: Callable, py_file: str) -> "_Locator":
+        return cls(py_func, py_file, CACHED_SRC_FUNCTIONS[py_func])
+
+
 def _cached(dispatcher: Any) -> Any:
     if _CACHING and dispatcher.py_func in CACHED_SRC_FUNCTIONS:
-        dispatcher._cache = ForgivingCache(dispatcher.py_func)
+        dispatcher._cache = ForgivingCache(
+            dispatcher.py_func, CACHED_SRC_FUNCTIONS[dispatcher.py_func], _Locator
+        )
     return dispatcher
 
 
@@ -219,7 +229,8 @@ def compile_threadsafe(inputs: Sequence[Variable], outputs: Sequence[Variable]) 
         except SystemError as error:
             raise_any_interrupt(error)
             raise
-        except DAMAGE:  # In the cache of one of PyTensor's own Ops, as the first call compiles it.
+        except (FileNotFoundError, *DAMAGE):  # In the cache of one of PyTensor's own Ops, as it compiles.
+            NUMBA_CACHE_PATH.mkdir(parents=True, exist_ok=True)
             for index in NUMBA_CACHE_PATH.glob("*.nbi"):
                 index.unlink(missing_ok=True)
             return compiled(*arguments)

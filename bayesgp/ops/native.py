@@ -20,6 +20,14 @@ DAMAGE = (EOFError, pickle.UnpicklingError, UnicodeDecodeError)  # From a damage
 class ForgivingCache(FunctionCache):
     """The disk cache only saves time, so a damaged or read-only one means compiling, not failing."""
 
+    def __init__(self, function: Callable, key: str, locator: type) -> None:
+        """`key` identifies the function and all that it closes over. `locator` says where its files are."""
+        self._key, self._impl_class = (
+            key,
+            type("Impl", (FunctionCache._impl_class,), {"_locator_classes": [locator]}),
+        )
+        super().__init__(function)
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             return super().load_overload(signature, context)
@@ -33,8 +41,8 @@ class ForgivingCache(FunctionCache):
             super().save_overload(signature, result)
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple:
-        """The file's name identifies the function. numba would also pickle its closure, anew in each process."""
-        return signature, codegen.magic_tuple()
+        """numba would pickle the closure for this, anew in each process."""
+        return signature, codegen.magic_tuple(), self._key
 
 
 class SelfContained(Compiler):
