@@ -206,3 +206,10 @@ def test_approximate_solvers_in_their_exact_limit(point, solver):
     for draw, label in ((bg.plot.fit, "mean"), (lambda f: bg.plot.profile(f, "variance"), "their sum")):
         np.testing.assert_allclose(*(artist(draw(f), label).get_ydata() for f in (fit, point)), atol=1e-3)
     assert "approximate" in bg.plot.calibration(fit).get_title()
+
+
+def test_a_scaled_component_runs_along_its_own_column():
+    X = pd.DataFrame(np.random.default_rng(0).uniform(0, 3, (12, 2)), columns=["a", "b"])
+    scaled = bg.ExpQuad(1.0, sd=1.0, columns="b", name="own").scale(lambda x: 1 + x[:, 1])
+    fit = bg.GP(scaled, 0.0, noise_sd=0.1).condition(X, np.sin(X["b"]))
+    assert bg.plot.components(fit).get_xlabel() == "b"

@@ -1,6 +1,6 @@
 """Pictures of the function: its bands, maps, slices, components and draws."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -13,8 +13,8 @@ from bayesgp.fit import Fit
 from bayesgp.gp import GP
 from bayesgp.inspection import Inspection
 from bayesgp.kernels.base import Kernel
-from bayesgp.kernels.rules import Product, Sum
-from bayesgp.kernels.structure import columns_read
+from bayesgp.kernels.rules import Product, Sum, Warped
+from bayesgp.kernels.structure import own_columns
 from bayesgp.plot.axes import label, legend, of_output, outputs, panels, plain, positions, some_rows
 from bayesgp.plot.slices import Slice, quantities
 
@@ -181,17 +181,22 @@ def components(
     for panel, name in zip(axes, names, strict=True):
         line = Slice.of(view.data, column, at)
         part = kernel.component(name)
-        read = [
-            k
-            for k in quantities(view.data)
-            if part and k in columns_read(part, range(view.data.X.shape[1])) and k not in line.held
-        ]
+        own = _columns_inside(part, range(view.data.X.shape[1])) if part else set()
+        read = [k for k in quantities(view.data) if k in own and k not in line.held]
         line = Slice(view.data, (read[0],), line.held) if column is None and read else line
         _curves(
             view, [panel], [line], outputs(view.data, output), prob, limits, component=name, derivative=None
         )
     legend(axes[0])
     return result
+
+
+def _columns_inside(kernel: Kernel, given: Sequence[int]) -> set[int]:
+    """Those of its innermost kernels. A solver's `columns_read` stops at a scale or a changepoint."""
+    own = own_columns(kernel, given)
+    if not kernel.children or isinstance(kernel, Warped):
+        return set(own)
+    return {column for child in kernel.children for column in _columns_inside(child, own)}
 
 
 def bands(
