@@ -355,7 +355,7 @@ class Fit:
         effects if the columns are independent. Interactions count for every column in them.
         """
         chosen = self._thinned(draws)
-        with self._reporting(chosen, 2000 * self.data.X.shape[1]) as reporter:
+        with self._reporting(chosen, prediction.SHUFFLED_ROWS * self.data.X.shape[1]) as reporter:
             return prediction.relevance(chosen, self._quantity(), reporter)
 
     def log_density(

@@ -113,7 +113,7 @@ def _shaped(name: str, array: xr.DataArray, h: Hyperparameter | None) -> np.ndar
 
 
 def read_posterior(problem: Problem, tree: Any) -> Points:
-    """The draws that a problem needs, from a DataTree from its posterior group, or from a dictionary of one draw."""
+    """The draws that a problem needs, from a DataTree, its posterior group, or a dictionary of one draw."""
     if isinstance(tree, dict):
         if any(map(is_timed, tree.values())):
             raise TypeError(

@@ -40,7 +40,7 @@ def _on_noise(problem: Problem, point: Points) -> list[str]:
     return notes
 
 
-def _on_columns(problem: Problem, point: Points) -> list[str]:
+def _on_columns(problem: Problem) -> list[str]:
     data, notes = problem.data, []
     constant = [
         name for name, span in zip(data.inputs.names, np.ptp(data.X, axis=0), strict=True) if span == 0
@@ -68,7 +68,7 @@ def _on_columns(problem: Problem, point: Points) -> list[str]:
 
 def on_fit(draws: Draws) -> list[str]:
     """At a typical draw."""
-    return _on_noise(draws.problem, draws.middle) + _on_columns(draws.problem, draws.middle)
+    return _on_noise(draws.problem, draws.middle) + _on_columns(draws.problem)
 
 
 def on_forecast(data: Data, X: np.ndarray, mean: np.ndarray) -> list[str]:

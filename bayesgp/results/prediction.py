@@ -20,7 +20,7 @@ from bayesgp.results.quantity import Quantity
 from bayesgp.solvers.base import Factorization, require_joint_memory
 
 _CHUNK_ENTRIES = 6_000_000  # Points × draws held at a time.
-_SHUFFLED_ROWS = 2000
+SHUFFLED_ROWS = 2000
 
 
 def _chunks(
@@ -134,7 +134,7 @@ def relevance(draws: Draws, quantity: Quantity, reporter: Reporter) -> pd.Series
     """Half the mean squared change in the prediction when one column is shuffled, over its variance (Jansen 1999)."""
     data, rng = draws.problem.data, np.random.default_rng(0)
     count = data.X.shape[1]
-    points, others = (data.X[np.resize(rng.permutation(data.rows), _SHUFFLED_ROWS)] for _ in range(2))
+    points, others = (data.X[np.resize(rng.permutation(data.rows), SHUFFLED_ROWS)] for _ in range(2))
     X = np.where(np.eye(1 + count, count, -1, dtype=bool)[:, None], rng.permutation(others), points).reshape(
         -1, count
     )
@@ -142,7 +142,7 @@ def relevance(draws: Draws, quantity: Quantity, reporter: Reporter) -> pd.Series
         np.tensordot(draws.weights, means, 1)
         for _, means, _, _ in _chunks(draws, quantity, X, False, reporter)
     ]
-    plain, *shuffled = np.concatenate(parts).reshape(1 + count, _SHUFFLED_ROWS, -1)
+    plain, *shuffled = np.concatenate(parts).reshape(1 + count, SHUFFLED_ROWS, -1)
     shares = np.mean((shuffled - plain) ** 2, axis=1) / (2 * plain.var(axis=0) + 1e-300)
     return pd.Series(shares.mean(axis=1), data.inputs.names, name="relevance").sort_values(ascending=False)
 
