@@ -8,7 +8,6 @@ from .gaussian import Gaussian as Gaussian
 from .gaussian import condition_gaussian as condition_gaussian
 from .gaussian import marginalize_gaussian as marginalize_gaussian
 from .gp import GP as GP
-from .hyperparameters import Parameter as Parameter
 from .kernels.base import Kernel as Kernel
 from .kernels.basic import Constant as Constant
 from .kernels.basic import White as White
@@ -34,6 +33,7 @@ from .many.groups import Fits as Fits
 from .many.groups import fit_many as fit_many
 from .noise import VaryingNoise as VaryingNoise
 from .priors import Prior as Prior
+from .priors.hyperparameters import Parameter as Parameter
 from .solvers.dense import Dense as Dense
 from .solvers.inducing import Inducing as Inducing
 from .solvers.kronecker import Kronecker as Kronecker

@@ -61,3 +61,10 @@ def as_covariance(value: Any, what: str) -> np.ndarray:
         if np.abs(unit - unit.T).max() <= 1e-9 and np.linalg.eigvalsh(unit)[0] >= -1e-9 * len(unit):
             return matrix
     raise ValueError(f"{what} must be a symmetric, positive semi-definite matrix.")
+
+
+def generator(random_seed: Any) -> np.random.Generator:
+    """From anything that NumPy or PyMC take as a seed. A `RandomState` gives one number, and moves on."""
+    if isinstance(random_seed, np.random.RandomState):
+        random_seed = random_seed.randint(2**63, dtype=np.int64)
+    return np.random.default_rng(random_seed)

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesgp.checks import as_vector, check_count
-from bayesgp.data import Data, read_errors
+from bayesgp.checks import as_vector, check_count, generator
+from bayesgp.data import Data, read_errors, require_one_order
 from bayesgp.errors import has_memory, warn
 from bayesgp.files import write_atomically
 from bayesgp.inference.evidence import Evidence, integrate
@@ -44,13 +44,16 @@ class Fit:
     def _of(cls, problem: Problem, outcome: Outcome) -> "Fit":
         """Check an outcome against its data, and raise its warnings."""
         fit = cls(problem, to_tree(problem, outcome))
-        warnings, remarks = outcome.warnings + notes.on_fit(fit._draws), list(outcome.remarks)
+        warnings, remarks = (
+            outcome.warnings + notes.on_fit(fit._draws),
+            outcome.remarks + notes.on_rows(problem),
+        )
         if (error := problem.plan.error(problem.draw(fit._draws.middle))) is not None:
             fit._tree.attrs["approximation_error"] = error.value
             (warnings if error.advice else remarks).append(f"{error.meaning} {error.advice or ''}".strip())
         fit._tree.attrs |= {
             "notes": json.dumps(warnings + remarks),
-            "jitter": problem.jitter(fit._draws.middle),
+            "jitter": float(problem.jitter(fit._draws.middle)[0]),
         }
         for message in warnings:
             warn(message)
@@ -66,7 +69,7 @@ class Fit:
     @property
     def data(self) -> Data:
         """`X`, `y` and `yerr` as float64 arrays, and the columns' names and kinds."""
-        return self._problem.data
+        return self._problem.observations
 
     @property
     def solver(self) -> Any:
@@ -203,7 +206,7 @@ class Fit:
             raise ValueError(
                 "A posterior has no single marginal likelihood. Use fit.evidence() or fit.loo()."
             )
-        data_fit, complexity = self._problem.factorize(self._draws.points[0]).terms()
+        data_fit, complexity = self._problem.terms(self._problem.factorize(self._draws.points[0]))
         return pd.Series(
             {
                 "data_fit": data_fit,
@@ -228,7 +231,7 @@ class Fit:
             return Evidence(self.log_marginal_likelihood, 0.0)
         if any(map(is_flat, self.model.free_RVs)):
             raise ValueError("A flat prior has no evidence. Give every hyperparameter a proper prior.")
-        rng = np.random.default_rng(random_seed)
+        rng = generator(random_seed)
         with reporting(5000 * problem.solver.cost(problem.task)[0] > _PATIENCE) as reporter:
             landscape = explore(problem, None, rng, reporter, adapt_solver=False)
             sampled = self.method in ("NUTS", "independence")
@@ -240,15 +243,12 @@ class Fit:
     ) -> "Fit":
         """A fit to the old rows and these new ones, by the same method.
 
-        Draws are reweighted where the Pareto k and the remaining ESS allow. Otherwise, and for a point
-        estimate, inference starts again from the optima that this fit found.
+        The search for optima runs as in a fresh fit. Draws are then reweighted, if they cover every mode
+        and the Pareto k and the remaining ESS allow; otherwise the posterior is sampled again.
         """
         data = self.data.extended(self.data.like(X, y, yerr))
-        problem = Problem(self.gp, data, None if self.solver.exact else self.solver).check()
         with reporting(progressbar) as reporter:
-            return Fit._of(
-                *update(self._draws, self._tree, problem, np.random.default_rng(random_seed), reporter)
-            )
+            return Fit._of(*update(self._draws, self._tree, data, generator(random_seed), reporter))
 
     # Leave-one-out
 
@@ -332,6 +332,7 @@ class Fit:
             self._thinned(draws),
             self._quantity(component, derivative),
         )
+        require_one_order(X_new=X_new, yerr=yerr)
         level = None if threshold is None else float(as_vector(threshold, 1, "threshold")[0])
         if covariance:
             require_joint_memory(len(X))
@@ -351,12 +352,16 @@ class Fit:
     def relevance(self, draws: int | None = 50) -> pd.Series:
         """The share of the prediction's variance in which each column has a part, largest first.
 
-        Unlike length scales, these compare across units. Each column is shuffled in turn, so they are Sobol's total
-        effects if the columns are independent. Interactions count for every column in them.
+        Unlike length scales, these compare across units. They are Sobol's total effects, so interactions count
+        for every column in them. The columns vary independently, each as it does in the data.
+        It prints with standard errors, which cover the integration and what the data leave open about the
+        function. They are also in `attrs["standard_error"]`.
         """
+        from bayesgp.results.relevance import total_effects  # It imports scipy.stats, which is slow.
+
         chosen = self._thinned(draws)
-        with self._reporting(chosen, prediction.SHUFFLED_ROWS * self.data.X.shape[1]) as reporter:
-            return prediction.relevance(chosen, self._quantity(), reporter)
+        with self._reporting(chosen, 2000 * self.data.X.shape[1]) as reporter:
+            return total_effects(chosen, self._quantity(), reporter)
 
     def log_density(
         self, X_test: Any, y_test: Any, yerr: Any = None, *, draws: int | None = None
@@ -380,5 +385,5 @@ class Fit:
         X, quantity = self.data.inputs.read(X_new, "X_new"), self._quantity(component, derivative)
         with self._reporting(self._thinned(draws), len(X)) as reporter:
             return prediction.draw_functions(
-                self._draws, quantity, X, draws, np.random.default_rng(random_seed), reporter
+                self._draws, quantity, X, draws, generator(random_seed), reporter
             )

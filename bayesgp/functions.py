@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp.checks import show
-from bayesgp.hyperparameters import Registry
+from bayesgp.priors.hyperparameters import Registry
 
 
 def per_row(function: Callable[[Variable], Any], x: Variable) -> Variable:

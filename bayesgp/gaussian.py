@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesgp.checks import as_covariance, as_vector
+from bayesgp.checks import as_covariance, as_vector, generator
 
 
 class Gaussian(NamedTuple):
@@ -26,10 +26,7 @@ class Gaussian(NamedTuple):
 
     def draw(self, draws: int = 1, random_seed: Any = None) -> np.ndarray:
         """An array of draws × entries."""
-        return (
-            self.mean
-            + np.random.default_rng(random_seed).standard_normal((draws, len(self.mean))) @ self.root.T
-        )
+        return self.mean + generator(random_seed).standard_normal((draws, len(self.mean))) @ self.root.T
 
 
 def _scale(covariance: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from bayesgp.checks import check_count
+from bayesgp.checks import check_count, generator
 from bayesgp.data import Data, read_inputs
 from bayesgp.fit import Fit
 from bayesgp.inference import point, sampling
@@ -49,11 +49,12 @@ class GP(Specification):
     """
 
     def _problem(self, X: Any, y: Any, yerr: Any) -> Problem:
-        return Problem(self, Data.read(X, y, yerr, self.kernel.categorical_columns())).check()
+        return Problem.to_fit(self, Data.read(X, y, yerr, self.kernel.categorical_columns()))
 
     def _problem_to_fit(self, X: Any, y: Any, yerr: Any) -> Problem:
-        problem, outer = self._problem(X, y, yerr), pm.Model.get_context(error_if_none=False)
-        if outer is not None and (outer.observed_RVs or outer.potentials) and foreign_ancestry(problem):
+        problem = self._problem(X, y, yerr)
+        origins = [self.context.origin_of(variable) for variable in foreign_ancestry(problem)]
+        if any(origin is not None and origin.has_other_terms for origin in origins):
             raise ValueError(
                 "The GP reads variables of a model that has other data or potentials, which this fit would "
                 "ignore. Use gp.build, pm.sample and gp.condition."
@@ -97,7 +98,10 @@ class GP(Specification):
         random_seed: Any = 0,
         progressbar: bool | None = None,
     ) -> Fit:
-        """The posterior mode as `pm.find_MAP` defines it, or with `priors=False`, type-II maximum likelihood.
+        """The posterior mode, or with `priors=False`, type-II maximum likelihood.
+
+        It is the mode that `pm.find_MAP` finds on the built model: under a default prior that of the
+        hyperparameter's logarithm, and under a `Prior` that of the hyperparameter itself.
 
         Parameters
         ----------
@@ -113,7 +117,7 @@ class GP(Specification):
         problem = self._problem_to_fit(X, y, yerr)
         if not problem.unknowns:
             return Fit._of(problem, Outcome("fixed", {}))
-        kind, rng = "map" if priors else "likelihood", np.random.default_rng(random_seed)
+        kind, rng = "map" if priors else "likelihood", generator(random_seed)
         slow = problem.solver.cost(problem.task)[0] > 0.02
         with reporting(slow if progressbar is None else progressbar) as reporter:
             search, optima = find_optima(problem, kind, starts, rng, reporter, cores, maxiter)  # type: ignore[arg-type]
@@ -159,7 +163,7 @@ class GP(Specification):
         settings = Settings(sampler, draws, tune, chains, target_accept, target_ess, max_draws)
         for name, value in {"starts": starts, "cores": cores}.items():
             check_count(value, name)
-        problem, rng = self._problem_to_fit(X, y, yerr), np.random.default_rng(random_seed)
+        problem, rng = self._problem_to_fit(X, y, yerr), generator(random_seed)
         if not problem.unknowns:
             raise ValueError(
                 "Every hyperparameter is fixed, so there is nothing to sample. Use gp.condition."
@@ -193,4 +197,4 @@ class GP(Specification):
         Default priors are scaled to X and to `y`, or without it, to a y of mean 0 and variance 1.
         """
         check_count(draws, "draws")
-        return prior.draw_prior(self._for_prior(X, y, Dense()), draws, np.random.default_rng(random_seed))
+        return prior.draw_prior(self._for_prior(X, y, Dense()), draws, generator(random_seed))

@@ -13,11 +13,11 @@ from pymc.distributions.continuous import PositiveContinuous
 from bayesgp.data import Column
 from bayesgp.errors import suggestion
 from bayesgp.fit import Fit
-from bayesgp.hyperparameters import Hyperparameter, Registry
 from bayesgp.inference.optima import find_optima
 from bayesgp.ops.graph import is_random
 from bayesgp.parallel import thread_map, usable_cores
 from bayesgp.priors import Default
+from bayesgp.priors.hyperparameters import Hyperparameter
 from bayesgp.problem import Problem
 from bayesgp.progress import Reporter, reporting
 from bayesgp.results import prediction, prior
@@ -57,12 +57,12 @@ def _freed(problem: Problem, names: Collection[str]) -> Problem:
             return h
         if h.shape:
             return replace(h, setting=None)
-        default = Default(np.mean(h.default.mu), np.mean(h.default.sigma), h.default.positive)
+        default = replace(h.default, mu=np.mean(h.default.mu), sigma=np.mean(h.default.sigma))
         return replace(h, setting=None, default=default, guesses=None)
 
     _ = problem.plan
     freed = copy.copy(problem)
-    freed.registry = Registry([free(h) for h in problem.hyperparameters], problem.registry.arrays)
+    freed.registry = replace(problem.registry, hyperparameters=[free(h) for h in problem.hyperparameters])
     for cached in ("fixed", "unknowns"):
         vars(freed).pop(cached, None)
     return freed
@@ -167,7 +167,7 @@ class Inspection:
         def work(point: Points) -> tuple[float, float]:
             reporter.advance()
             try:
-                return self._open.factorize(point).terms()
+                return self._open.terms(self._open.factorize(point))
             except np.linalg.LinAlgError:
                 return np.nan, np.nan
 

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy.linalg import solve_triangular
 
-from bayesgp.checks import as_covariance, as_numbers, as_vector
+from bayesgp.checks import as_covariance, as_numbers, as_vector, generator
 from bayesgp.data import Data, read_inputs
 from bayesgp.fit import Fit
 from bayesgp.gaussian import Gaussian
@@ -142,7 +142,7 @@ class BayesianLinearRegression:
         """Functions, as an array of draws × points."""
         design = self._design(self._read(X_new)[0])
         mean, root = self._weights(design.shape[1])
-        weights = mean + np.random.default_rng(random_seed).standard_normal((draws, len(mean))) @ root.T
+        weights = mean + generator(random_seed).standard_normal((draws, len(mean))) @ root.T
         return weights @ design.T
 
     def dual(self) -> Dual:

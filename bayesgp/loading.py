@@ -9,6 +9,7 @@ from bayesgp.gp import GP
 from bayesgp.results import storage
 from bayesgp.results.draws import read_posterior
 from bayesgp.results.encoding import agree, decode, encode_specification, externals
+from bayesgp.results.outcome import with_labels
 
 
 def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
@@ -46,4 +47,4 @@ def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
         ):
             if a.shape != b.shape or not np.allclose(a, b, rtol=1e-7, atol=1e-9 * np.abs(a).max()):
                 raise ValueError(f"gp is not the specification in {path}: its {part} gives other values.")
-    return Fit(problem, stored.tree)
+    return Fit(problem, with_labels(problem, stored.tree))

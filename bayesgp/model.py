@@ -7,39 +7,30 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.logprob.transforms import Transform
 from pytensor.graph import Variable
 
-from bayesgp.hyperparameters import Hyperparameter
+from bayesgp.model_context import GP_CLASS_NAME
 from bayesgp.ops.graph import sources, substitute
-from bayesgp.priors import Prior
+from bayesgp.priors import Prior, distributions
+from bayesgp.priors.hyperparameters import Hyperparameter
 from bayesgp.problem import Problem
 
 
-class _Standardize(Transform):
-    """Work on a Normal variable in units of its prior, so that no result depends on the units of y."""
-
-    name = "standardized"
-    ndim_supp = 0
-
-    def forward(self, value: Variable, *inputs: Variable) -> Variable:
-        return (value - inputs[-2]) / inputs[-1]
-
-    def backward(self, value: Variable, *inputs: Variable) -> Variable:
-        return inputs[-2] + inputs[-1] * value
-
-    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
-        return pt.zeros_like(value) + pt.log(inputs[-1])
+def prior_numbers(h: Hyperparameter, own_priors: bool) -> dict[str, np.ndarray]:
+    """The parameters of a hyperparameter's prior. With `own_priors` false, those of its default."""
+    if own_priors and isinstance(h.setting, Prior):
+        return distributions.numbers_of(h.setting, h.default.positive)
+    return {"mu": h.default.mu, "sigma": h.default.sigma, "lower": np.float64(h.default.lower)}
 
 
-def model_inputs(problem: Problem) -> dict[str, np.ndarray]:
+def model_inputs(problem: Problem, own_priors: bool) -> dict[str, np.ndarray]:
     """Every number that the model takes from the data or the settings.
 
     They enter as shared variables, not constants, so one compiled function serves any data.
     """
     values = {symbol.name: value for symbol, value in problem.fixed.items()}
     for h in problem.learned:
-        values |= {f"{h.name}_prior_mu": h.default.mu, f"{h.name}_prior_sigma": h.default.sigma}
+        values |= {f"{h.name}_prior_{key}": value for key, value in prior_numbers(h, own_priors).items()}
     return values
 
 
@@ -54,24 +45,6 @@ def _dims(model: pm.Model, problem: Problem, coords: Any) -> tuple[str, ...]:
     return tuple(dims)
 
 
-def _add_prior(model: pm.Model, problem: Problem, h: Hyperparameter, prior: Any, shared: Any) -> Variable:
-    name, options = problem.label(h.name), {"shape": h.shape, "dims": _dims(model, problem, h.coords) or None}
-    if not isinstance(prior, Prior):
-        mu, sigma = (shared(f"{h.name}_prior_{part}", h.shape) for part in ("mu", "sigma"))
-        if h.default.positive:
-            return pm.LogNormal(name, mu, sigma, **options)
-        return pm.Normal(name, mu, sigma, default_transform=_Standardize(), **options)
-    params = {
-        key: np.squeeze(v) if isinstance(v, np.ndarray) and v.size == 1 else v
-        for key, v in prior.params.items()
-    }
-    if h.default.positive and prior.reaches_below_zero:
-        if prior.name == "Flat":
-            return pm.HalfFlat(name, **options)
-        return pm.Truncated(name, getattr(pm, prior.name).dist(**params), lower=0.0, **options)
-    return getattr(pm, prior.name)(name, **params, **options)
-
-
 def add_priors(
     problem: Problem, model: pm.Model, own_priors: bool = True
 ) -> tuple[dict[Variable, Variable], dict[Variable, str]]:
@@ -79,7 +52,7 @@ def add_priors(
 
     With `own_priors` false the defaults stand in for the user's, which frees an optimiser of their limits.
     """
-    numbers, created = model_inputs(problem), {}
+    numbers, created = model_inputs(problem, own_priors), {}
 
     def shared(name: str, shape: tuple) -> Variable:
         label = model.name_for(f"{problem.label('y')}.{name}")  # JAX samplers need distinct names.
@@ -90,7 +63,14 @@ def add_priors(
     with model:
         inputs = {symbol: shared(symbol.name, symbol.type.shape) for symbol in problem.fixed}
         for h in problem.learned:
-            inputs[h.symbol] = _add_prior(model, problem, h, h.setting if own_priors else None, shared)
+            own_numbers = prior_numbers(h, own_priors)
+            params = {key: shared(f"{h.name}_prior_{key}", np.shape(v)) for key, v in own_numbers.items()}
+            name, positive = problem.label(h.name), h.default.positive
+            options = {"shape": h.shape, "dims": _dims(model, problem, h.coords) or None}
+            if own_priors and isinstance(h.setting, Prior):
+                inputs[h.symbol] = distributions.add_own(name, h.setting, positive, params, **options)
+            else:
+                inputs[h.symbol] = distributions.add_default(name, positive, params, **options)
     return inputs, created
 
 
@@ -116,7 +96,7 @@ def _add_likelihood(problem: Problem, model: pm.Model, inputs: dict[Variable, Va
     data, X = problem.data, problem.X
     single = data.y.shape[1] == 1
     covariance = problem.task.covariance.symbolic(X) + pt.diag(problem.row_noise + pt.zeros(X.shape[:1]))
-    parts = [problem.log_likelihood, problem.row_mean, covariance]
+    parts = [problem.log_likelihood, problem.row_mean, covariance, problem.output_scale]
     symbols = [v for v in sources(parts) if v is not problem.y]
 
     def restore(expression: Variable, params: tuple, extra: dict) -> Variable:
@@ -128,19 +108,22 @@ def _add_likelihood(problem: Problem, model: pm.Model, inputs: dict[Variable, Va
         return restore(problem.log_likelihood, params, {problem.y: y})
 
     def dist(*arguments: Variable) -> Variable:
-        mean, matrix = (restore(part, arguments[:-1], {}) for part in parts[1:])
-        draws = mean + pt.linalg.cholesky(matrix) @ pm.Normal.dist(shape=(matrix.shape[0], data.y.shape[1]))
+        mean, matrix, scale = (restore(part, arguments[:-1], {}) for part in parts[1:])
+        normal = pm.Normal.dist(shape=(matrix.shape[0], data.y.shape[1]))
+        draws = mean + scale * (pt.linalg.cholesky(matrix) @ normal)
         return draws[:, 0] if single else draws
 
     cores = [f"({','.join(f'p{k}_{axis}' for axis in range(s.ndim))})" for k, s in enumerate(symbols)]
-    coords = {"row": range(data.rows)} | ({} if single else {"output": data.outputs.names})
+    coords = {"row": problem.observations.counted_rows.tolist()} | (
+        {} if single else {"output": data.outputs.names}
+    )
     pm.CustomDist(
         problem.label("y"),
         *(inputs.get(symbol, symbol) for symbol in symbols),
         logp=logp,
         dist=dist,
         signature=f"{','.join(cores)}->{'(n)' if single else '(n,k)'}",
-        class_name="GP",
+        class_name=GP_CLASS_NAME,
         observed=inputs[problem.y][:, 0] if single else inputs[problem.y],
         dims=_dims(model, problem, coords),
     )
@@ -148,14 +131,14 @@ def _add_likelihood(problem: Problem, model: pm.Model, inputs: dict[Variable, Va
 
 def standalone_model(problem: Problem, own_priors: bool = True) -> tuple[pm.Model, dict[Variable, str]]:
     """A new model of this GP alone, with the user's PyMC variables that it reads, and their parents."""
-    model, outer = pm.Model(model=None), pm.Model.get_context(error_if_none=False)
+    model = pm.Model(model=None)
     for variable in foreign_ancestry(problem):
         if not variable.name:
             raise ValueError(
                 f"The PyMC variable {variable} has no name. Create it in a `with pm.Model():` block."
             )
-        known = outer is not None and variable in outer.rvs_to_transforms
-        options = {"default_transform": outer.rvs_to_transforms[variable]} if known else {}
+        origin = problem.spec.context.origin_of(variable)
+        options = {} if origin is None else {"default_transform": origin.transforms[variable.name]}
         model.register_rv(variable, variable.name, **options)
     return model, add_to_model(problem, model, own_priors)
 

@@ -9,12 +9,13 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp import priors
 from bayesgp.checks import is_function
 from bayesgp.data import Data
 from bayesgp.functions import per_row, try_on_data
-from bayesgp.hyperparameters import Registry, check_setting
 from bayesgp.ops.graph import evaluate
+from bayesgp.priors import defaults
+from bayesgp.priors.hyperparameters import Registry, check_setting
+from bayesgp.priors.scales import bulk
 
 
 @dataclass(frozen=True)
@@ -35,25 +36,31 @@ class VaryingNoise:
         if self.columns is not None:
             object.__setattr__(self, "columns", tuple(np.atleast_1d(np.array(self.columns, dtype=object))))
 
-    def bind(self, data: Data, registry: Registry, total: float) -> Callable[[Variable], Variable]:
+    def bind(
+        self, data: Data, registry: Registry, total: float, rounding: float
+    ) -> Callable[[Variable], Variable]:
         columns = data.inputs.columns
         chosen = range(len(columns)) if self.columns is None else map(data.inputs.position, self.columns)
         used = list(dict.fromkeys(chosen))
         labels = [k for k in used if columns[k].kind == "category" and len(columns[k].categories) > 1]
         quantities = [k for k in used if columns[k].kind != "category"]
         if labels:  # The level is then that of the first category.
-            total = min(total, priors.category_variances(data.X[:, labels[0]], data.y)[0])
-        level = registry.add_variance("noise_", None, None, priors.noise_variance(total))
+            total = min(total, defaults.category_variances(data.X[:, labels[0]], data.y)[0])
+        level = registry.add_variance("noise_", None, None, defaults.noise_variance(total, rounding), "noise")
         parts = [_by_category(data, k, registry, alone=len(labels) == 1) for k in labels]
         parts += [self._smooth(data, quantities, registry)] if quantities else []
         return lambda points: level * pt.exp(sum((part(points) for part in parts), pt.zeros(())))
 
     def _smooth(self, data: Data, used: list[int], registry: Registry) -> Callable[[Variable], Variable]:
-        X = data.X[:, used]
-        start = registry.array("noise_start", X.min(axis=0), static=[0])
-        step = registry.array("noise_step", priors.Scales(X, data.y).span / (self.knots - 1), static=[0])
+        low, high = registry.anchor("noise_range", np.transpose([bulk(column) for column in data.X.T]))[
+            :, used
+        ]
+        start = registry.array("noise_start", low, static=[0])
+        step = registry.array(
+            "noise_step", np.where(high > low, high - low, 1.0) / (self.knots - 1), static=[0]
+        )
         coords = {"noise_column": [data.inputs.names[k] for k in used], "noise_knot": range(self.knots)}
-        weights = registry.add("noise_weights", None, priors.noise_weights(len(used)), coords)
+        weights = registry.add("noise_weights", None, defaults.noise_weights(len(used)), coords)
 
         def log_factor(points: Variable) -> Variable:
             place = pt.clip((points[:, used] - start) / step, -1.0, float(self.knots))
@@ -67,9 +74,12 @@ def _by_category(
     data: Data, position: int, registry: Registry, alone: bool
 ) -> Callable[[Variable], Variable]:
     """The logarithm of each category's noise variance, over that of the first."""
-    column, variances = data.inputs.columns[position], priors.category_variances(data.X[:, position], data.y)
+    column, variances = (
+        data.inputs.columns[position],
+        defaults.category_variances(data.X[:, position], data.y),
+    )
     name = "noise_ratio" if alone else f"noise_ratio{position}"
-    default = priors.ratio(variances[1:] / variances[0])
+    default = defaults.ratio(variances[1:] / variances[0])
     ratio = registry.add(name, None, default, {f"{name}_category": column.categories[1:]})
     codes = np.arange(1.0, len(variances))
     return lambda points: pt.sum(pt.eq(points[:, position, None], codes) * pt.log(ratio), axis=1)
@@ -89,11 +99,13 @@ def check_noise(noise: Any, what: str) -> Any:
     return noise if special else check_setting(noise, what, "non-negative")
 
 
-def bind_noise(variance: Any, sd: Any, data: Data, registry: Registry, total: float) -> BoundNoise:
-    """`total` is the variance of y about a rough mean."""
+def bind_noise(
+    variance: Any, sd: Any, data: Data, registry: Registry, total: float, rounding: float
+) -> BoundNoise:
+    """`total` is the variance of y about a rough mean, and `rounding` what its rounding adds."""
     given, name, power = (variance, "noise_variance", 1) if sd is None else (sd, "noise_sd", 2)
     if isinstance(given, VaryingNoise):
-        return BoundNoise(given.bind(data, registry, total))
+        return BoundNoise(given.bind(data, registry, total, rounding))
     if is_function(given):
         values = try_on_data(given, partial(per_row, given), data.X, registry)
         if np.any(values < 0):
@@ -107,5 +119,5 @@ def bind_noise(variance: Any, sd: Any, data: Data, registry: Registry, total: fl
             )
         rows = given if isinstance(given, Variable) else registry.array(name, given)
         return BoundNoise(lambda _: rows.ravel() ** power, extends=False)
-    symbol = registry.add_variance("noise_", variance, sd, priors.noise_variance(total))
+    symbol = registry.add_variance("noise_", variance, sd, defaults.noise_variance(total, rounding), "noise")
     return BoundNoise(lambda _: symbol, zero=isinstance(given, np.ndarray) and not given.any())

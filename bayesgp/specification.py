@@ -7,6 +7,7 @@ from bayesgp.checks import show
 from bayesgp.errors import suggestion
 from bayesgp.kernels.base import Kernel
 from bayesgp.means import check_mean
+from bayesgp.model_context import ModelContext
 from bayesgp.noise import check_noise
 from bayesgp.solvers.base import Solver
 
@@ -37,9 +38,14 @@ class Specification:
         if self.noise_variance is not None and self.noise_sd is not None:
             raise ValueError("Give either noise_variance or noise_sd, not both.")
         self.kernel.prefixes()
+        object.__setattr__(self, "_context", ModelContext())
         object.__setattr__(self, "mean", check_mean(self.mean))
         for key in ("noise_variance", "noise_sd"):
             object.__setattr__(self, key, check_noise(getattr(self, key), key))
+
+    @property
+    def context(self) -> ModelContext:
+        return vars(self)["_context"]
 
     def __repr__(self) -> str:
         noise = "noise_variance" if self.noise_sd is None else "noise_sd"

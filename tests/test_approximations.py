@@ -119,16 +119,17 @@ def test_gradient_with_learned_features_a_white_part_and_two_outputs(name):
     sets = name == "vecchia" and sets_of(problem)
 
     def expected(point):
-        bias, weight, variance, white, noise = np.exp(point)
+        bias, weight, variance, white, noise, scale = np.exp(point)
+        scaled, jacobian = y / [1, scale], -len(y) * np.log(scale)
 
         def k(A, B):
             a, b = (np.sqrt(1 + 2 * (bias + weight * (P**2).sum(1))) for P in (A, B))
             return variance * 2 / np.pi * np.arcsin(2 * (bias + weight * A @ B.T) / np.outer(a, b))
 
         if not sets:
-            return titsias(k, X, Z, white + noise, y)[0]
+            return titsias(k, X, Z, white + noise, scaled)[0] + jacobian
         S = vecchia_covariance(k(X, X) + (white + noise) * np.eye(len(X)), sets)
-        return sum(reference.log_likelihood(S, column) for column in y.T)
+        return sum(reference.log_likelihood(S, column) for column in scaled.T) + jacobian
 
     assert [name.split("_")[-2] for name in objective.names] == [
         "bias",
@@ -136,8 +137,9 @@ def test_gradient_with_learned_features_a_white_part_and_two_outputs(name):
         "neuralnetwork",
         "white",
         "noise",
+        "output",
     ]
-    point = np.array([0.3, -0.2, 0.5, -2.0, -1.5])
+    point = np.array([0.3, -0.2, 0.5, -2.0, -1.5, 0.4])
     value, gradient = objective.value_and_gradient(point)
     assert_allclose(value, expected(point), rtol=1e-7)
     assert_allclose(gradient, reference.differences(expected, point, 1e-4), rtol=1e-5)

@@ -204,8 +204,8 @@ def test_no_noise():
     prediction = fit.predict([0, 2, 5.5, 10])
     close(prediction.f_mean, [0.618455, 0.722100, -0.756439, -0.423009])
     close(prediction.f_sd, [0.343634, 0.122039, 0.045925, 0.174224])
-    assert fit.jitter == pytest.approx(1e-10)
-    assert "Jitter 1e-10" in repr(fit)
+    assert fit.jitter == pytest.approx(10 * 6 * np.finfo(float).eps, rel=1e-9, abs=0)
+    assert "Jitter 1.3e-14" in repr(fit)
 
 
 def test_too_little_data_for_default_priors():

@@ -92,8 +92,6 @@ def test_default_fits_follow_the_units(fit):
 
 def test_awkward_data_get_a_note():
     warnings.filterwarnings("ignore", "A rival optimum")
-    with pytest.warns(bg.FitWarning, match="50 row.* repeat earlier rows exactly"):
-        DEFAULT.find_MAP(np.vstack([X, X]), np.r_[Y, Y])
     with pytest.warns(bg.FitWarning, match=r"\['x1'\] are constant"):
         constant = DEFAULT.find_MAP(X * [1, 0], Y)
     assert (constant.predict(X[:3]).f_sd > 0).all()

@@ -9,8 +9,8 @@ import bayesgp
 
 # Lowest first. A module may import from its own layer and from earlier ones.
 LAYERS = [
-    "errors interrupts files ops datasets",
-    "checks data parallel progress priors hyperparameters functions",
+    "errors pareto interrupts files ops datasets",
+    "checks data parallel progress priors functions model_context",
     "kernels means noise",
     "solvers",
     "specification",

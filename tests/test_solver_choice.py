@@ -51,7 +51,7 @@ def memory(monkeypatch):
         (bg.ExpQuad(), GRID, {"noise_sd": bg.VaryingNoise()}, bg.Dense()),
         (bg.Matern52(), GRID, {}, bg.Dense()),
         (bg.ExpQuad(columns=0) + bg.ExpQuad(columns=1), GRID, {}, bg.Dense()),
-        (bg.ExpQuad(columns=0) * (bg.ExpQuad(columns=1) + bg.White(columns=1)), GRID, {}, bg.Dense()),
+        (bg.ExpQuad(columns=0) * (bg.ExpQuad(columns=1) + bg.White()), GRID, {}, bg.Dense()),
     ],
 )
 def test_the_fastest_exact_solver(kernel, X, options, solver):

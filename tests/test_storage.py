@@ -19,8 +19,8 @@ import xarray as xr
 from reference import B_X, B_Y, conditional, matern52
 
 import bayesgp as bg
-from bayesgp import priors
 from bayesgp.data import Column
+from bayesgp.priors import defaults
 from bayesgp.results import encoding
 
 NEW = [3.0, 5.0]
@@ -96,7 +96,7 @@ def test_the_first_format_still_opens():
 
 
 def test_other_default_priors_leave_a_saved_fit_as_it_was(dated, saved, monkeypatch):
-    monkeypatch.setattr(priors, "variance", lambda *_: priors.Default(7.0, 0.1))
+    monkeypatch.setattr(defaults, "variance", lambda *_: defaults.Default(7.0, 0.1))
     fit, X = dated
     assert not fit.gp.priors(X, fit.data.y).equals(fit.priors)
     pd.testing.assert_frame_equal(bg.load(saved).priors, fit.priors)
@@ -228,8 +228,8 @@ def test_foreign_newer_and_altered_files_are_refused(dated, saved, tmp_path):
         bg.load(tmp_path / "arviz.nc")
     with pytest.raises(FileNotFoundError):
         bg.load(tmp_path / "absent.nc")
-    with pytest.raises(ValueError, match="format 2, from a newer bayesgp"):
-        bg.load(edited(saved, tmp_path, lambda file: file.attrs.modify("bayesgp_format", 2)))
+    with pytest.raises(ValueError, match="format 99, from a newer bayesgp"):
+        bg.load(edited(saved, tmp_path, lambda file: file.attrs.modify("bayesgp_format", 99)))
     with pytest.raises(ValueError, match="checksum"):
         bg.load(edited(saved, tmp_path, alter))
     with pytest.raises(ValueError, match="has no 'Popen'"):

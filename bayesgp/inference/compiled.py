@@ -19,11 +19,12 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph import Variable, clone_replace, graph_replace, rewrite_graph, vectorize_graph
 from pytensor.graph.rewriting.basic import in2out
 
-from bayesgp.model import standalone_model
+from bayesgp.model import prior_numbers, standalone_model
 from bayesgp.ops.backend import compile_threadsafe, plain
 from bayesgp.ops.fold import fold
-from bayesgp.ops.graph import Evaluator, fingerprint, frontier, sources, substitute
+from bayesgp.ops.graph import Evaluator, Values, fingerprint, frontier, sources, substitute
 from bayesgp.priors import Prior
+from bayesgp.priors.hyperparameters import Hyperparameter
 from bayesgp.problem import Problem
 
 
@@ -64,7 +65,8 @@ class CompiledModel:
                 raise ValueError(f"{rv.name} is not continuous. Use gp.build, pm.sample and gp.condition.")
         self.names = [rv.name for rv in rvs]
         self.symbols = {name: variable.type(name) for variable, name in shared.items()}
-        self.own = {rv.name: rv for rv in rvs if not any(v in shared for v in sources(rv.owner.inputs))}
+        defaults = [problem.label(h.name) for h in problem.learned if h.setting is None or not own_priors]
+        self.own_names = [name for name in self.names if name not in defaults]
 
         def without_data(outputs: list[Variable], more: Mapping[Variable, Variable]) -> list[Variable]:
             inputs = {variable: self.symbols[name] for variable, name in shared.items()}
@@ -75,7 +77,10 @@ class CompiledModel:
             return transform.forward(rv, *rv.owner.inputs) if transform else rv
 
         forwards, values = [forward(rv) for rv in rvs], [model.rvs_to_values[rv] for rv in rvs]
-        self.point, pieces = _packed(values, [np.shape(value) for value in Evaluator(forwards)({})])
+        shapes = [np.shape(value) for value in Evaluator(forwards)({})]
+        self.point, pieces = _packed(values, shapes)
+        ends = np.cumsum([0, *map(math.prod, shapes)])
+        self.coordinates = dict(zip(self.names, map(range, ends, ends[1:]), strict=True))
         self.size = self.point.type.shape[0]
         self._constrained = without_data(model.replace_rvs_by_values(rvs), pieces)
         self._given = {rv: rv.type() for rv in rvs}
@@ -97,10 +102,10 @@ class CompiledModel:
         self._short = [s for s in used if None not in s.type.shape and s.dtype == "float64"]
         long = {s for s in used if s not in self._short}
         numbers, pieces = _packed([*weights, *self._short], [v.type.shape for v in (*weights, *self._short)])
-        # The user's own shared variables, such as pm.Data, are read afresh for each fit.
+        # The user's own shared variables, such as pm.Data, have the values of each fit.
         self._user_data = {v: v.type() for v in read if hasattr(v, "get_value")}
         outputs = graph_replace(outputs, pieces | self._user_data, strict=False)
-        if self.own:  # Some distributions' gradients are finite only once they are stabilised.
+        if self.own_names:  # Some distributions' gradients are finite only once they are stabilised.
             outputs = rewrite_pregrad(clone_replace(outputs))
         self._prepared = Evaluator(frontier(outputs, long))
         prepared = {v: v.type() for v in self._prepared.outputs}
@@ -109,12 +114,12 @@ class CompiledModel:
         self.function = compile_threadsafe(inputs, fold(outputs))
 
     def arguments(
-        self, weights: Sequence[float], numbers: Mapping[str, np.ndarray]
+        self, weights: Sequence[float], numbers: Mapping[str, np.ndarray], user_data: Values
     ) -> tuple[np.ndarray, ...]:
         """From the weights of the log prior without and with the transforms' Jacobian, and `model_inputs`."""
         short = np.concatenate([weights, *(numbers[symbol.name] for symbol in self._short)], axis=None)
         prepared = self._prepared({symbol: numbers[name] for name, symbol in self.symbols.items()})
-        return short, *map(plain, prepared), *(plain(v.get_value()) for v in self._user_data)
+        return short, *map(plain, prepared), *(plain(user_data[v]) for v in self._user_data)
 
     @cached_property
     def constrain(self) -> tuple[Variable, Evaluator]:
@@ -132,15 +137,20 @@ _lock = threading.Lock()
 
 
 def _structure(problem: Problem, own_priors: bool) -> Hashable:
-    def prior_key(prior: object) -> Hashable:
-        if not (own_priors and isinstance(prior, Prior)):
+    def prior_key(h: Hyperparameter) -> Hashable:
+        if not (own_priors and isinstance(h.setting, Prior)):
             return None
-        params = prior.params.items()
-        return prior.name, *((k, v if isinstance(v, Variable) else (v.shape, v.tobytes())) for k, v in params)
+        numbers, form = prior_numbers(h, own_priors), {}
+        for key, value in h.setting.params.items():
+            if key in numbers:
+                form[key] = numbers[key].shape
+            else:
+                form[key] = value if isinstance(value, Variable) else (value.shape, value.tobytes())
+        return h.setting.name, h.setting.reaches_below_zero, *form.items()
 
     likelihood = problem.log_likelihood
     labels = {symbol: symbol.name for symbol in (*problem.fixed, *(h.symbol for h in problem.learned))}
-    learned = tuple((problem.label(h.name), h.shape, prior_key(h.setting)) for h in problem.learned)
+    learned = tuple((problem.label(h.name), h.shape, prior_key(h)) for h in problem.learned)
     return fingerprint([likelihood], labels), learned
 
 

@@ -6,8 +6,9 @@ import numpy as np
 from scipy.special import logsumexp
 
 from bayesgp.errors import warn
-from bayesgp.inference.importance import MAX_PARETO_K, efficiency, pareto_k, propose
+from bayesgp.inference.importance import efficiency, propose
 from bayesgp.inference.landscape import Landscape
+from bayesgp.pareto import MAX_PARETO_K, pareto_k
 from bayesgp.progress import Reporter
 
 _BATCH, _MOST = 1000, 20_000

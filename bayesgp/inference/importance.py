@@ -1,6 +1,5 @@
 """Importance weights, and fitting a mixture to the posterior with them."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,6 @@ from scipy.special import logsumexp, softmax
 from bayesgp.inference.mixture import Mixture
 from bayesgp.inference.objective import Objective
 
-MAX_PARETO_K = 0.7  # Above this, averages under importance weights are unreliable.
 HOPELESS = 0.03  # Of proposals that are accepted.
 
 
@@ -38,19 +36,6 @@ def _acceptance(log_weights: np.ndarray) -> float:
     return float(
         np.sort(_capped(log_weights))[::-1] @ np.arange(1, 2 * len(log_weights), 2) / len(log_weights)
     )
-
-
-def pareto_k(log_weights: np.ndarray) -> float:
-    """The tail shape of importance weights."""
-    from arviz_stats.base import array_stats  # Slow to import, and point fits do without.
-
-    log_weights = log_weights[np.isfinite(log_weights)]
-    if len(log_weights) < 50:
-        return np.inf
-    if np.ptp(log_weights) < 1e-9:
-        return 0.0
-    with warnings.catch_warnings(action="ignore"):
-        return float(array_stats.psislw(-log_weights)[1])  # It takes log likelihoods, and negates them.
 
 
 def efficiency(log_weights: np.ndarray) -> float:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesgp.inference.importance import MAX_PARETO_K, efficiency, pareto_k, propose
+from bayesgp.inference.importance import efficiency, propose
 from bayesgp.inference.mixture import Mixture
 from bayesgp.inference.objective import Objective
+from bayesgp.pareto import MAX_PARETO_K, pareto_k
 from bayesgp.results.outcome import Points
 
 _BATCH = 100  # Proposals for each chain at a time: all that Ctrl-C can lose.

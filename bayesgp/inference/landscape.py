@@ -9,13 +9,13 @@ from scipy.special import softmax
 from bayesgp.inference.importance import HOPELESS, Pool
 from bayesgp.inference.mixture import Mixture
 from bayesgp.inference.objective import Objective
-from bayesgp.inference.optima import find_optima, within_reach
-from bayesgp.inference.optimize import DEPTH, Optimum, Search
+from bayesgp.inference.optima import find_optima
+from bayesgp.inference.optimize import DEPTH, Optimum, Search, within_reach
 from bayesgp.inference.tails import ridge_points
 from bayesgp.problem import Problem
 from bayesgp.progress import Reporter
 
-_NEGLIGIBLE = 0.005  # NUTS leaves out a separate mode with less of the mass than this.
+_NEGLIGIBLE = 0.005  # NUTS leaves out separate modes that together have less of the mass than this.
 _GOOD = 0.65  # The share of its proposals that a close mixture gets accepted.
 _NEGLECT = 2.0  # Nats by which the mixture falls short of the posterior, more than at the mode.
 _CROSSABLE = 2.0  # NUTS crosses a valley that sinks fewer nats than this by itself.
@@ -74,11 +74,11 @@ class Landscape:
         group = {mode: mode for mode in modes}
         for k, mode in enumerate(modes):
             for higher in modes[:k]:
-                if self.search.dip(self.optima[higher], self.optima[mode]) < _CROSSABLE:
+                if self.search.joined(self.optima[higher], self.optima[mode], _CROSSABLE):
                     group[mode] = group[higher]
                     break
         merged = self.mixture.merged(np.array([group[mode] for mode in self.mixture.modes]))
-        return merged.select(np.flatnonzero(merged.weights >= _NEGLIGIBLE))
+        return merged.without_lightest(_NEGLIGIBLE)
 
 
 def explore(
@@ -87,15 +87,17 @@ def explore(
     return survey(*find_optima(problem, "posterior", starts, rng, reporter, **options), rng, reporter)
 
 
+def laplace_mixture(search: Search, optima: list[Optimum]) -> Mixture:
+    """Laplace's approximation at each mode that has mass."""
+    covariances = np.array([search.covariance(optimum.point) for optimum in optima])
+    weights = softmax([optimum.value for optimum in optima] + np.linalg.slogdet(covariances)[1] / 2)
+    means = np.array([optimum.point for optimum in optima])
+    return Mixture(weights, means, covariances, np.arange(len(optima))).without_lightest(1e-4)
+
+
 def survey(search: Search, optima: list[Optimum], rng: np.random.Generator, reporter: Reporter) -> Landscape:
     """Laplace's approximation at each mode, corrected by importance sampling."""
     optima = within_reach(optima, DEPTH)
     reporter.stage(f"Weighing {len(optima)} modes" if len(optima) > 1 else "Measuring the curvature")
-    covariances = np.array([search.covariance(optimum.point) for optimum in optima])
-    weights = softmax([optimum.value for optimum in optima] + np.linalg.slogdet(covariances)[1] / 2)
-    laplace = Mixture(
-        weights, np.array([optimum.point for optimum in optima]), covariances, np.arange(len(optima))
-    )
-    laplace = laplace.select(np.flatnonzero(weights > 1e-5))
     pool = Pool(search.objective, rng)
-    return Landscape(search, optima, pool.adapt(laplace, rounds=4, enough=0.5), pool)
+    return Landscape(search, optima, pool.adapt(laplace_mixture(search, optima), rounds=4, enough=0.5), pool)

@@ -124,6 +124,11 @@ class Mixture:
             weights / weights.sum(), self.means[chosen], self.covariances[chosen], self.modes[chosen]
         )
 
+    def without_lightest(self, mass: float) -> "Mixture":
+        """Without the lightest components, as far as they together have less than this weight."""
+        order = np.argsort(self.weights, kind="stable")
+        return self.select(np.sort(order[self.weights[order].cumsum() >= mass]))
+
     def merged(self, groups: np.ndarray) -> "Mixture":
         """One component for each distinct label in `groups`, with the same moments."""
         labels = np.unique(groups)

@@ -11,7 +11,7 @@ from bayesgp.model import model_inputs
 from bayesgp.parallel import thread_map, usable_cores
 from bayesgp.problem import Problem
 from bayesgp.results.outcome import Points
-from bayesgp.results.prior import draw_variables
+from bayesgp.results.prior import draw_hyperparameters
 
 type Kind = Literal["likelihood", "map", "posterior"]
 
@@ -28,9 +28,11 @@ class Objective:
         self.cores = usable_cores(cores, memory)
         self._compiled = compiled_model(problem, own_priors=kind != "likelihood")
         self.size, self.names = self._compiled.size, self._compiled.names
-        self._numbers = numbers = model_inputs(problem)
+        self.coordinates = self._compiled.coordinates  # Where each variable is in a point.
+        self._numbers = numbers = model_inputs(problem, own_priors=kind != "likelihood")
         self._inputs = {symbol: np.asarray(numbers[name]) for name, symbol in self._compiled.symbols.items()}
-        self._arguments = self._compiled.arguments(_WEIGHTS[kind], numbers)
+        self._inputs |= problem.user_data
+        self._arguments = self._compiled.arguments(_WEIGHTS[kind], numbers, problem.user_data)
         self._on, self._off = np.array(1.0), np.array(0.0)
 
     def altered(self, kind: Kind, numbers: Mapping[str, np.ndarray], cost: float) -> Self:
@@ -39,7 +41,9 @@ class Objective:
         Its evaluations take the fraction `cost` of the time.
         """
         other = copy.copy(self)
-        other._arguments = self._compiled.arguments(_WEIGHTS[kind], self._numbers | dict(numbers))
+        other._arguments = self._compiled.arguments(
+            _WEIGHTS[kind], self._numbers | dict(numbers), self.problem.user_data
+        )
         other.seconds = cost * self.seconds
         return other
 
@@ -79,4 +83,6 @@ class Objective:
 
     def draw_own_priors(self, count: int, rng: np.random.Generator) -> Points:
         """Draws of the variables that the user gave a proper prior."""
-        return draw_variables(self._compiled.own, count, rng)
+        if not (names := self._compiled.own_names):
+            return {}
+        return draw_hyperparameters(self.problem, count, rng, names)

@@ -4,16 +4,55 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesgp.inference.objective import Kind
-from bayesgp.inference.optimize import DEPTH, Optimum, Search, default_starts
+from bayesgp.inference.columns import stepwise
+from bayesgp.inference.objective import Kind, Objective
+from bayesgp.inference.optimize import DEPTH, Optimum, Search, within_reach
+from bayesgp.inference.periods import Period, PeriodSearch, find_periods
 from bayesgp.inference.scouts import scouts
 from bayesgp.inference.shares import objective_for
-from bayesgp.inference.starts import choose_starts
+from bayesgp.inference.starts import candidates, choose_starts, prior_scale
 from bayesgp.problem import Problem
 from bayesgp.progress import Reporter
 from bayesgp.results.outcome import Points
 
-_MOST_MODES = 8
+_STARTS, _MOST_STARTS = 8, 24
+_FIRST_BATCH_SECONDS, _ALL_BATCHES_SECONDS = 80.0, 1.5  # As the solver estimates them.
+
+
+def _multistart(
+    search: Search,
+    periods: list[Period],
+    starts: int | None,
+    rng: np.random.Generator,
+    reporter: Reporter,
+    stage: str = "Climbing",
+) -> list[Optimum]:
+    """Rough optima, from so many starts, or from batches of them until they stop finding new optima."""
+    objective = search.objective
+    climb_seconds = (30 + 2 * objective.size) * objective.seconds
+    batch = starts or int(np.clip(_FIRST_BATCH_SECONDS / climb_seconds, 2, _STARTS))
+    most = starts or int(np.clip(_ALL_BATCHES_SECONDS / climb_seconds, batch, _MOST_STARTS))
+    optima: list[Optimum] = []
+    for used in range(batch, most + 1, batch):
+        reporter.stage(f"{stage} from {used} starts", batch)
+        points = choose_starts(objective, periods, batch, rng)
+        optima = search.merged(optima, search.climb_all(list(points), reporter))
+        # The share of the starts that found an optimum alone estimates the chance of a new one (Good 1953).
+        lone = sum(optimum.starts == 1 for optimum in within_reach(optima, DEPTH))
+        if periods or (lone <= used / 8 and optima[0].starts >= 3):
+            break
+    if starts != 1:
+        optima = stepwise(search, optima, candidates(objective, [], 4, rng)[0])
+    if periods and starts != 1:
+        reporter.stage("Trying other periods")
+        optima = PeriodSearch(search, optima, every_mode=objective.kind == "posterior").run(periods)
+    return optima
+
+
+def _sharp(objective: Objective, periods: list[Period]) -> list[int]:
+    return [
+        k for name in dict.fromkeys(period.name for period in periods) for k in objective.coordinates[name]
+    ]
 
 
 def find_optima(
@@ -29,39 +68,43 @@ def find_optima(
 ) -> tuple[Search, list[Optimum]]:
     """The optima, best first. The search's problem has its solver adapted to them, where it can be.
 
-    `resume` holds earlier optima to climb from as well; only with it may `starts` be 0.
+    `resume` holds earlier optima to climb from as well.
     """
     reporter.stage("Compiling")
     objective = objective_for(problem, kind, cores)
+    periods = find_periods(objective, rng)
+    search = Search(objective, prior_scale(objective, rng), maxiter, _sharp(objective, periods))
     cheaper = scouts(objective)
-    first = cheaper[0].objective if cheaper else objective
-    usual = 8 if kind != "posterior" else int(np.clip(2 * objective.size, 12, 24))
-    chosen, scale = choose_starts(first, default_starts(first, usual) if starts is None else starts, rng)
-    points: list[np.ndarray | Optimum] = [] if cheaper else list(chosen)
-    for scout in cheaper if len(chosen) else ():
-        reporter.stage(f"Scouting from {len(chosen)} starts on a sample of the rows", len(chosen))
-        found = Search(scout.objective, scale, maxiter).run(list(chosen), reporter, 1e-3)
-        points += [
-            replace(o, axes=o.axes if o.axes is None else o.axes * np.sqrt(scout.share))
-            for o in within_reach(found, DEPTH + 50)
-        ]
+    optima = [] if cheaper else _multistart(search, periods, starts, rng, reporter)
+    leads: list[np.ndarray | Optimum] = []
+    for scout in cheaper:
+        found = _multistart(
+            replace(search, objective=scout.objective), periods, starts, rng, reporter, "Scouting"
+        )
+        for optimum in within_reach(found, DEPTH + 50)[:_STARTS]:
+            axes = None if optimum.axes is None else optimum.axes * np.sqrt(scout.share)
+            leads.append(replace(optimum, axes=axes))
     if resume is not None:
-        points = [*objective.unconstrain(resume), *points]
-    reporter.stage(f"Climbing from {len(points)} starts", len(points))
-    search, tolerance = Search(objective, scale, maxiter), 1e-5 if kind == "posterior" else 1e-8
-    optima = search.run(points, reporter, tolerance)
-    for _ in range(2 * adapt_solver):
-        best = objective.named(optima[0].point)
-        if (solver := objective.problem.plan.refined(objective.problem.draw(best))) is None:
+        leads += [point for point in objective.unconstrain(resume) if np.isfinite(point).all()]
+    if leads:
+        reporter.stage(f"Climbing from {len(leads)} optima", len(leads))
+        optima = search.merged(optima, search.climb_all(leads, reporter))
+    optima = search.polished(optima)
+    return with_adapted_solver(search, optima, reporter) if adapt_solver else (search, optima)
+
+
+def with_adapted_solver(
+    search: Search, optima: list[Optimum], reporter: Reporter
+) -> tuple[Search, list[Optimum]]:
+    """An approximate solver fitted to the best optimum, and the optima under it."""
+    for _ in range(2):
+        objective, problem = search.objective, search.objective.problem
+        if (solver := problem.plan.refined(problem.draw(objective.named(optima[0].point)))) is None:
             break
         rivals = within_reach(optima, DEPTH + 0.01 * problem.data.y.size)
         reporter.stage(f"Climbing again with {solver}", len(rivals))
-        objective = objective_for(Problem(problem.spec, problem.data, solver), kind, cores)
-        search = Search(objective, scale, maxiter)
-        optima = search.run(rivals, reporter, tolerance)
+        search = replace(
+            search, objective=objective_for(problem.with_solver(solver), objective.kind, objective.cores)
+        )
+        optima = search.polished(search.merged([], search.climb_all(rivals, reporter)))
     return search, optima
-
-
-def within_reach(optima: list[Optimum], depth: float) -> list[Optimum]:
-    """The optima that are less than so many nats below the best."""
-    return [optimum for optimum in optima[:_MOST_MODES] if optima[0].value - optimum.value < depth]

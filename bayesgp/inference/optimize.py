@@ -11,8 +11,9 @@ from bayesgp.inference.objective import Objective
 from bayesgp.parallel import thread_map
 from bayesgp.progress import Reporter
 
-_ROUGH, _FINE = 1e-3, 1e-8  # A climb ends when its last few steps together gain fewer nats than this.
+_ROUGH = 1e-3  # A climb ends when its last few steps together gain fewer nats than this.
 _PATIENCE = 4
+_SAME_HILL = 0.02  # Nats by which the path between two optima on one hill may sink.
 _COSTLY = 0.02  # Seconds for an evaluation, from which a climb hands what it has learned on to the next.
 DEPTH = 15.0  # Nats below the best at which an optimum is not worth polishing or weighing.
 _MIN_CURVATURE = 0.4  # In units of the starts' spread: no direction counts as much flatter than the prior.
@@ -26,6 +27,7 @@ class Optimum:
     converged: bool
     starts: int = 1  # How many starts ended here.
     axes: np.ndarray | None = None  # Columns: steps of about one sd, as the climb came to know the hill.
+    round_off: float = 0.0  # How much the value jitters here. It shows where the noise is at its floor.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +35,24 @@ class Search:
     objective: Objective
     scale: np.ndarray
     maxiter: int = 1000
+    sharp: Sequence[int] = ()  # The coordinates of periods, whose peaks can be far narrower than `scale`.
+
+    def _scale_at(self, point: np.ndarray) -> np.ndarray:
+        """With the sharp coordinates narrowed to their curvature, so that a step stays on its peak."""
+        scale = self.scale.copy()
+        for k in self.sharp:
+            step = 1e-6 * scale * (np.arange(len(scale)) == k)
+            ahead, behind = (self.objective.value_and_gradient(point + s)[1][k] for s in (step, -step))
+            scale[k] /= np.sqrt(1 + abs(ahead - behind) * scale[k] / 2e-6)
+        return scale
 
     def climb(self, start: Optimum, tolerance: float, stop: threading.Event) -> Optimum:
         """L-BFGS in scaled coordinates, on the gain since the start, so that units play no part."""
         history = [0.0]
         best, highest = start.point, start.value
-        axes, slope = np.diag(self.scale), np.sqrt(tolerance) / 30
-        if start.axes is not None:  # Slopes are then in sds, and steps finer than these end in round-off.
+        if start.axes is None:
+            axes, slope = np.diag(self._scale_at(start.point)), np.sqrt(tolerance) / 30
+        else:  # Slopes are then in sds, and steps finer than these end in round-off.
             axes, slope, tolerance = start.axes, 1e-3, max(tolerance, 1e-5)
 
         def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
@@ -65,6 +78,8 @@ class Search:
             loss, np.zeros(len(self.scale)), jac=True, method="L-BFGS-B", callback=check, options=options
         )
         found = Optimum(best, highest, start.iterations + result.nit, result.nit < left, start.starts)
+        nearby = [self.objective.value(best + sign * 1e-11 * self.scale) for sign in (-1, 1)]
+        found = replace(found, round_off=min(float(np.ptp([highest, *nearby])), 1.0))
         if (problem := self.objective.problem).solver.cost(problem.task)[0] < _COSTLY:
             return found
         unit = axes / self.scale[:, None]
@@ -72,31 +87,35 @@ class Search:
         widths = np.sqrt(np.clip(variances, 1e-14, 1 / _MIN_CURVATURE))
         return replace(found, axes=self.scale[:, None] * directions * widths)
 
-    def dip(self, a: Optimum, b: Optimum) -> float:
-        """How far the straight path between two optima sinks below the lower one."""
-        path = a.point + np.array([[0.1], [0.5], [0.8], [0.97]]) * (b.point - a.point)
-        return min(a.value, b.value) - min(map(self.objective.value, path))
+    def joined(self, a: Optimum, b: Optimum, depth: float) -> bool:
+        """Whether the straight path between two optima sinks less than so many nats below the lower one."""
+        lowest = min(a.value, b.value) - depth - 3 * max(a.round_off, b.round_off)
+        path = a.point + np.array([[0.5], [0.8], [0.1], [0.97]]) * (b.point - a.point)
+        return all(self.objective.value(point) > lowest for point in path)
 
-    def distinct(self, optima: list[Optimum], tolerance: float) -> list[Optimum]:
-        """Best first, with those on one hill counted once."""
-        kept: list[Optimum] = []
-        for new in sorted(optima, key=lambda optimum: -optimum.value):
-            for k, old in enumerate(kept):
-                near = (
-                    np.abs((old.point - new.point) / self.scale).max() < 0.01 and old.value - new.value < 0.01
-                )
-                if near or (old.value - new.value < DEPTH and self.dip(old, new) < tolerance):
-                    kept[k] = replace(old, starts=old.starts + new.starts)
+    def _one_hill(self, higher: Optimum, lower: Optimum) -> bool:
+        distance, gap = np.abs((higher.point - lower.point) / self.scale).max(), higher.value - lower.value
+        if distance < 0.01 and gap < 0.01 and not self.sharp:
+            return True
+        return gap < DEPTH and self.joined(higher, lower, _SAME_HILL)
+
+    def merged(self, known: list[Optimum], found: Sequence[Optimum]) -> list[Optimum]:
+        """Best first, with those on one hill counted once. The `known` ones are distinct already."""
+        kept = list(known)
+        for new in sorted(found, key=lambda optimum: -optimum.value):
+            distances = [np.abs((old.point - new.point) / self.scale).sum() for old in kept]
+            for k in np.argsort(distances, kind="stable"):
+                higher, lower = (kept[k], new) if kept[k].value >= new.value else (new, kept[k])
+                if self._one_hill(higher, lower):
+                    kept[k] = replace(higher, starts=higher.starts + lower.starts)
                     break
             else:
                 kept.append(new)
-        return kept
+        return sorted(kept, key=lambda optimum: -optimum.value)
 
-    def run(
-        self, starts: Sequence[np.ndarray | Optimum], reporter: Reporter, tolerance: float = _FINE
-    ) -> list[Optimum]:
-        """The distinct optima that these points, or optima of a like objective, lead to, best first."""
-        stop, cores = threading.Event(), self.objective.cores
+    def climb_all(self, starts: Sequence[np.ndarray | Optimum], reporter: Reporter) -> list[Optimum]:
+        """Rough climbs from these points, or from optima of a like objective."""
+        stop = threading.Event()
 
         def rough(start: np.ndarray | Optimum) -> Optimum:
             start = start if isinstance(start, Optimum) else Optimum(start, 0.0, 0, False)
@@ -105,17 +124,23 @@ class Search:
             reporter.advance()
             return optimum
 
-        optima = self.distinct(thread_map(rough, starts, cores, stop), 0.02)
-        good = [optimum for optimum in optima if optima[0].value - optimum.value < DEPTH]
-        polished = thread_map(lambda optimum: self.climb(optimum, tolerance, stop), good, cores, stop)
-        return self.distinct(polished, 0.02) + optima[len(good) :]
+        return thread_map(rough, starts, self.objective.cores, stop)
+
+    def polished(self, optima: list[Optimum]) -> list[Optimum]:
+        """With those within reach of the best taken to their tops."""
+        tolerance = 1e-5 if self.objective.kind == "posterior" else 1e-8
+        stop, good = threading.Event(), within_reach(optima, DEPTH)
+        tops = thread_map(
+            lambda optimum: self.climb(optimum, tolerance, stop), good, self.objective.cores, stop
+        )
+        return self.merged([], tops) + optima[len(good) :]
 
     def covariance(self, point: np.ndarray) -> np.ndarray:
         """The inverse curvature, made positive definite, from differences of the gradient.
 
         The second pass steps along the axes that the first found, by a fraction of their widths.
         """
-        axes = 1e-4 * np.diag(self.scale)
+        axes = 1e-4 * np.diag(self._scale_at(point))
         for _ in range(2):
             results = self.objective.map(self.objective.value_and_gradient, point + np.vstack([axes, -axes]))
             ahead, behind = np.split(np.array([gradient for _, gradient in results]), 2)
@@ -133,6 +158,6 @@ class Search:
         return bool(gradient @ self.covariance(optimum.point) @ gradient / 2 < 0.05)
 
 
-def default_starts(objective: Objective, most: int) -> int:
-    """`most`, or fewer where they would take more than a minute or so."""
-    return int(np.clip(2.0 / objective.seconds, 2, most))
+def within_reach(optima: list[Optimum], depth: float) -> list[Optimum]:
+    """The optima that are less than so many nats below the best."""
+    return [optimum for optimum in optima if optima[0].value - optimum.value < depth]

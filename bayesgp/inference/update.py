@@ -6,20 +6,22 @@ import numpy as np
 import xarray as xr
 from scipy.special import softmax
 
+from bayesgp.data import Data
 from bayesgp.inference import point, sampling
 from bayesgp.inference.diagnostics import MAX_RHAT, MIN_ESS, diagnose, divergence_note
-from bayesgp.inference.importance import MAX_PARETO_K, pareto_k
-from bayesgp.inference.landscape import explore
-from bayesgp.inference.objective import Kind, Objective
-from bayesgp.inference.optima import find_optima
-from bayesgp.inference.optimize import DEPTH
+from bayesgp.inference.landscape import laplace_mixture, survey
+from bayesgp.inference.objective import Kind
+from bayesgp.inference.optima import find_optima, with_adapted_solver
+from bayesgp.inference.optimize import DEPTH, Optimum, Search, within_reach
 from bayesgp.parallel import one_blas_thread
-from bayesgp.problem import Problem
+from bayesgp.pareto import MAX_PARETO_K, pareto_k
+from bayesgp.problem import Anchors, Problem
 from bayesgp.progress import Reporter
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import Outcome, Points
 
-_FEW = 1.1  # Growth in rows up to which a point fit needs no fresh starts.
+_KINDS: dict[str, Kind] = {"ML": "likelihood", "MAP": "map"}
+_NOTABLE = 0.01  # Of the mass: a mode that has more must have draws.
 
 
 def _arrays(tree: xr.DataTree, group: str) -> Points:
@@ -61,43 +63,92 @@ def _resample(
 
 def _log_likelihoods(draws: Draws, reporter: Reporter) -> np.ndarray:
     values = np.empty(len(draws.points))
-    draws.each(lambda k, factorization: values.__setitem__(k, -sum(factorization.terms())), reporter)
+    draws.each(
+        lambda k, factorization: values.__setitem__(k, -sum(draws.problem.terms(factorization))), reporter
+    )
     return values[draws.index]
 
 
+def _same_hyperparameters(old: Problem, new: Problem) -> bool:
+    return [(h.name, h.shape) for h in old.learned] == [(h.name, h.shape) for h in new.learned]
+
+
 def update(
-    old: Draws, tree: xr.DataTree, problem: Problem, rng: np.random.Generator, reporter: Reporter
+    old: Draws, tree: xr.DataTree, data: Data, rng: np.random.Generator, reporter: Reporter
 ) -> tuple[Problem, Outcome]:
-    """`problem` has the old rows and the new."""
-    method, modes = tree.attrs["method"], _arrays(tree, "modes")
-    if method == "fixed" or (method == "given" and old.index.size == 1):
-        return problem, Outcome(method, _arrays(tree, "posterior"))
-    if method in ("ML", "MAP"):
-        close = modes["log_density"] > modes["log_density"][0] - DEPTH
-        fresh = 0 if problem.data.rows <= _FEW * old.problem.data.rows else None
-        kind: Kind = "likelihood" if method == "ML" else "map"
+    """`data` has the old rows and the new."""
+    before, method = old.problem, tree.attrs["method"]
+    solver, anchors = None if before.solver.exact else before.solver, before.anchors
+    if method in ("fixed", "given"):  # These values must go on meaning what they meant.
+        problem = Problem.to_fit(before.spec, data, solver, replace(anchors, jitter=None))
+        return problem, _update_given(old, tree, problem, rng, reporter)
+
+    # Default priors follow the data, as they would in a fresh fit, and so does the search.
+    problem = Problem.to_fit(before.spec, data, solver, Anchors(user_data=anchors.user_data))
+    modes = _arrays(tree, "modes") if _same_hyperparameters(before, problem) else {}
+    resume = None
+    if modes:
+        close = modes["log_density"] > modes["log_density"].max() - DEPTH
         resume = {name: values[close] for name, values in modes.items()}
-        search, optima = find_optima(problem, kind, fresh, rng, reporter, resume=resume)
+    kind = _KINDS.get(method, "posterior")
+    search, optima = find_optima(
+        problem, kind, None, rng, reporter, adapt_solver=kind != "posterior", resume=resume
+    )
+    if kind != "posterior":
         return search.objective.problem, point.estimate(search, optima)
 
-    reporter.stage("Reweighting the draws")
-    if method == "given":  # Their priors are the user's own affair, and stay as they were.
-        gain = _log_likelihoods(replace(old, problem=problem), reporter) - _log_likelihoods(old, reporter)
-        if isinstance(result := _resample(tree, gain, {}, rng), str):
-            raise ValueError(f"The given draws cannot be reweighted, as {result}. Sample your model again.")
+    optima = within_reach(optima, DEPTH)
+    result = (
+        _reweight(search, optima, tree, rng, reporter) if modes else "the model has other hyperparameters now"
+    )
+    if not isinstance(result, str):
         return problem, result
-
-    # The ratio of whole posteriors also covers the default priors, which move with the data.
-    objective, draws = Objective(problem, "posterior"), flatten(tree["posterior"])
-    points, index = np.unique(objective.unconstrain(draws), axis=0, return_inverse=True)
-    lp = objective.values(points)[index].reshape(old.index.shape)
-    if not isinstance(
-        result := _resample(tree, lp - tree["sample_stats"]["lp"].values, {"lp": lp}, rng), str
-    ):
-        return problem, replace(result, modes={k: v for k, v in modes.items() if k != "mass"})
     with one_blas_thread:
-        landscape = explore(problem, None, rng, reporter, resume=modes)
+        search, optima = with_adapted_solver(search, optima, reporter)
         settings = sampling.Settings(method.lower(), chains=max(len(old.index), 2))
-        outcome = sampling.sample(landscape, settings, rng, reporter)
+        outcome = sampling.sample(survey(search, optima, rng, reporter), settings, rng, reporter)
     remark = f"The earlier draws could not be reweighted, as {result}, so the posterior was sampled again."
-    return landscape.objective.problem, replace(outcome, remarks=[remark, *outcome.remarks])
+    return search.objective.problem, replace(outcome, remarks=[remark, *outcome.remarks])
+
+
+def _update_given(
+    old: Draws, tree: xr.DataTree, problem: Problem, rng: np.random.Generator, reporter: Reporter
+) -> Outcome:
+    """Their priors are the user's own affair, and stay as they were."""
+    if old.index.size == 1:
+        return Outcome(tree.attrs["method"], _arrays(tree, "posterior"))
+    reporter.stage("Reweighting the draws")
+    gain = _log_likelihoods(replace(old, problem=problem), reporter) - _log_likelihoods(old, reporter)
+    if isinstance(result := _resample(tree, gain, {}, rng), str):
+        raise ValueError(f"The given draws cannot be reweighted, as {result}. Sample your model again.")
+    return result
+
+
+def _reweight(
+    search: Search, optima: list[Optimum], tree: xr.DataTree, rng: np.random.Generator, reporter: Reporter
+) -> Outcome | str:
+    """The ratio of whole posteriors also covers the default priors, which move with the data."""
+    reporter.stage("Reweighting the draws")
+    objective, old_lp = search.objective, _arrays(tree, "sample_stats")["lp"]
+    draws = objective.unconstrain(flatten(tree["posterior"]))
+    if not np.isfinite(draws).all():
+        return "the new priors rule some of them out"
+    distinct, index = np.unique(draws, axis=0, return_inverse=True)
+    lp = objective.values(distinct)[index].reshape(old_lp.shape)
+    if isinstance(result := _resample(tree, lp - old_lp, {"lp": lp}, rng), str):
+        return result
+
+    # No weights can move draws to a mode where there are none.
+    shares = np.zeros(len(optima))
+    masses, mixture = np.zeros(len(optima)), laplace_mixture(search, optima)
+    masses[mixture.modes] = mixture.weights
+    shares[mixture.modes] = (
+        softmax(mixture.log_parts(draws), axis=0) @ softmax(lp - old_lp, axis=None).ravel()
+    )
+    sunk = (
+        lp.max() < optima[0].value - objective.size - 3
+    )  # A posterior's draws lie about size / 2 below its top.
+    if sunk or np.any((masses > _NOTABLE) & (shares < masses / 3)):
+        return "the new rows have brought up a mode that they miss"
+    modes = objective.constrain(np.array([optimum.point for optimum in optima]))
+    return replace(result, modes=modes | {"log_density": np.array([o.value for o in optima]), "mass": shares})

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
@@ -11,14 +10,14 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp import priors
 from bayesgp.checks import show
 from bayesgp.data import Column, Schema, is_timed, read_inputs
 from bayesgp.errors import suggestion
-from bayesgp.hyperparameters import Coords, Parameter, Registry, Setting, check_setting
 from bayesgp.ops.covariance import Covariance
 from bayesgp.ops.graph import evaluate, substitute
-from bayesgp.priors import Scales
+from bayesgp.priors import Prior, Scales, defaults
+from bayesgp.priors.hyperparameters import Coords, Parameter, Registry, Setting, check_setting
+from bayesgp.priors.scales import without_strays
 
 _SAMPLE_ROWS = 500  # Enough to tell a kernel's order of magnitude.
 
@@ -37,17 +36,25 @@ class Context:
     terms: int = 1
     pinned: bool = False  # Whether another factor already carries the scale.
     cycles: frozenset[str] = frozenset()  # The columns along which another factor repeats.
+    mean_learned: bool = False
+    beside_mean: bool = True  # Whether it is simply added to the mean, and not multiplied by anything.
 
     @property
     def prefix(self) -> str:
         return self.prefixes[self.path]
 
+    @property
+    def column_coords(self) -> dict[str, Any]:
+        """The dimension of a hyperparameter with a value for each column. ArviZ reserves the name "column"."""
+        return {f"{self.prefix or 'x_'}column": self.schema.names}
+
     def child(self, index: int, **changes: Any) -> "Context":
+        changes.setdefault("beside_mean", False)
         return replace(self, path=(*self.path, index), **changes)
 
     def size(self, kernel: "Kernel") -> float:
         """The typical variance of a bound kernel on these points, whose columns it selects itself."""
-        sample = self.X[:: -(-len(self.X) // _SAMPLE_ROWS)]
+        sample = without_strays(self.X[:: -(-len(self.X) // _SAMPLE_ROWS)])
         size = float(self.registry.typical(kernel.level(pt.constant(sample))))
         return size if 0 < size < np.inf else 1.0
 
@@ -74,6 +81,10 @@ class Kernel:
     children: tuple["Kernel", ...] = ()
     categorical: ClassVar[bool] = False  # Whether its columns hold labels, not quantities.
     repeats: ClassVar[bool] = False  # Whether it is exactly periodic.
+    reads_columns: ClassVar[bool] = True
+    can_be_isotropic: ClassVar[bool] = False  # It also can if it has a parameter for each column.
+    # The error of its formula, in units in the last place. Oscillations and arcsines amplify round-off.
+    round_off: ClassVar[float] = 100.0
     _timed: tuple[str, ...] = ()  # The settings that were given as dates or durations.
     __array_ufunc__ = None  # NumPy numbers on the left defer to our operators.
 
@@ -102,6 +113,10 @@ class Kernel:
         chosen = None if columns is None else tuple(np.atleast_1d(np.array(columns, dtype=object)).tolist())
         if chosen == ():
             raise ValueError(f"{kind} needs at least one column.")
+        if chosen and not self.reads_columns:
+            raise TypeError(f"{kind} does not look at the inputs, so it takes no `columns`.")
+        if isotropic and not (self.can_be_isotropic or any(p.per_column for p in declared.values())):
+            raise TypeError(f"{kind} has no value for each column, so `isotropic` would do nothing.")
         checked = {k: check_setting(settings.get(k), f"{k} of {kind}", p.domain) for k, p in declared.items()}
         vars(self).update(_settings=checked, columns=chosen, name=_check_name(name), isotropic=isotropic)
         vars(self)["_timed"] = tuple(key for key, value in settings.items() if is_timed(value))
@@ -162,9 +177,7 @@ class Kernel:
         return {key: value for key, value in self.settings.items() if key != unused}
 
     def _learns(self) -> bool:
-        return any(
-            value is None or isinstance(value, priors.Prior) for value in self._active_settings().values()
-        )
+        return any(value is None or isinstance(value, Prior) for value in self._active_settings().values())
 
     @property
     def hyperparameters(self) -> dict[str, Setting]:
@@ -244,6 +257,10 @@ class Kernel:
         given = next((v for k in ("sd", "variance") if (v := self.settings[k]) is not None), None)
         return 1 if given is None else 0 if isinstance(given, np.ndarray) else 3
 
+    def has_default_scale(self) -> bool:
+        """Whether the size of its functions is learned under default priors alone."""
+        return self.carries_scale() in (1, 2)
+
     def positions(self, schema: Schema) -> list[int]:
         """Of the columns that it reads."""
         kind, labels = type(self).__name__, [column.kind == "category" for column in schema.columns]
@@ -270,7 +287,7 @@ class Kernel:
     def coords(self, key: str, context: Context) -> Coords:
         """The dimensions of one hyperparameter, with their labels."""
         per_column = self.parameters()[key].per_column and not self.isotropic
-        return {f"{context.prefix}column": context.schema.names} if per_column else {}
+        return context.column_coords if per_column else {}
 
     def _bind_parameters(self, context: Context) -> Self:
         beside_cycle = [name in context.cycles for name in context.schema.names]
@@ -281,7 +298,9 @@ class Kernel:
                 self.settings[key],
                 parameter.default(scales),
                 self.coords(key, context),
-                parameter.guesses and partial(parameter.guesses, scales),
+                parameter.role,
+                scales,
+                parameter.guesses,
             )
             for key, parameter in self.parameters().items()
             if key != "variance"
@@ -289,10 +308,13 @@ class Kernel:
         return self._with(symbols)
 
     def _bind(self, context: Context) -> Self:
-        unit = self._bind_parameters(context)._with({"variance": pt.constant(np.float64(1.0)), "sd": None})
+        return self._bind_parameters(context)._bind_variance(context)
+
+    def _bind_variance(self, context: Context) -> Self:
+        unit = self._with({"variance": pt.constant(np.float64(1.0)), "sd": None})
         if context.pinned and self.carries_scale() == 1:
             return unit
-        default = priors.variance(context.share / context.size(unit), context.terms)
+        default = defaults.variance(context.share / context.size(unit), context.terms)
         variance = context.registry.add_variance(context.prefix, self.variance, self.settings["sd"], default)
         return unit._with({"variance": variance})
 
@@ -307,7 +329,7 @@ class Kernel:
         registry = Registry()
         bound = self.bind(Context(registry, points, schema, np.zeros((len(points), 1)), 1.0, self.prefixes()))
         for h in registry.hyperparameters:
-            if isinstance(h.setting, priors.Prior) or (h.learned and h.name not in self._variance_names()):
+            if isinstance(h.setting, Prior) or (h.learned and h.name not in self._variance_names()):
                 raise ValueError(
                     f"{h.name} has no value yet. Give it a number or a PyMC variable, or fit a bg.GP."
                 )

@@ -7,12 +7,11 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp import priors
 from bayesgp.data import Schema
-from bayesgp.hyperparameters import Derived, Parameter
 from bayesgp.kernels.base import Context, Kernel
 from bayesgp.kernels.rules import Composite
-from bayesgp.priors import Scales
+from bayesgp.priors import Scales, defaults
+from bayesgp.priors.hyperparameters import Derived, Parameter
 
 
 def _location_guesses(scales: Scales) -> np.ndarray:
@@ -31,8 +30,8 @@ class Changepoint(Composite):
     are several. On a column of dates, `location` may be a date and `width` a duration.
     """
 
-    location = Parameter(priors.change_location, domain="real", guesses=_location_guesses)
-    width = Parameter(priors.change_width)
+    location = Parameter(defaults.change_location, domain="real", guesses=_location_guesses)
+    width = Parameter(defaults.change_width)
     additive = True
 
     def __init__(

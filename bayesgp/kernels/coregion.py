@@ -8,10 +8,10 @@ import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp import priors
 from bayesgp.checks import as_covariance, show
-from bayesgp.hyperparameters import Coords, Derived, Parameter, Setting, check_setting
 from bayesgp.kernels.base import Context, Kernel
+from bayesgp.priors import defaults
+from bayesgp.priors.hyperparameters import Coords, Derived, Parameter, Setting, check_setting
 
 _MOST_CATEGORIES = 20  # 190 correlations.
 
@@ -46,9 +46,10 @@ class Coregion(Kernel):
         A variance that is left out is then 1.
     """
 
-    categorical = True
-    relative_sd = Parameter(priors.relative_sd)
-    coupling = Parameter(priors.coupling, domain="real")
+    categorical = can_be_isotropic = True
+    round_off = 1.0
+    relative_sd = Parameter(defaults.relative_sd)
+    coupling = Parameter(defaults.coupling, domain="real")
     matrix: Variable  # B at unit variance, once bound.
 
     def __init__(self, columns: Sequence[str | int] | str | int, *, B: Any = None, **keywords: Any) -> None:

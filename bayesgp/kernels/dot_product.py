@@ -1,26 +1,73 @@
-"""Kernels of the inner product of two points. They depend on where the inputs have their zero."""
+"""Kernels of the inner product of two points."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp import priors
 from bayesgp.checks import as_covariance, show
-from bayesgp.hyperparameters import Parameter
 from bayesgp.kernels.base import Context, Kernel
+from bayesgp.priors import defaults
+from bayesgp.priors.hyperparameters import Parameter, is_learned
+from bayesgp.priors.scales import without_strays
 
 
-class Linear(Kernel):
-    """xᵀx', or xᵀAx' for a fixed positive semi-definite matrix `A`: linear functions through the origin."""
+class _DotProduct(Kernel):
+    """Its formula depends on where the inputs have their zero, which is mostly a convention, as for years.
+
+    So while its variance and the GP's mean are both learned, it measures the inputs from their centre.
+    """
+
+    origin: Variable | None = None
+
+    def _pair(self, x1: Variable, x2: Variable, same: Variable) -> Variable:
+        if self.origin is not None:
+            x1, x2 = x1 - self.origin, x2 - self.origin
+        return super()._pair(x1, x2, same)
+
+    def _bind(self, context: Context) -> Self:
+        registry, name = context.registry, "_".join(["origin", *map(str, context.path)])
+        scale_learned = is_learned(self.settings["variance"]) and is_learned(self.settings["sd"])
+        if not (scale_learned and context.mean_learned and registry.anchor("centre_dot_products", True)):
+            return super()._bind(context)
+        X = without_strays(context.X)
+        origin, spread = registry.anchor(name, np.array([X.mean(axis=0), X.std(axis=0)]))
+        centred = self._centred(context, registry.array(name, np.array([origin, spread]), static=[0, 1]))
+        bound = centred._bind_parameters(replace(context, X=context.X - origin))
+        return bound._bind_variance(context)
+
+    def _centred(self, context: Context, moments: Variable) -> Self:
+        """`moments` has the mean and the sd of each column."""
+        return self._with(origin=moments[0])
+
+
+class Linear(_DotProduct):
+    """xᵀx', or xᵀAx' for a fixed positive semi-definite matrix `A`: linear functions.
+
+    While its variance and the GP's mean are both learned, x is measured from the centre of the data, and as a
+    factor it has an intercept too. Otherwise its functions pass through the origin.
+    """
+
+    round_off = 1.0
+    intercept: Variable | None = None  # The variance of a line at the origin, over that of its slopes.
 
     def __init__(self, *, A: Any = None, **keywords: Any) -> None:
         super().__init__(**keywords)
         self.A = A if A is None or isinstance(A, Variable) else as_covariance(A, "A of Linear")
 
     def formula(self, x1: Variable, x2: Variable) -> Variable:
-        return pt.sum((x1 if self.A is None else x1 @ self.A) * x2, axis=-1)
+        value = pt.sum((x1 if self.A is None else x1 @ self.A) * x2, axis=-1)
+        return value if self.intercept is None else self.intercept + value
+
+    def _centred(self, context: Context, moments: Variable) -> Self:
+        centred = super()._centred(context, moments)
+        if context.beside_mean:  # The mean is its intercept.
+            return centred
+        # A line may be as far from zero at the centre as it moves within the data.
+        weights = 1.0 if self.A is None else pt.diagonal(pt.as_tensor(self.A))
+        return centred._with(intercept=pt.sum(weights * pt.sqr(moments[1])))
 
     def _bind(self, context: Context) -> Self:
         if isinstance(self.A, np.ndarray) and len(self.A) != context.X.shape[1]:
@@ -28,15 +75,19 @@ class Linear(Kernel):
         return super()._bind(context)
 
     def _arguments(self) -> list[str]:
-        return [f"A={show(self.A)}"] * (self.A is not None) + super()._arguments()
+        matrix = [] if self.A is None else [f"A={show(self.A)}"]
+        return matrix + super()._arguments()
 
 
-class NeuralNetwork(Kernel):
+class NeuralNetwork(_DotProduct):
     """(2/π) asin(2uᵀΣu' / √((1 + 2uᵀΣu)(1 + 2u'ᵀΣu'))) with u = (1, x): an infinitely wide layer of
-    sigmoids (Williams 1998). Σ is diagonal: `bias_variance`, then `weight_variance` for each column."""
+    sigmoids (Williams 1998). Σ is diagonal: `bias_variance`, then `weight_variance` for each column.
 
-    bias_variance = Parameter(priors.input_offset, domain="non-negative")
-    weight_variance = Parameter(priors.input_weight, per_column=True, domain="non-negative")
+    While its variance and the GP's mean are both learned, x is measured from the centre of the data.
+    """
+
+    bias_variance = Parameter(defaults.input_offset, domain="non-negative")
+    weight_variance = Parameter(defaults.input_weight, per_column=True, domain="non-negative")
 
     def formula(self, x1: Variable, x2: Variable) -> Variable:
         def inner(a: Variable, b: Variable) -> Variable:

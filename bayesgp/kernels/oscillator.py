@@ -7,10 +7,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp import priors
-from bayesgp.hyperparameters import Parameter
 from bayesgp.kernels.base import Kernel
-from bayesgp.kernels.periodic import period_guesses
+from bayesgp.priors import defaults
+from bayesgp.priors.hyperparameters import Parameter
 
 _SERIES_BELOW, _SERIES_TERMS = 0.0625, 7  # Together they leave out less than round-off.
 
@@ -43,8 +42,8 @@ class SHO(Kernel):
     Matern32 with length scale √3 period / 2π. Below that nothing oscillates; far above, it tends to Cosine.
     """
 
-    period = Parameter(priors.period, per_column=True, guesses=period_guesses)
-    quality = Parameter(priors.quality, per_column=True)
+    period = Parameter(defaults.period, per_column=True, role="period")
+    quality = Parameter(defaults.quality, per_column=True)
 
     def formula(self, x1: Variable, x2: Variable) -> Variable:
         lag, damping = (x1 - x2) * (2 * np.pi / self.period), 0.5 / self.quality

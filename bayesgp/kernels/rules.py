@@ -22,6 +22,7 @@ class Composite(Kernel):
     """A kernel made of others. It has no variance of its own."""
 
     variance: Any = None
+    round_off = 1.0
     additive: ClassVar[bool] = False  # Whether its children are added, so that each needs a scale.
 
     def __init__(self, *children: Kernel, **keywords: Any) -> None:
@@ -93,10 +94,11 @@ class Sum(_Chain):
         count, ranks = len(self.children), [child.carries_scale() for child in self.children]
         # Under another factor's scale, holding one term at 1 removes the redundancy.
         held = ranks.index(1) if context.pinned and all(ranks) and 1 in ranks else 0
-        shared = {"share": context.share / count**2, "terms": context.terms * count}
+        shared: dict[str, Any] = {"share": context.share / count**2, "terms": context.terms * count}
         if context.pinned:
             shared["share"] = 1.0
         pins = [context.pinned and all(ranks) and k == held for k in range(count)]
+        shared["beside_mean"] = context.beside_mean
         children = [c.bind(context.child(k, pinned=pins[k], **shared)) for k, c in enumerate(self.children)]
         return self._with(children=tuple(children))
 

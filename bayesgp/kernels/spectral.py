@@ -6,20 +6,22 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp import priors
-from bayesgp.hyperparameters import Derived, Parameter
+from bayesgp.kernels import periodogram
 from bayesgp.kernels.base import Context, Kernel
-from bayesgp.kernels.periodic import strongest_periods
-from bayesgp.priors import Scales
+from bayesgp.priors import Scales, defaults
+from bayesgp.priors.hyperparameters import Derived, Parameter
 
 _MOST_COMPONENTS = 20
 
 
 def _lines(x: np.ndarray, y: np.ndarray, count: int) -> np.ndarray:
     """Periodogram peaks, each found once the earlier ones are taken out, which removes their side lobes."""
-    found, x = [], x - x.mean()
+    found, x, y = [], x - x.mean(), periodogram.without_trend(x, y)
+    scales = Scales(x[:, None], y[:, None])
+    lowest, highest = 0.5 / scales.span.item(), 1 / scales.shortest_period.item()
     for _ in range(count):
-        found.append(strongest_periods(x, y)[0])
+        frequencies = periodogram.peaks(x, y, lowest, highest).frequency
+        found.append(1 / frequencies[0] if len(frequencies) else 1 / lowest)
         phase = 2 * np.pi * x / found[-1]
         design = np.column_stack([np.cos(phase), np.sin(phase)])
         y = y - design @ np.linalg.lstsq(design, y)[0]
@@ -49,6 +51,7 @@ class SpectralMixture(Kernel):
     period = Parameter()
     lengthscale = Parameter()
     weight = Parameter()
+    can_be_isotropic = True
 
     def __init__(self, components: int = 3, **keywords: Any) -> None:
         super().__init__(**keywords)
@@ -60,18 +63,22 @@ class SpectralMixture(Kernel):
 
     def _ascending_periods(self, context: Context, scales: Scales) -> Variable:
         add, prefix, count = context.registry.add, context.prefix, self.components
-        lowest, step = priors.ascending_periods(scales, count)
+        lowest, step = defaults.ascending_periods(scales, count)
 
-        def guesses() -> np.ndarray:
-            return _period_guesses(scales, count)[..., 0]
+        def shortest_guesses(scales: Scales) -> np.ndarray:
+            return _period_guesses(scales, count)[:, 0, 0]
 
-        first = add(f"{prefix}shortest_period", None, lowest, None, lambda: guesses()[:, 0])
+        def step_guesses(scales: Scales) -> np.ndarray:
+            return np.expm1(np.diff(np.log(_period_guesses(scales, count)[..., 0])))
+
+        first = add(f"{prefix}shortest_period", None, lowest, scales=scales, guesses=shortest_guesses)
         steps = add(
             f"{prefix}period_step",
             None,
             step,
             {f"{prefix}later_component": range(1, count)},
-            lambda: np.expm1(np.diff(np.log(guesses()))),
+            scales=scales,
+            guesses=step_guesses,
         )
         return first * pt.exp(pt.dot(np.tri(count, count - 1, -1), pt.log1p(steps) + pt.zeros(count - 1)))
 
@@ -79,7 +86,7 @@ class SpectralMixture(Kernel):
         registry, prefix, count = context.registry, context.prefix, self.components
         scales, width = Scales(context.X, context.residual, self.isotropic), context.X.shape[1]
         each = {f"{prefix}component": range(count)}
-        coords = each | ({} if self.isotropic else {f"{prefix}column": context.schema.names})
+        coords = each | ({} if self.isotropic else context.column_coords)
         own = 1 if self.isotropic else width
 
         def table(values: Variable) -> Variable:
@@ -90,21 +97,30 @@ class SpectralMixture(Kernel):
             registry.derived[f"{prefix}period"] = Derived(period, each)
         else:
             # Rows scattered over several columns resolve far less than each column's own spacing suggests.
-            default = priors.period(scales) if width == 1 else priors.lengthscale(scales)
+            default = defaults.period(scales) if width == 1 else defaults.lengthscale(scales)
 
-            def guesses() -> np.ndarray:
+            def guesses(scales: Scales) -> np.ndarray:
                 peaks = _period_guesses(scales, count)[..., :own]
                 return np.where(
                     peaks > default.at(-2.5), peaks, default.at(np.linspace(-1, 1, count)[:, None])
                 )
 
-            period = registry.add(f"{prefix}period", self.period, default, coords, guesses)
-        lengthscale = registry.add(f"{prefix}lengthscale", self.lengthscale, priors.coherence(scales), coords)
+            period = registry.add(
+                f"{prefix}period", self.period, default, coords, scales=scales, guesses=guesses
+            )
+        lengthscale = registry.add(
+            f"{prefix}lengthscale",
+            self.lengthscale,
+            defaults.coherence(scales),
+            coords,
+            "lengthscale",
+            scales,
+        )
         if self.weight is not None:
-            weight = registry.add(f"{prefix}weight", self.weight, priors.ratio(), each) + pt.zeros(count)
+            weight = registry.add(f"{prefix}weight", self.weight, defaults.ratio(), each) + pt.zeros(count)
         elif count > 1:
             later = {f"{prefix}later_component": range(1, count)}
-            ratio = registry.add(f"{prefix}weight_ratio", None, priors.ratio(sigma=2.5), later)
+            ratio = registry.add(f"{prefix}weight_ratio", None, defaults.ratio(sigma=2.5), later)
             weight = pt.concatenate([pt.ones(1), ratio + pt.zeros(count - 1)])
             registry.derived[f"{prefix}weight"] = Derived(weight / weight.sum(), each)
         else:

@@ -5,15 +5,16 @@ from typing import Any
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp import priors
-from bayesgp.hyperparameters import Parameter
 from bayesgp.kernels.base import Kernel
+from bayesgp.priors import defaults
+from bayesgp.priors.hyperparameters import Parameter
 
 
 class Stationary(Kernel):
     """A kernel given by its radial profile. Subclass it and write `profile` to make your own."""
 
-    lengthscale = Parameter(priors.lengthscale, per_column=True)
+    lengthscale = Parameter(defaults.lengthscale, per_column=True, role="lengthscale")
+    round_off = 1.0
 
     def __init__(self, lengthscale: Any = None, **keywords: Any) -> None:
         super().__init__(lengthscale=lengthscale, **keywords)

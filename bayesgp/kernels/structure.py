@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from bayesgp.data import Schema
 from bayesgp.kernels.base import Kernel
-from bayesgp.kernels.basic import Constant, White
 from bayesgp.kernels.rules import Product, Sum
 
 
@@ -19,8 +19,31 @@ def leaves(kernel: Kernel, given: Sequence[int]) -> Iterator[tuple[Kernel, tuple
         for child in kernel.children:
             yield from leaves(child, own)
     else:
-        yield kernel, () if type(kernel) in (Constant, White) else own
+        yield kernel, own if kernel.reads_columns else ()
 
 
 def columns_read(kernel: Kernel, given: Sequence[int]) -> set[int]:
     return {column for _, own in leaves(kernel, given) for column in own}
+
+
+def _terms(kernel: Kernel) -> Iterator[Kernel]:
+    if type(kernel) is Sum:
+        for child in kernel.children:
+            yield from _terms(child)
+    else:
+        yield kernel
+
+
+def output_columns(kernel: Kernel, schema: Schema) -> list[int]:
+    """The columns whose categories are outputs of their own, by position, for a kernel that is not yet bound.
+
+    The kernel reads them as a factor beside other inputs, and has no term that gives each category an offset.
+    """
+    crossed, offset = set(), set()
+    for term in _terms(kernel):
+        own = {schema.position(column) for column in term.categorical_columns()}
+        if any(not node.children and node.reads_columns and not node.categorical for _, node in term.walk()):
+            crossed |= own
+        else:
+            offset |= own
+    return sorted(crossed - offset)

@@ -46,7 +46,7 @@ def routine(library: str, name: str) -> Any:
 
 
 _potrf, _trtri, _lauum = (routine("lapack", name) for name in ("dpotrf", "dtrtri", "dlauum"))
-_gemm, _trmm, _trsv = (routine("blas", name) for name in ("dgemm", "dtrmm", "dtrsv"))
+_gemm, _trmm, _trsm, _trsv = (routine("blas", name) for name in ("dgemm", "dtrmm", "dtrsm", "dtrsv"))
 
 
 @jit()
@@ -111,6 +111,13 @@ def whiten_rows(inverse: np.ndarray, rows: np.ndarray) -> None:
     """Given U⁻¹, overwrite each row k with kU⁻¹, whose squared length is kᵀS⁻¹k."""
     n = len(inverse)
     _trmm((LEFT, LOWER, NO, NO, n, len(rows), 1.0, inverse, n, rows, n))
+
+
+@jit()
+def whiten_by_substitution(factor: np.ndarray, rows: np.ndarray) -> None:
+    """As `whiten_rows`, given U itself. It is slower, but stays accurate however badly S is conditioned."""
+    n = len(factor)
+    _trsm((LEFT, LOWER, NO, NO, n, len(rows), 1.0, factor, n, rows, n))
 
 
 @jit(fastmath=FAST_MATH)

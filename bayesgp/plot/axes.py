@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
 from bayesgp.data import Column, Data
+from bayesgp.data.columns import zone_name
 
 MOST_MARKERS = 5000
 _MOST_OUTPUTS = 6
@@ -53,7 +54,7 @@ def positions(column: Column, values: np.ndarray) -> np.ndarray:
 def label(axis: Axis, column: Column) -> None:
     axis.set_label_text(plain(column.name) + " (days)" * (column.kind == "duration"))
     if column.kind == "date":
-        zone = pd.Timestamp(0, tz=column.timezone).tz
+        zone = pd.Timestamp(0, tz=zone_name(column.timezone)).tz
         locator = dates.AutoDateLocator(tz=zone, minticks=3, maxticks=8)
         axis.set_major_locator(locator)
         axis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=zone))

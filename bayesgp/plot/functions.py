@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from bayesgp.checks import check_count
+from bayesgp.checks import check_count, generator
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
 from bayesgp.inspection import Inspection
@@ -233,7 +233,7 @@ def _draw_lines(
     check_count(count, "draws")
     result, (panel,) = panels(ax)
     x, k = line.ticks(400, limits), view.data.outputs.position(output)
-    for values in view.draw(line.points(x), count, np.random.default_rng(seed), before_data):
+    for values in view.draw(line.points(x), count, generator(seed), before_data):
         panel.plot(
             positions(line.column, x), of_output(values, k), lw=1.0, alpha=min(1.0, 3 / np.sqrt(count))
         )

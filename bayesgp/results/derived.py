@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from bayesgp.data.columns import label_index
 from bayesgp.ops.graph import Evaluator
 from bayesgp.results.draws import Draws
 
@@ -17,6 +18,6 @@ def derived(draws: Draws) -> xr.Dataset:
         coords = {"chain": range(len(values)), "draw": range(values.shape[1]), **quantity.coords}
         values = quantity.column.decode(values) if quantity.column else values
         arrays[problem.label(name)] = xr.DataArray(
-            values, {k: list(v) for k, v in coords.items()}, list(coords)
+            values, {dim: label_index(labels) for dim, labels in coords.items()}, list(coords)
         )
     return xr.Dataset(arrays)

@@ -10,8 +10,8 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.data import is_timed
-from bayesgp.hyperparameters import Hyperparameter
 from bayesgp.parallel import thread_map, usable_cores
+from bayesgp.priors.hyperparameters import Hyperparameter
 from bayesgp.problem import Problem
 from bayesgp.progress import Reporter
 from bayesgp.results.outcome import Points, per_output

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import decimal
 import importlib
 import pkgutil
 from collections.abc import Iterator, Mapping
@@ -50,6 +51,14 @@ def encode(value: Any) -> Any:
             return {"type": "date", "value": value.isoformat()}
         case np.timedelta64() | datetime.timedelta():
             return {"type": "duration", "value": pd.Timedelta(value).isoformat()}
+        case datetime.time():
+            return {"type": "time", "value": value.isoformat()}
+        case decimal.Decimal():
+            return {"type": "decimal", "value": str(value)}
+        case pd.Period():
+            return {"type": "period", "ordinal": value.ordinal, "frequency": value.freqstr}
+        case pd.Interval():
+            return {"type": "interval", "ends": encode([value.left, value.right]), "closed": value.closed}
         case np.generic() if value.dtype.kind in "biufU":
             return value.item()
         case None | bool() | int() | float() | str():
@@ -102,6 +111,14 @@ def decode(value: Any) -> Any:
             return datetime.date.fromisoformat(value["value"])
         case {"type": "duration"}:
             return pd.Timedelta(value["value"])
+        case {"type": "time"}:
+            return datetime.time.fromisoformat(value["value"])
+        case {"type": "decimal"}:
+            return decimal.Decimal(value["value"])
+        case {"type": "period"}:
+            return pd.Period(ordinal=value["ordinal"], freq=value["frequency"])
+        case {"type": "interval"}:
+            return pd.Interval(*decode(value["ends"]), value["closed"])
         case {"type": "mapping"}:
             return each(value["entries"])
         case {"type": "array"} if np.dtype(value["dtype"]).kind in "biuf":

@@ -16,13 +16,20 @@ BYTES_TO_SAVE = 80  # For each entry: the terms, ArviZ's groups, and the file in
 
 
 def conditionals(draws: Draws, rows: slice, reporter: Reporter) -> tuple[np.ndarray, np.ndarray]:
-    """For each distinct draw and row, y less its mean given the other rows, and the sd of that."""
-    y = draws.problem.data.y[rows]
-    errors, sds = np.empty((len(draws.points), *y.shape)), np.empty((len(draws.points), len(y), 1))
+    """For each distinct draw and row, y less its mean given the other rows, and the sd of that.
+
+    A row is left out together with its copies.
+    """
+    observations = draws.problem.observations
+    counted = observations.with_copies(np.arange(draws.problem.data.rows))[rows]
+    scaled_outputs = 1 if draws.problem.scale is None else observations.y.shape[1]
+    errors = np.empty((len(draws.points), len(counted), observations.y.shape[1]))
+    sds = np.empty((len(draws.points), len(counted), scaled_outputs))
 
     def work(k: int, factorization: Factorization) -> None:
-        precision = factorization.inverse_diagonal()[rows, None]
-        errors[k], sds[k] = factorization.solved()[rows] / precision, precision**-0.5
+        precision, scale = factorization.inverse_diagonal()[counted, None], factorization.draw.scale
+        errors[k] = scale * factorization.solved()[counted] / precision
+        sds[k] = scale[:scaled_outputs] / np.sqrt(precision)
 
     draws.each(work, reporter)
     return errors, sds
@@ -38,7 +45,7 @@ def groups(draws: Draws, terms: tuple[np.ndarray, np.ndarray]) -> dict[str, xr.D
     coords = coords | {"chain": np.arange(len(draws.index)), "draw": np.arange(draws.index.shape[1])}
     replicates = np.random.default_rng(0).standard_normal((*draws.index.shape, *errors.shape[1:]))
     replicates *= sds[draws.index]
-    replicates += (draws.problem.data.y - errors)[draws.index]
+    replicates += (draws.problem.observations.y - errors)[draws.index]
     arrays = {
         "log_likelihood": log_densities_of(errors, sds)[draws.index],
         "posterior_predictive": replicates,
@@ -51,7 +58,7 @@ def groups(draws: Draws, terms: tuple[np.ndarray, np.ndarray]) -> dict[str, xr.D
 
 def blocks(draws: Draws, reporter: Reporter) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """`conditionals` for as many rows at a time as the memory bound allows."""
-    y = draws.problem.data.y
+    y = draws.problem.observations.y
     size = max(1, MOST_ENTRIES // (draws.index.size * y.shape[1]))
     reporter.stage("Leaving out each row", len(draws.points) * -(-len(y) // size))
     for start in range(0, len(y), size):

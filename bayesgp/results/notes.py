@@ -1,34 +1,27 @@
 """Warnings that follow from a fit's hyperparameters, or from its predictions."""
 
 import numpy as np
-import pandas as pd
 
 from bayesgp.data import Data
 from bayesgp.kernels.structure import leaves
-from bayesgp.problem import JITTER, Problem
+from bayesgp.problem import Problem
 from bayesgp.results.draws import Draws
 from bayesgp.results.outcome import Points
 
+_UNLIKE = 5.0  # The ratio of two outputs' sds from which one variance cannot serve both.
 _STEADY = 0.8  # The correlation of y with the input from which it has a trend.
 
 
 def _on_noise(problem: Problem, point: Points) -> list[str]:
     data, draw, notes = problem.data, problem.draw(point), []
-    learned = any(h.name in ("noise_variance", "noise_sd") for h in problem.learned)
-    if learned:
-        repeats = int(pd.DataFrame(np.hstack([data.X, data.y])).duplicated().sum())
-        if repeats and (repeats >= data.rows / 5 or draw.noise.mean() < 1e-4 * data.y.var(axis=0).mean()):
-            notes.append(
-                f"{repeats} row(s) repeat earlier rows exactly, y included, which pulls the noise towards zero. "
-                "Drop the duplicates if they are copies."
-            )
-    stated, floor = problem.stated_noise_at(point), problem.jitter(point)
+    learned = any(h.role == "noise" for h in problem.learned)
+    stated, floor = problem.stated_noise_at(point), problem.jitter(point)[0]
     # Learned noise sinks to the floor on noise-free data, which is as it should be.
-    sunk = learned and floor < 1e-5 * data.y.var(axis=0).mean()
+    sunk = learned and floor < 1e-5 * data.y[:, 0].var()
     if np.any((stated > 0) & (stated < 3 * floor)) and not sunk:
         notes.append(
-            f"The noise variance is raised to a floor (jitter) of {floor:.2g}, which is {JITTER} of the kernel's "
-            "variance. If the kernel is far larger than y, centre or rescale the inputs."
+            f"The noise variance is raised to a floor (jitter) of {floor:.2g}, which round-off calls for beside "
+            "the kernel's variance. If the kernel is far larger than y, centre or rescale the inputs."
         )
     if problem.noise.zero and data.yerr is None and problem.solver.exact:
         misses = np.abs(floor * problem.factorize(point).solved()).max(axis=1)
@@ -45,9 +38,7 @@ def _on_columns(problem: Problem) -> list[str]:
     constant = [
         name for name, span in zip(data.inputs.names, np.ptp(data.X, axis=0), strict=True) if span == 0
     ]
-    if constant and any(
-        h.setting is None and h.name.endswith(("lengthscale", "period")) for h in problem.learned
-    ):
+    if constant and any(h.setting is None and h.role in ("lengthscale", "period") for h in problem.learned):
         notes.append(f"The column(s) {constant} are constant, so the data say nothing of other values there.")
     fixed = {h.symbol for h in problem.hyperparameters if not h.learned}
     for leaf, columns in leaves(problem.kernel, range(data.X.shape[1])):
@@ -66,9 +57,26 @@ def _on_columns(problem: Problem) -> list[str]:
     return notes
 
 
+def _on_outputs(problem: Problem) -> list[str]:
+    sds, names = (problem.data.y - problem.mean.rough).std(axis=0), problem.data.outputs.names
+    if problem.scale is not None or not problem.unknowns or not sds.max() > _UNLIKE * sds.min():
+        return []
+    return [
+        f"The columns {names[sds.argmax()]!r} and {names[sds.argmin()]!r} of y differ in scale, yet share the "
+        "variance or noise that was set. Leave both out, and each column gets a scale of its own."
+    ]
+
+
+def on_rows(problem: Problem) -> list[str]:
+    """Remarks, which call for no action."""
+    if not (copies := problem.observations.rows - problem.data.rows):
+        return []
+    return [f"{copies:,} row(s) are exact copies of others, y included, so they count once."]
+
+
 def on_fit(draws: Draws) -> list[str]:
     """At a typical draw."""
-    return _on_noise(draws.problem, draws.middle) + _on_columns(draws.problem)
+    return _on_noise(draws.problem, draws.middle) + _on_columns(draws.problem) + _on_outputs(draws.problem)
 
 
 def on_forecast(data: Data, X: np.ndarray, mean: np.ndarray) -> list[str]:

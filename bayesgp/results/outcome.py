@@ -7,6 +7,7 @@ from importlib.metadata import version
 import numpy as np
 import xarray as xr
 
+from bayesgp.data.columns import label_index
 from bayesgp.problem import Problem
 
 type Points = dict[str, np.ndarray]  # By name, with the points along the first axes.
@@ -40,7 +41,7 @@ class Outcome:
 
 def row_dims(problem: Problem) -> tuple[tuple[str, ...], dict]:
     """The dimensions and coordinates of y. A single output has no dimension of its own."""
-    data = problem.data
+    data = problem.observations
     coords = {"row": np.arange(data.rows)} | ({"output": data.outputs.names} if data.y.shape[1] > 1 else {})
     return tuple(coords), coords
 
@@ -57,17 +58,19 @@ def _dataset(problem: Problem, arrays: Points, leading: dict[str, int]) -> xr.Da
     for name, values in arrays.items():
         sizes = values.shape[len(leading) :]
         own = known.get(name) or {f"{name}_dim_{k}": range(size) for k, size in enumerate(sizes)}
-        coords |= {dim: list(labels) for dim, labels in own.items()}
+        coords |= {dim: label_index(labels) for dim, labels in own.items()}
         variables[name] = ((*leading, *own), values)
     return xr.Dataset(variables, coords)
 
 
 def to_tree(problem: Problem, outcome: Outcome) -> xr.DataTree:
-    data, (dims, coords) = problem.data, row_dims(problem)
+    data, (dims, coords) = problem.observations, row_dims(problem)
     chains, draws = next(iter(outcome.posterior.values()), np.empty((1, 1))).shape[:2]
-    constants = {"X": (("row", "input"), data.X)} | (
-        {} if data.yerr is None else {"yerr": ("row", data.yerr)}
-    )
+    constants: dict = {"X": (("row", "input"), data.X)}
+    if data.yerr is not None:
+        constants["yerr"] = ("row", data.yerr)
+    if data.originals is not None:
+        constants["original_row"] = ("row", data.originals)
     groups = {
         "posterior": _dataset(problem, outcome.posterior, {"chain": chains, "draw": draws}),
         "observed_data": xr.Dataset({"y": (dims, per_output(data.y))}, coords),
@@ -91,4 +94,14 @@ def to_tree(problem: Problem, outcome: Outcome) -> xr.DataTree:
         "interrupted": int(outcome.interrupted),
         "notes": json.dumps(outcome.warnings + outcome.remarks),
     }
+    return tree
+
+
+def with_labels(problem: Problem, tree: xr.DataTree) -> xr.DataTree:
+    """A tree from a file, with the model's own labels in place of their text."""
+    labels = {dim: label_index(own) for h in problem.learned for dim, own in h.coords.items()}
+    for node in tree.children.values():
+        node.dataset = node.to_dataset().assign_coords(
+            {dim: labels[dim] for dim in node.dims if dim in labels}
+        )
     return tree

@@ -1,9 +1,9 @@
 """Predictions at new points: the mixture, over the draws, of each draw's Gaussian conditional."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp, ndtr, ndtri
 
@@ -20,32 +20,28 @@ from bayesgp.results.quantity import Quantity
 from bayesgp.solvers.base import Factorization, require_joint_memory
 
 _CHUNK_ENTRIES = 6_000_000  # Points × draws held at a time.
-SHUFFLED_ROWS = 2000
 
 
 def _chunks(
     draws: Draws, quantity: Quantity, X: np.ndarray, noisy: bool, reporter: Reporter
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
-    """Rows of X, with each draw's means (draws × points × outputs), variances and noise variances."""
+    """Rows of X, with each draw's means, variances and noise variances: draws × points × outputs."""
     count, outputs = len(draws.points), draws.problem.data.y.shape[1]
     size = max(1, _CHUNK_ENTRIES // (count * outputs))
     reporter.stage(f"Predicting at {len(X):,} points from {count:,} draws", count * -(-len(X) // size))
     for start in range(0, len(X), size):
         points = X[start : start + size]
-        means, (variances, noises) = (
-            np.empty((count, len(points), outputs)),
-            np.zeros((2, count, len(points))),
-        )
+        means, variances, noises = np.zeros((3, count, len(points), outputs))
 
         def work(k: int, factorization: Factorization, points=points, out=(means, variances, noises)) -> None:  # type: ignore[no-untyped-def]
-            values = factorization.draw.values
+            values, scale = factorization.draw.values, factorization.draw.scale
             out[0][k] = quantity.mean(values, points)
             if quantity.target is not None:
                 mean, variance = factorization.conditional(quantity.target, points)
-                out[0][k] += mean
-                out[1][k] = np.maximum(variance, 0.0)
+                out[0][k] += scale * mean
+                out[1][k] = scale**2 * np.maximum(variance, 0.0)[:, None]
             if noisy:
-                out[2][k] = quantity.noise(values, points)
+                out[2][k] = scale**2 * quantity.noise(values, points)[..., None]
 
         draws.each(work, reporter)
         yield slice(start, start + size), means, variances, noises
@@ -55,13 +51,13 @@ def _summarize(weights: np.ndarray, means: np.ndarray, variances: np.ndarray, pr
     """The mean, sd, lower and upper quantile of the mixture: 4 × points × outputs."""
     z = ndtri((1 + prob) / 2)
     if len(weights) == 1:
-        sd = np.sqrt(variances[0])[:, None] + np.zeros_like(means[0])
+        sd = np.sqrt(variances[0])
         return np.array([means[0], sd, means[0] - z * sd, means[0] + z * sd])
 
     def block(start: int) -> np.ndarray:
         part = means[:, start : start + 128]
         centres = np.ascontiguousarray(part.reshape(len(weights), -1).T)
-        spreads = np.ascontiguousarray(np.repeat(variances[:, start : start + 128].T, part.shape[2], axis=0))
+        spreads = np.ascontiguousarray(variances[:, start : start + 128].reshape(len(weights), -1).T)
         mean = centres @ weights
         centres = centres - mean[:, None]
         sd, sds = np.sqrt((spreads + centres**2) @ weights), np.sqrt(spreads)
@@ -74,7 +70,7 @@ def _summarize(weights: np.ndarray, means: np.ndarray, variances: np.ndarray, pr
 
 
 def _chance_above(weights: np.ndarray, means: np.ndarray, variances: np.ndarray, level: float) -> np.ndarray:
-    return np.tensordot(weights, ndtr((means - level) / np.sqrt(variances + 1e-300)[..., None]), 1)
+    return np.tensordot(weights, ndtr((means - level) / np.sqrt(variances + 1e-300)), 1)
 
 
 def predict(
@@ -91,7 +87,7 @@ def predict(
     quantity.check_slope(draws.problem.values(draws.points[0]), X)
     results = np.empty((1 + noisy, 4 + (threshold is not None), len(X), data.y.shape[1]))
     for rows, means, variances, noises in _chunks(draws, quantity, X, noisy, reporter):
-        noises += variances + (0.0 if yerr is None else yerr[rows] ** 2)
+        noises += variances + (0.0 if yerr is None else yerr[rows, None] ** 2)
         for result, spread in zip(results, (variances, noises), strict=False):
             result[:4, rows] = _summarize(weights, means, spread, prob)
             if threshold is not None:
@@ -105,7 +101,8 @@ def normal_prediction(
     """One Gaussian at each point, in the form of `predict`."""
     check_prob(prob)
     results = [
-        _summarize(np.ones(1), mean[None, :, None], variance[None] + more, prob) for more in (0, noise)
+        _summarize(np.ones(1), mean[None, :, None], variance[None, :, None] + more, prob)
+        for more in (0, noise)
     ]
     return _dataset(np.array(results), inputs, ["y"], X, prob)
 
@@ -130,21 +127,29 @@ def _dataset(
     )
 
 
-def relevance(draws: Draws, quantity: Quantity, reporter: Reporter) -> pd.Series:
-    """Half the mean squared change in the prediction when one column is shuffled, over its variance (Jansen 1999)."""
-    data, rng = draws.problem.data, np.random.default_rng(0)
-    count = data.X.shape[1]
-    points, others = (data.X[np.resize(rng.permutation(data.rows), SHUFFLED_ROWS)] for _ in range(2))
-    X = np.where(np.eye(1 + count, count, -1, dtype=bool)[:, None], rng.permutation(others), points).reshape(
-        -1, count
-    )
-    parts = [
-        np.tensordot(draws.weights, means, 1)
-        for _, means, _, _ in _chunks(draws, quantity, X, False, reporter)
-    ]
-    plain, *shuffled = np.concatenate(parts).reshape(1 + count, SHUFFLED_ROWS, -1)
-    shares = np.mean((shuffled - plain) ** 2, axis=1) / (2 * plain.var(axis=0) + 1e-300)
-    return pd.Series(shares.mean(axis=1), data.inputs.names, name="relevance").sort_values(ascending=False)
+def _average(draws: Draws, of: Callable[[Factorization], np.ndarray], size: int, reporter: Reporter) -> Any:
+    """The weighted mean over the draws of arrays of this size. Summing in order keeps it reproducible."""
+    total, weights, batch = 0.0, draws.weights, max(usable_cores(), _CHUNK_ENTRIES // size)
+    parts: dict[int, np.ndarray] = {}
+
+    def work(k: int, factorization: Factorization) -> None:
+        parts[k] = weights[k] * of(factorization)
+
+    for start in range(0, len(weights), batch):
+        draws.each(work, reporter, only=range(start, min(start + batch, len(weights))))
+        for k in sorted(parts):
+            total += parts.pop(k)
+    return total
+
+
+def mean(draws: Draws, quantity: Quantity, X: np.ndarray, reporter: Reporter) -> np.ndarray:
+    """The predictive mean alone: points × outputs."""
+
+    def of(factorization: Factorization) -> np.ndarray:
+        deviation = factorization.mean(quantity.target, X) if quantity.target else 0.0
+        return quantity.mean(factorization.draw.values, X) + factorization.draw.scale * deviation
+
+    return _average(draws, of, len(X) * draws.problem.data.y.shape[1], reporter)
 
 
 def covariance(
@@ -153,20 +158,14 @@ def covariance(
     """The covariance of the mixture about its mean `centre`: outputs × points × points."""
     require_joint_memory(int(len(X) * np.sqrt(centre.shape[1] + usable_cores())))
     reporter.stage("Predicting the covariance", len(draws.points))
-    total, weights = np.zeros((centre.shape[1], len(X), len(X))), draws.weights
-    parts: dict[int, np.ndarray] = {}
 
-    def work(k: int, factorization: Factorization) -> None:
-        mean, own = factorization.joint(quantity.target, X) if quantity.target else (0.0, 0.0)
-        gap = (mean + quantity.mean(factorization.draw.values, X) - centre).T
-        parts[k] = weights[k] * (own + gap[:, :, None] * gap[:, None])
+    def of(factorization: Factorization) -> np.ndarray:
+        deviation, own = factorization.joint(quantity.target, X) if quantity.target else (0.0, 0.0)
+        scale = factorization.draw.scale
+        gap = (scale * deviation + quantity.mean(factorization.draw.values, X) - centre).T
+        return scale[:, None, None] ** 2 * own + gap[:, :, None] * gap[:, None]
 
-    batch = max(usable_cores(), _CHUNK_ENTRIES // total.size)
-    for start in range(0, len(weights), batch):  # Summing in order keeps the result reproducible.
-        draws.each(work, reporter, only=range(start, min(start + batch, len(weights))))
-        for k in sorted(parts):
-            total += parts.pop(k)
-    return total
+    return _average(draws, of, centre.size * len(X), reporter)
 
 
 def log_density(
@@ -189,7 +188,7 @@ def log_density(
     result, log_weights = np.empty(y.shape), np.log(draws.weights)[:, None, None]
     floor = np.array([draws.problem.jitter(point) for point in draws.points])[:, None]
     for rows, means, variances, noises in _chunks(draws, quantity, X, True, reporter):
-        total = (variances + np.hypot(noises + (0.0 if yerr is None else yerr[rows] ** 2), floor))[..., None]
+        total = variances + np.hypot(noises + (0.0 if yerr is None else yerr[rows, None] ** 2), floor)
         result[rows] = logsumexp(log_weights + log_densities_of(y[rows] - means, np.sqrt(total)), axis=0)
     return per_output(result)
 
@@ -210,7 +209,8 @@ def draw_functions(
         rows = np.flatnonzero(picked == k)
         result[rows] = quantity.mean(factorization.draw.values, X)
         if quantity.target is not None:
-            result[rows] += factorization.sample(quantity.target, X, len(rows), streams[k])
+            deviations = factorization.sample(quantity.target, X, len(rows), streams[k])
+            result[rows] += factorization.draw.scale * deviations
 
     draws.each(work, reporter, only=list(needed))
     return per_output(result)

@@ -1,34 +1,32 @@
 """Draws of the function before any y is seen."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 import pymc as pm
-from pytensor.compile.mode import Mode
-from pytensor.graph import Variable
 
 from bayesgp.errors import require_memory
-from bayesgp.model import add_priors
-from bayesgp.ops.graph import is_flat
+from bayesgp.model import add_priors, foreign_ancestry
+from bayesgp.ops.graph import evaluate, is_flat
+from bayesgp.priors.prior import draw_uncompiled
 from bayesgp.problem import Problem
 from bayesgp.results.outcome import Points, per_output
 from bayesgp.results.quantity import Quantity
 from bayesgp.solvers.base import gaussian_draws, require_joint_memory
 
 
-def draw_variables(variables: Mapping[str, Variable], count: int, rng: np.random.Generator) -> Points:
-    """Joint draws of those PyMC variables that have a proper prior."""
-    proper = {name: variable for name, variable in variables.items() if not is_flat(variable)}
+def draw_hyperparameters(
+    problem: Problem, count: int, rng: np.random.Generator, names: Sequence[str] | None = None
+) -> Points:
+    """Joint draws of those variables that have a proper prior: of these names, or of all that are learned."""
+    own = add_priors(problem, pm.Model(model=None))[0]
+    known = {v.name: v for v in foreign_ancestry(problem)} | {
+        n: own.get(v, v) for n, v in problem.unknowns.items()
+    }
+    proper = [name for name in names or problem.unknowns if not is_flat(known[name])]
     if not proper:
         return {}
-    drawn = pm.draw(list(proper.values()), draws=max(count, 2), random_seed=rng, mode=Mode("py", None))
-    return {name: values[:count] for name, values in zip(proper, drawn, strict=True)}
-
-
-def draw_hyperparameters(problem: Problem, count: int, rng: np.random.Generator) -> Points:
-    """Draws of everything that is learned under a proper prior."""
-    own = add_priors(problem, pm.Model(model=None))[0]
-    return draw_variables({name: own.get(v, v) for name, v in problem.unknowns.items()}, count, rng)
+    return dict(zip(proper, draw_uncompiled([known[name] for name in proper], count, rng), strict=True))
 
 
 def draw_prior(
@@ -44,5 +42,7 @@ def draw_prior(
     for k in range(count if drawn else 1):
         values = problem.values({name: column[k] for name, column in drawn.items()})
         covariance = problem.task.covariance.matrix(values, X)
-        parts.append(gaussian_draws(quantity.mean(values, X), covariance, 1 if drawn else count, rng))
+        mean = quantity.mean(values, X)
+        deviations = gaussian_draws(np.zeros_like(mean), covariance, 1 if drawn else count, rng)
+        parts.append(mean + evaluate(problem.output_scale, values) * deviations)
     return per_output(np.concatenate(parts))

@@ -1,6 +1,5 @@
 """Leave-one-out results over the posterior: PSIS reweights the draws for each row that is left out."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,6 +9,7 @@ from arviz_stats.utils import ELPDDataLOO
 from scipy.special import logsumexp, ndtr
 
 from bayesgp.errors import warn
+from bayesgp.pareto import pareto_smoothed
 from bayesgp.results.draws import Draws
 from bayesgp.results.loo import log_densities_of
 from bayesgp.results.outcome import per_output, row_dims
@@ -25,12 +25,9 @@ class ApproximateLOO(ELPDDataLOO):
 def _log_weights(log_densities: np.ndarray, relative_ess: float) -> tuple[np.ndarray, np.ndarray]:
     """Normalised weights over the draws (the last axis) with each row left out, and their Pareto k."""
     weights, k = -log_densities, np.zeros(log_densities.shape[:-1])
-    count = log_densities.shape[-1]
-    if count < 50:  # Too few to fit a tail.
-        k += np.inf if count > 1 else 0.0
-    elif (varies := np.ptp(log_densities, axis=-1) > 1e-9).any():
-        with warnings.catch_warnings(action="ignore"):
-            weights[varies], k[varies] = array_stats.psislw(log_densities[varies], r_eff=relative_ess)
+    if log_densities.shape[-1] > 1:
+        for row in np.ndindex(k.shape):
+            weights[row], k[row] = pareto_smoothed(weights[row], relative_ess)
     return weights - logsumexp(weights, axis=-1, keepdims=True), k
 
 
@@ -72,7 +69,7 @@ def predictive(draws: Draws, terms: Iterator[tuple[np.ndarray, np.ndarray]]) -> 
             )
     names = ("residual", "sd", "pit", "log_density", "fitted_log_density", "pareto_k")
     arrays = dict(zip(names, np.concatenate(parts, axis=1), strict=True))
-    arrays["mean"] = draws.problem.data.y - arrays["residual"]
+    arrays["mean"] = draws.problem.observations.y - arrays["residual"]
     dims, coords = row_dims(draws.problem)
     return xr.Dataset({name: (dims, per_output(values)) for name, values in arrays.items()}, coords)
 

@@ -1,30 +1,25 @@
 """What it takes to build a fit's `Problem` again, as plain values that can be copied, pickled and saved."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from bayesgp.data import Data
-from bayesgp.priors import Default
-from bayesgp.problem import Problem
+from bayesgp.problem import Anchors, Problem
 from bayesgp.solvers.base import Solver
 from bayesgp.specification import Specification
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """`solver` is the one that was used, and `defaults` are the default priors as they were then."""
+    """`solver` is the one that was used."""
 
     spec: Specification
     data: Data
     solver: Solver
-    defaults: dict[str, Default]
+    anchors: Anchors
 
     @classmethod
     def of(cls, problem: Problem) -> "Recipe":
-        return cls(problem.spec, problem.data, problem.solver, {h.name: h.default for h in problem.learned})
+        return cls(problem.spec, problem.observations, problem.solver, problem.anchors)
 
     def problem(self) -> Problem:
-        problem = Problem(self.spec, self.data, self.solver)
-        problem.registry.hyperparameters = [
-            replace(h, default=self.defaults.get(h.name, h.default)) for h in problem.hyperparameters
-        ]
-        return problem
+        return Problem(self.spec, self.data, self.solver, self.anchors)

@@ -17,11 +17,11 @@ import xarray as xr
 from bayesgp.data import Data
 from bayesgp.errors import require_memory
 from bayesgp.ops.graph import Evaluator
-from bayesgp.problem import Problem
+from bayesgp.problem import Anchors, Problem
 from bayesgp.results.encoding import decode, encode, encode_specification, externals
 from bayesgp.results.recipe import Recipe
 
-FORMAT = 1
+FORMAT = 2
 _DERIVED = ("log_likelihood", "posterior_predictive")  # The bulk of a file. Only ArviZ reads them.
 _PROBE_ROWS = 32
 
@@ -40,9 +40,16 @@ def probe(problem: Problem, posterior: Any) -> list[np.ndarray]:
 
 
 def _storable(dataset: xr.Dataset) -> xr.Dataset:
-    """Labels of mixed or unusual types as text."""
-    odd = {name: c for name, c in dataset.coords.items() if c.dtype.kind not in "biufUMm"}
-    return dataset.assign_coords({name: (c.dims, c.values.astype(str)) for name, c in odd.items()})
+    """Labels of mixed or unusual types as text. `load` puts the labels themselves back."""
+    texts = {}
+    for name, labels in dataset.coords.items():
+        if not (isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "biufUMm"):
+            plain = [str(label) for label in labels.to_index()]
+            distinct = (
+                plain if len(set(plain)) == len(plain) else [repr(label) for label in labels.to_index()]
+            )
+            texts[name] = (labels.dims, distinct)
+    return dataset.assign_coords(texts)
 
 
 def to_bytes(problem: Problem, tree: xr.DataTree, idata: xr.DataTree) -> memoryview:
@@ -51,7 +58,10 @@ def to_bytes(problem: Problem, tree: xr.DataTree, idata: xr.DataTree) -> memoryv
     description = {
         "specification": encode_specification(recipe.spec),
         "solver": encode(recipe.solver),
-        "default_priors": encode(recipe.defaults),
+        "default_priors": encode(recipe.anchors.defaults),
+        "anchors": encode(recipe.anchors.choices),
+        "jitter": recipe.anchors.jitter,
+        "user_data": encode(recipe.anchors.user_data),
         "inputs": encode(recipe.data.inputs),
         "outputs": encode(recipe.data.outputs),
         "data_digest": recipe.data.digest,
@@ -89,7 +99,25 @@ class Stored:
     def recipe(self, spec: Any) -> Recipe:
         used = self.description["solver"]
         solver = spec.solver if any(externals(used)) else decode(used)
-        return Recipe(spec, self.data, solver, decode(self.description["default_priors"]))
+        parts = (
+            decode(self.description[key]) for key in ("anchors", "default_priors", "jitter", "user_data")
+        )
+        return Recipe(spec, self.data, solver, Anchors(*parts))
+
+
+def _from_format_1(groups: dict, description: dict[str, Any], data: Data) -> tuple[dict, dict[str, Any]]:
+    """Format 1 recorded no anchors, since every model then made these same choices."""
+    anchors = {
+        "centre_dot_products": False,
+        "output_columns": [],
+        "scale_outputs": False,
+        "noise_range": np.array([data.X.min(axis=0), data.X.max(axis=0)]),
+    }
+    renamed = {
+        path: group.rename(column="x_column") if "column" in group.dims else group
+        for path, group in groups.items()
+    }
+    return renamed, description | {"anchors": encode(anchors), "jitter": 1e-10, "user_data": []}
 
 
 def read(path: str | os.PathLike) -> Stored:
@@ -113,10 +141,13 @@ def read(path: str | os.PathLike) -> Stored:
         description, constants = json.loads(tree.attrs.pop("bayesgp")), tree["constant_data"]
         X, y = np.array(constants["X"]), np.array(tree["observed_data"]["y"])
         yerr = np.array(constants["yerr"]) if "yerr" in constants else None
-        data = Data(
-            X, y.reshape(len(X), -1), yerr, decode(description["inputs"]), decode(description["outputs"])
-        )
+        originals = np.array(constants["original_row"]) if "original_row" in constants else None
+        inputs, outputs = decode(description["inputs"]), decode(description["outputs"])
+        data = Data(X, y.reshape(len(X), -1), yerr, inputs, outputs, originals)
         if data.digest != description["data_digest"]:
             raise ValueError("its data do not match their checksum")
         # A DataTree of its own has no tie to the closed file.
-        return Stored(xr.DataTree.from_dict(tree.to_dict()), data, description)
+        groups = tree.to_dict()
+        if version == 1:
+            groups, description = _from_format_1(groups, description, data)
+        return Stored(xr.DataTree.from_dict(groups), data, description)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesgp.data.columns import label_index
 from bayesgp.problem import Problem
 
 
@@ -58,9 +59,12 @@ def priors(problem: Problem) -> Summary:
             rows[problem.label(h.name)] = [setting, np.nan, np.nan, np.nan]
             continue
         parts = [h.default.mu, h.default.sigma, *(h.default.at(z) for z in (-1.96, 0.0, 1.96))]
-        array = xr.DataArray(np.array(parts), {"part": range(5), **{k: list(v) for k, v in h.coords.items()}})
+        array = xr.DataArray(
+            np.array(parts), {"part": range(5), **{k: label_index(v) for k, v in h.coords.items()}}
+        )
         for name, (mu, sigma, *spread) in columns(xr.Dataset({problem.label(h.name): array}), 1).items():
-            rows[name] = [f"{h.default.name}(mu={mu:.4g}, sigma={sigma:.4g})", *spread]
+            shift = f"{h.default.lower:.4g} + " if h.default.lower else ""
+            rows[name] = [f"{shift}{h.default.name}(mu={mu:.4g}, sigma={sigma:.4g})", *spread]
     result = Summary.from_dict(rows, orient="index", columns=["prior", "2.5%", "median", "97.5%"])
     result.attrs = {"header": "Priors, in the data's units", "footer": ""}
     return result

@@ -17,10 +17,10 @@ from scipy.linalg.lapack import dpotrf, dpstrf
 
 from bayesgp.data import Data
 from bayesgp.errors import require_memory
-from bayesgp.hyperparameters import Registry
 from bayesgp.kernels.base import Kernel
 from bayesgp.ops.covariance import Covariance
 from bayesgp.ops.graph import Values
+from bayesgp.priors.hyperparameters import Registry
 
 _SINGULAR = 1e-12  # A pivot below this, relative to the variance, may be round-off.
 
@@ -79,12 +79,18 @@ class Draw:
 
     values: Values
     noise: np.ndarray  # One variance, or one for each row. Always positive.
-    residual: np.ndarray  # y less the mean, rows × outputs.
+    residual: np.ndarray  # y less the mean, over the scale: rows × outputs.
+    scale: np.ndarray  # The unit of each output.
 
 
 def require_definite(*terms: float) -> None:
     if not math.isfinite(sum(terms)):
         raise np.linalg.LinAlgError("The covariance matrix is not positive definite.")
+
+
+def unexplained(prior: np.ndarray, explained: np.ndarray) -> np.ndarray:
+    """The variance that is left. Where the subtraction cannot resolve it, it is the round-off, not zero."""
+    return np.maximum(prior - explained, np.finfo(float).eps * prior)
 
 
 class Factorization(ABC):
@@ -108,6 +114,10 @@ class Factorization(ABC):
     @abstractmethod
     def conditional(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean (points × outputs) and the variance (points) given the data, in bounded memory."""
+
+    def mean(self, target: Target, X: np.ndarray) -> np.ndarray:
+        """The mean alone, which can be far cheaper."""
+        return self.conditional(target, X)[0]
 
     @abstractmethod
     def joint(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """Pick the fastest exact solver that applies, and refuse at once what cannot finish."""
 
 from bayesgp.errors import require_memory
-from bayesgp.hyperparameters import Registry
+from bayesgp.priors.hyperparameters import Registry
 from bayesgp.solvers.base import Solver, Task
 from bayesgp.solvers.dense import Dense
 from bayesgp.solvers.kronecker import Kronecker

@@ -1,16 +1,26 @@
 """The exact solver for any kernel: one Cholesky factorisation of the whole matrix."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from pytensor.graph import Variable
 
-from bayesgp.hyperparameters import Registry
 from bayesgp.ops import lapack
 from bayesgp.ops.backend import plain
 from bayesgp.ops.dense import DenseLogDensity
-from bayesgp.solvers.base import Draw, Factorization, Plan, Solver, Target, Task, require_definite
+from bayesgp.priors.hyperparameters import Registry
+from bayesgp.solvers.base import (
+    Draw,
+    Factorization,
+    Plan,
+    Solver,
+    Target,
+    Task,
+    require_definite,
+    unexplained,
+)
 
 _BLOCK_POINTS = 512  # New points at a time: enough for BLAS, and few enough to stay in the cache.
 
@@ -42,18 +52,16 @@ class _DensePlan(Plan):
 class _Cholesky(Factorization):
     def __init__(self, task: Task, draw: Draw) -> None:
         super().__init__(draw)
-        self._X = task.data.X
-        self._factor = task.covariance.triangle(draw.values, self._X)
-        self._log_determinant = lapack.cholesky(self._factor, plain(draw.noise))
-        require_definite(self._log_determinant)
+        self._X, self._covariance = task.data.X, task.covariance
         self._solved = draw.residual.T.copy()
         self._squares = lapack.solve_rows(self._factor, self._solved)
 
     @cached_property
-    def _inverse(self) -> np.ndarray:
-        """U⁻¹, in the factor's own memory."""
-        lapack.invert_factor(self._factor)
-        return self._factor
+    def _factor(self) -> np.ndarray:
+        factor = self._covariance.triangle(self.draw.values, self._X)
+        self._log_determinant = lapack.cholesky(factor, plain(self.draw.noise))
+        require_definite(self._log_determinant)
+        return factor
 
     def terms(self) -> tuple[float, float]:
         return self._squares / 2, len(self._solved) * self._log_determinant / 2
@@ -62,22 +70,30 @@ class _Cholesky(Factorization):
         return self._solved.T
 
     def inverse_diagonal(self) -> np.ndarray:
-        return lapack.row_squares(self._inverse)
+        inverse = self._factor
+        del self._factor  # Inverting it in place saves a second matrix. Any later use factorises again.
+        lapack.invert_factor(inverse)
+        return lapack.row_squares(inverse)
 
-    def _project(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        cross = target.cross.matrix(self.draw.values, X, self._X)
-        mean = cross @ self._solved.T
-        lapack.whiten_rows(self._inverse, cross)
-        return mean, cross
-
-    def conditional(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean, variance = np.empty((len(X), len(self._solved))), target.prior.diagonal(self.draw.values, X)
+    def _blocks(self, target: Target, X: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Some of the points at a time, with their covariances with the rows."""
         for start in range(0, len(X), _BLOCK_POINTS):
             block = slice(start, start + _BLOCK_POINTS)
-            mean[block], whitened = self._project(target, X[block])
-            variance[block] -= np.vecdot(whitened, whitened)
-        return mean, variance
+            yield block, target.cross.matrix(self.draw.values, X[block], self._X)
+
+    def mean(self, target: Target, X: np.ndarray) -> np.ndarray:
+        return np.vstack([cross @ self._solved.T for _, cross in self._blocks(target, X)])
+
+    def conditional(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean, explained = np.empty((len(X), len(self._solved))), np.empty(len(X))
+        for block, cross in self._blocks(target, X):
+            mean[block] = cross @ self._solved.T
+            lapack.whiten_by_substitution(self._factor, cross)
+            explained[block] = np.vecdot(cross, cross)
+        return mean, unexplained(target.prior.diagonal(self.draw.values, X), explained)
 
     def joint(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean, whitened = self._project(target, X)
-        return mean, target.prior.matrix(self.draw.values, X) - whitened @ whitened.T
+        cross = target.cross.matrix(self.draw.values, X, self._X)
+        mean = cross @ self._solved.T
+        lapack.whiten_by_substitution(self._factor, cross)
+        return mean, target.prior.matrix(self.draw.values, X) - cross @ cross.T

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from bayesgp.hyperparameters import Registry
 from bayesgp.ops import loops
 from bayesgp.ops.graph import Values
 from bayesgp.parallel import usable_cores
+from bayesgp.priors.hyperparameters import Registry
 from bayesgp.solvers.base import Task
 
 _BITS = 32  # Positions are rounded to this many, so that round-off does not decide between equal distances.

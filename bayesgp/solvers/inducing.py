@@ -8,11 +8,11 @@ import numpy as np
 from pytensor.graph import Variable
 
 from bayesgp.data import read_inputs
-from bayesgp.hyperparameters import Registry
 from bayesgp.kernels.basic import White
 from bayesgp.ops import lapack, loops
 from bayesgp.ops.graph import Values
 from bayesgp.ops.inducing import BLOCK_ROWS, JITTER, InducingBound
+from bayesgp.priors.hyperparameters import Registry
 from bayesgp.solvers import geometry, local
 from bayesgp.solvers.base import (
     ApproximationError,
@@ -116,7 +116,7 @@ class Inducing(Solver):
 
 
 def _require_noise(task: Task, registry: Registry) -> None:
-    settings = [h.setting for h in registry.hyperparameters if h.name in ("noise_variance", "noise_sd")]
+    settings = [h.setting for h in registry.hyperparameters if h.role == "noise"]
     if (
         any(isinstance(setting, np.ndarray) and not setting.any() for setting in settings)
         and (task.data.yerr is None or not task.data.yerr.all())

@@ -6,11 +6,20 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from pytensor.graph import Variable
 
-from bayesgp.hyperparameters import Registry
 from bayesgp.kernels.basic import White
 from bayesgp.ops.backend import plain
 from bayesgp.ops.kronecker import KroneckerLogDensity, diagonalize, restore
-from bayesgp.solvers.base import Draw, Factorization, Plan, Solver, Target, Task, require_definite
+from bayesgp.priors.hyperparameters import Registry
+from bayesgp.solvers.base import (
+    Draw,
+    Factorization,
+    Plan,
+    Solver,
+    Target,
+    Task,
+    require_definite,
+    unexplained,
+)
 from bayesgp.solvers.grid import Grid, column_groups, find_grid, labels, split
 
 _BLOCK_ENTRIES = 2**20  # New points at a time, times what each needs.
@@ -142,7 +151,7 @@ class _Eigen(Factorization):
 
     def conditional(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         solved, precisions = self._by_longest(self._solved), self._by_longest(self._precisions)[0]
-        mean, variance = np.empty((len(X), self._outputs)), self._prior(target, X)
+        mean, explained = np.empty((len(X), self._outputs)), np.empty(len(X))
         step = max(1, _BLOCK_ENTRIES // max(precisions.shape[0], precisions.shape[1] * self._outputs))
         # Points that share a place on the longest axis share most of the work, so they go together.
         ranked = np.lexsort([np.zeros(len(X)), *X.T[self._plan.grid.groups[self._longest]]])
@@ -150,8 +159,8 @@ class _Eigen(Factorization):
             (first, places), *others = self._crosses(target, X[block])
             rest = _row_products([cross[own] for cross, own in others])
             mean[block] = np.vecdot((first @ solved)[:, places], rest).T
-            variance[block] -= np.vecdot((first**2 @ precisions)[places], np.square(rest, out=rest))
-        return mean, variance
+            explained[block] = np.vecdot((first**2 @ precisions)[places], np.square(rest, out=rest))
+        return mean, unexplained(self._prior(target, X), explained)
 
     def joint(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         first, *others = [cross[places] for cross, places in self._crosses(target, X)]

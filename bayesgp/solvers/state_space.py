@@ -8,7 +8,6 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp.errors import require_memory
-from bayesgp.hyperparameters import Registry
 from bayesgp.kernels.periodic import Periodic
 from bayesgp.kernels.structure import leaves
 from bayesgp.ops import kalman
@@ -16,6 +15,7 @@ from bayesgp.ops.backend import plain
 from bayesgp.ops.dynamics import BLOCK, trace_dynamics
 from bayesgp.ops.graph import Evaluator
 from bayesgp.ops.state_space import StateSpaceLogDensity
+from bayesgp.priors.hyperparameters import Registry
 from bayesgp.solvers.base import (
     ApproximationError,
     Draw,

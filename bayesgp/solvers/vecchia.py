@@ -8,9 +8,9 @@ import numpy as np
 from pytensor.graph import Variable
 from scipy.spatial import KDTree
 
-from bayesgp.hyperparameters import Registry
 from bayesgp.ops import lanes
 from bayesgp.ops.vecchia import VecchiaLogDensity
+from bayesgp.priors.hyperparameters import Registry
 from bayesgp.solvers import geometry, local
 from bayesgp.solvers.base import ApproximationError, Draw, Factorization, Plan, Solver, Target, Task
 

@@ -1,20 +1,22 @@
 """How hyperparameters are declared, checked, and turned into symbols once the data are known."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp import priors
 from bayesgp.checks import as_numbers, show
 from bayesgp.data import Column
-from bayesgp.ops.graph import evaluate, stand_ins
-from bayesgp.priors import Default, Prior, Scales
+from bayesgp.ops.graph import evaluate, is_random, sources, stand_ins
+from bayesgp.priors.defaults import Default, shape_parameter
+from bayesgp.priors.prior import Prior
+from bayesgp.priors.scales import Scales
 
 type Domain = Literal["positive", "non-negative", "real"]
+type Role = Literal["variance", "lengthscale", "period", "noise", "other"]
 type Setting = None | np.ndarray | Prior | Variable
 type Coords = Mapping[str, Sequence]
 
@@ -28,6 +30,13 @@ def check_setting(value: Any, what: str, domain: Domain) -> Setting:
     if not array.size or not np.all(np.isfinite(array) & allowed):
         raise ValueError(f"{what} must be finite and {domain}, not {show(array)}.")
     return array
+
+
+def is_learned(setting: Any) -> bool:
+    """Whether a setting leaves its value to the data. A function may read PyMC variables, but is not one."""
+    if isinstance(setting, Variable):
+        return any(map(is_random, sources([setting])))
+    return setting is None or isinstance(setting, Prior)
 
 
 @dataclass(frozen=True)
@@ -46,12 +55,16 @@ class Parameter:
         The values that it may take.
     guesses
         Gives promising values to start a search from, best first, one in each row.
+    role
+        "lengthscale" has the search try every distance in the data, and "period" the peaks of a
+        periodogram, with their multiples and aliases.
     """
 
-    default: Callable[[Scales], Default] = priors.shape_parameter
+    default: Callable[[Scales], Default] = shape_parameter
     per_column: bool = False
     domain: Domain = "positive"
     guesses: Callable[[Scales], np.ndarray] | None = None
+    role: Role = "other"
 
     def __set_name__(self, owner: type, name: str) -> None:
         object.__setattr__(self, "_name", name)
@@ -69,7 +82,9 @@ class Hyperparameter:
     setting: None | np.ndarray | Prior
     default: Default
     coords: Coords
-    guesses: Callable[[], np.ndarray] | None = None
+    role: Role = "other"
+    scales: Scales | None = None  # Of the columns that its kernel reads.
+    guesses: Callable[[Scales], np.ndarray] | None = None
 
     @property
     def learned(self) -> bool:
@@ -100,11 +115,24 @@ class Derived:
 
 @dataclass
 class Registry:
-    """Collects the hyperparameters of a model, and the arrays that its graph reads."""
+    """Collects the hyperparameters of a model, and the arrays that its graph reads.
+
+    `anchors` and `defaults` may come filled in from an earlier fit, whose model is then built again as it was.
+    """
 
     hyperparameters: list[Hyperparameter] = field(default_factory=list)
     arrays: dict[Variable, np.ndarray] = field(default_factory=dict)
     derived: dict[str, Derived] = field(default_factory=dict)
+    periods: dict[Variable, Scales] = field(default_factory=dict)  # The user's own variables too.
+    anchors: dict[str, Any] = field(default_factory=dict)
+    defaults: Mapping[str, Default] = field(default_factory=dict)
+
+    def anchor[T](self, name: str, value: T) -> T:
+        """A choice made from the data that fixes what hyperparameters mean, such as the centre of a slope.
+
+        An earlier fit's choice under this name stands.
+        """
+        return self.anchors.setdefault(name, value)
 
     def add(
         self,
@@ -112,15 +140,17 @@ class Registry:
         setting: Setting,
         default: Default,
         coords: Coords | None = None,
-        guesses: Callable[[], np.ndarray] | None = None,
+        role: Role = "other",
+        scales: Scales | None = None,
+        guesses: Callable[[Scales], np.ndarray] | None = None,
     ) -> Variable:
         """The symbol for a hyperparameter with these dimensions. A fixed number serves for all entries."""
         coords = {dim: labels for dim, labels in (coords or {}).items() if len(labels) > 1}
         shape = tuple(map(len, coords.values()))
         given = setting.dist() if isinstance(setting, Prior) else setting
-        found = (
-            () if given is None else np.shape(self.typical(given) if isinstance(given, Variable) else given)
-        )
+        if isinstance(given, Variable):
+            given = self.typical(given)
+        found = () if given is None else given.shape
         if np.prod(found) != 1 and found != shape:
             wanted = " × ".join(f"{len(labels)} {dim.split('_')[-1]}s" for dim, labels in coords.items())
             raise ValueError(
@@ -128,34 +158,36 @@ class Registry:
                 + (f", or one for each of {wanted}." if coords else ".")
             )
         if isinstance(setting, Variable):
+            if role == "period" and scales is not None:
+                self.periods[setting] = scales
             value = setting.astype("float64")
-            return (
-                value
-                if not found
-                else value.reshape(())
-                if np.prod(found) == 1
-                else pt.specify_shape(value, found)
-            )
+            if np.prod(found) > 1:
+                return pt.specify_shape(value, found)
+            return value.reshape(()) if found else value
         if isinstance(setting, np.ndarray) and setting.size == 1:
             setting, shape, coords = setting.reshape(()), (), {}
         else:
-            mu, sigma = (
-                np.broadcast_to(np.squeeze(v), shape).astype(float) for v in (default.mu, default.sigma)
-            )
-            default = Default(mu, sigma, default.positive)
+            mu, sigma = (np.broadcast_to(np.squeeze(v), shape) for v in (default.mu, default.sigma))
+            default = self.defaults.get(name) or replace(default, mu=mu * 1.0, sigma=sigma * 1.0)
         if any(name == other.name for other in self.hyperparameters):
             raise ValueError(f"Two hyperparameters are named {name!r}; give their kernels different names.")
         symbol = pt.tensor(name, dtype="float64", shape=shape)
-        self.hyperparameters.append(Hyperparameter(name, symbol, setting, default, coords, guesses))
+        self.hyperparameters.append(
+            Hyperparameter(name, symbol, setting, default, coords, role, scales, guesses)
+        )
+        if role == "period" and scales is not None:
+            self.periods[symbol] = scales
         return symbol
 
-    def add_variance(self, prefix: str, variance: Setting, sd: Setting, default: Default) -> Variable:
+    def add_variance(
+        self, prefix: str, variance: Setting, sd: Setting, default: Default, role: Role = "variance"
+    ) -> Variable:
         """A variance, under the name and on the scale that the user chose."""
         if sd is None:
-            return self.add(f"{prefix}variance", variance, default)
-        return pt.sqr(self.add(f"{prefix}sd", sd, default.of_square_root()))
+            return self.add(f"{prefix}variance", variance, default, role=role)
+        return pt.sqr(self.add(f"{prefix}sd", sd, default.of_square_root(), role=role))
 
-    def array(self, name: str, value: np.ndarray, static: Sequence[int] = ()) -> Variable:
+    def array(self, name: str, value: np.ndarray | float, static: Sequence[int] = ()) -> Variable:
         """A symbol for numbers taken from the data. Only the lengths of `static` axes enter the graph."""
         value = np.asarray(value)
         shape = [size if axis in static else None for axis, size in enumerate(value.shape)]

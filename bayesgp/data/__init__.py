@@ -1,0 +1,18 @@
+"""Users' arrays and tables as checked float64 arrays, and what it takes to read more of the same."""
+
+from bayesgp.data.columns import Column, is_timed, to_days
+from bayesgp.data.dataset import Data, first_repeat, read_errors, read_inputs, require_one_order
+from bayesgp.data.schema import Schema, is_among
+
+__all__ = [
+    "Column",
+    "Data",
+    "Schema",
+    "first_repeat",
+    "is_among",
+    "is_timed",
+    "read_errors",
+    "read_inputs",
+    "require_one_order",
+    "to_days",
+]

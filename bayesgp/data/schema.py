@@ -1,0 +1,140 @@
+"""Anything table-like as a matrix, and the `Schema` that reads more rows of the same columns."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+from bayesgp.data.columns import Column, encode_column
+from bayesgp.errors import suggestion
+
+
+def is_among(columns: Collection[str | int], name: str, position: int, count: int) -> bool:
+    """Whether one of so many columns is listed, by its name or by its position from either end."""
+    return not {name, position, position - count}.isdisjoint(columns)
+
+
+def _split(table: Any, argument: str) -> tuple[list[pd.Series], list[str] | None]:
+    """The columns of anything table-like, and their names where it has any."""
+    if isinstance(table, pd.DataFrame):
+        names = pd.Index([str(name) for name in table])
+        if not names.is_unique:
+            raise ValueError(f"{argument} has two columns named {names[names.duplicated()][0]!r}.")
+        return [table[name] for name in table], list(names)
+    if isinstance(table, pd.Series | pd.Index):
+        return [pd.Series(table)], None if table.name is None else [str(table.name)]
+    native = nw.from_native(table, pass_through=True, allow_series=True, eager_only=True)
+    if isinstance(native, nw.DataFrame | nw.Series):
+        parts = list(native.iter_columns()) if isinstance(native, nw.DataFrame) else [native]
+        series = [pd.Series(part.to_numpy()) for part in parts]
+        for k, part in enumerate(parts):
+            if zone := getattr(part.dtype, "time_zone", None):
+                series[k] = series[k].dt.tz_localize("UTC").dt.tz_convert(zone)
+        return series, [part.name for part in parts] if all(part.name for part in parts) else None
+    if isinstance(table, dict):
+        dimensions = max(map(np.ndim, table.values()), default=1)
+        if dimensions > 1:
+            raise ValueError(
+                f"{argument} has a column with several dimensions. Flatten a grid with .ravel()."
+            )
+        return _split(pd.DataFrame(table if dimensions else [table]), argument)
+    if np.ma.is_masked(table):
+        table = table.astype(float).filled(np.nan)
+    try:
+        array = np.atleast_1d(np.asarray(table))
+    except ValueError as error:
+        raise ValueError(f"The rows of {argument} are not all of one length.") from error
+    if array.dtype.kind in "US":  # One word in a list turns all its numbers into text.
+        array = np.atleast_1d(np.asarray(table, dtype=object))
+    if array.ndim > 2:
+        raise ValueError(f"{argument} has shape {array.shape}; it takes rows and columns only.")
+    return [pd.Series(column, copy=False) for column in (array.T if array.ndim == 2 else [array])], None
+
+
+def _where(argument: str, names: Sequence[str] | None, position: int, count: int) -> str:
+    if names:
+        return f"{argument}, column {names[position]!r},"
+    return f"{argument}, column {position}," if count > 1 else argument
+
+
+def read_table(
+    table: Any, argument: str, categorical: Collection[str | int] = (), fitted: bool = False
+) -> tuple[np.ndarray, "Schema"]:
+    """A matrix of rows × columns. See `encode_column` for `fitted`."""
+    parts, names = _split(table, argument)
+    if not parts or not len(parts[0]):
+        raise ValueError(f"{argument} has no {'rows' if parts else 'columns'}.")
+    count, stem = len(parts), argument.lower()
+    labels = names or ([stem] if count == 1 else [f"{stem}{k}" for k in range(count)])
+    values, columns = [], []
+    for k, (part, name) in enumerate(zip(parts, labels, strict=True)):
+        categories = () if is_among(categorical, name, k, count) else None
+        encoded, column = encode_column(part, name, _where(argument, names, k, count), categories, fitted)
+        values.append(encoded)
+        columns.append(column)
+    return np.column_stack(values), Schema(tuple(columns), named=names is not None)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns of a table. `named` says whether the user gave their names."""
+
+    columns: tuple[Column, ...]
+    named: bool
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def position(self, column: str | int) -> int:
+        """Text is a column's name, and a whole number is its position."""
+        count, name = len(self.columns), str(column)
+        if not isinstance(column, int | np.integer):
+            if name in self.names:
+                return self.names.index(name)
+        elif name in self.names and self.names.index(name) not in (column, column + count):
+            raise ValueError(
+                f"Column {column} could be a position, or the label of the column at position "
+                f"{self.names.index(name)}. For the label write {name!r}; the columns are {self.names}."
+            )
+        elif -count <= column < count:
+            return int(column) % count
+        raise ValueError(
+            f"There is no column {column!r}; the columns are {self.names}.{suggestion(name, self.names)}"
+        )
+
+    def _matched(self, parts: list[pd.Series], names: list[str], argument: str) -> list[pd.Series]:
+        """Named columns in this schema's order."""
+        faults = []
+        if missing := [name for name in self.names if name not in names]:
+            faults.append(f"lacks the columns {missing}")
+        if extra := [name for name in names if name not in self.names]:
+            faults.append(f"has extra columns {extra}")
+        if faults:
+            raise ValueError(f"{argument} {' and '.join(faults)}; the fit has {self.names}.")
+        return [parts[names.index(name)] for name in self.names]
+
+    def read(self, table: Any, argument: str, fitted: bool = False) -> np.ndarray:
+        """More rows with these columns, matched by name where both sides have names."""
+        parts, names = _split(table, argument)
+        lone_series = len(self.columns) == 1 and len(getattr(table, "shape", ())) == 1
+        if names and self.named and not lone_series:
+            parts, names = self._matched(parts, names, argument), self.names
+        if len(parts) != len(self.columns):
+            raise ValueError(f"{argument} has {len(parts)} column(s), and the fit has {len(self.columns)}.")
+        if not len(parts[0]):
+            raise ValueError(f"{argument} has no rows.")
+        result = np.empty((len(parts[0]), len(parts)))
+        for k, (part, column) in enumerate(zip(parts, self.columns, strict=True)):
+            where = _where(argument, names, k, len(parts))
+            result[:, k], found = encode_column(part, column.name, where, column.categories or None, fitted)
+            if found.kind != column.kind:
+                raise ValueError(f"{where} holds {found.kind}s, and the fit has {column.kind}s there.")
+            if bool(found.timezone) != bool(column.timezone):
+                raise ValueError(
+                    f"{where} has time zone {found.timezone}, and the fit has {column.timezone}."
+                )
+        return result

@@ -1,0 +1,169 @@
+"""Every default prior.
+
+They are normal on the scale that the sampler works on, so they add no skew to the posterior, and they shift
+and stretch with the data.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import polygamma
+
+from bayesgp.checks import show
+from bayesgp.priors.scales import Scales, bulk, without_strays
+
+
+@dataclass(frozen=True, eq=False)
+class Default:
+    """Normal(mu, sigma), on the logarithm where the hyperparameter is positive.
+
+    A positive one may have a `lower` limit, and the logarithm is then that of its excess over the limit.
+    """
+
+    mu: Any
+    sigma: Any
+    positive: bool = True
+    lower: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return "LogNormal" if self.positive else "Normal"
+
+    def at(self, z: Any) -> np.ndarray:
+        """The value z standard deviations from the middle."""
+        value = self.mu + self.sigma * np.asarray(z)
+        return self.lower + np.exp(value) if self.positive else value
+
+    def of_square_root(self) -> "Default":
+        return Default(self.mu / 2, self.sigma / 2, lower=np.sqrt(self.lower))
+
+    def __repr__(self) -> str:
+        prior = f"Prior({self.name!r}, mu={show(np.asarray(self.mu))}, sigma={show(np.asarray(self.sigma))})"
+        return f"{self.lower:.4g} + {prior}" if self.lower else prior
+
+
+def _between(low: np.ndarray, high: np.ndarray) -> Default:
+    """95% of the mass between two positive limits, or a factor e each way if they are closer than that."""
+    return Default(np.log(low * high) / 2, np.maximum(np.log(high / low) / 4, 0.5))
+
+
+def lengthscale(scales: Scales) -> Default:
+    """From the nearest neighbour to the span. Distances grow as √columns, and a column may not matter at all.
+
+    Beside a factor that repeats, it is how long the pattern lasts: many rows, and maybe far beyond the data.
+    """
+    near, far = np.minimum(scales.neighbor_distance, scales.span), scales.span
+    lasting = all(scales.beside_cycle) if scales.shared else scales.beside_cycle
+    base = _between(np.where(lasting, np.sqrt(near * far), near), np.where(lasting, 20 * far, far))
+    growth = np.log(scales.X.shape[1]) / 2
+    return Default(base.mu + growth, base.sigma + growth)
+
+
+def period(scales: Scales) -> Default:
+    """From the shortest that the rows resolve to one cycle in the span."""
+    return _between(scales.shortest_period, scales.span)
+
+
+def shape_parameter(_: Scales) -> Default:
+    """For a hyperparameter without units: within a factor of seven of 1."""
+    return Default(0.0, 1.0)
+
+
+def input_weight(scales: Scales) -> Default:
+    """For the variance of a weight on the inputs: about one over their variance."""
+    return Default(-2 * np.log(scales.span / 4), 2.0)
+
+
+def input_offset(scales: Scales) -> Default:
+    """For the variance of a bias beside such weights, which must be able to move the data to zero."""
+    return Default(np.log1p(np.sum((scales.X.mean(axis=0) / (scales.span / 4)) ** 2)), 2.0)
+
+
+def change_location(scales: Scales) -> Default:
+    return Default(np.mean(bulk(scales.X[:, 0])), scales.span / 4, positive=False)
+
+
+def change_width(scales: Scales) -> Default:
+    """About the spacing: the data cannot tell a sharper change from that."""
+    return Default(np.log(np.maximum(scales.spacing, scales.span / 200)), 1.0)
+
+
+def quality(_: Scales) -> Default:
+    """From overdamped to a few dozen cycles that stay in phase."""
+    return Default(np.log(2.0), 1.5)
+
+
+def coupling(scales: Scales) -> Default:
+    """With the variances that make all correlation matrices about equally likely (LKJ with η = 1)."""
+    if scales.shared:
+        return Default(np.log(0.7), 1.0)
+    count = int(scales.X.max()) + 1
+    given = np.tril_indices(count, -1)[1]
+    return Default(0.0, np.sqrt(polygamma(1, (count - given) / 2) / 2), positive=False)
+
+
+def relative_sd(scales: Scales) -> Default:
+    variances = category_variances(scales.X[:, 0], scales.residual)
+    return Default(np.log(variances[1:] / variances[0]) / 2, 1.0)
+
+
+def ascending_periods(scales: Scales, count: int) -> tuple[Default, Default]:
+    """For the shortest of so many periods, and the fraction by which each next one is longer: they are evenly
+    spread over the range of one period's prior."""
+    whole = period(scales)
+    gap = 4 * whole.sigma / (count + 1)
+    return Default(whole.mu - 2 * whole.sigma + gap, whole.sigma), Default(np.log(np.expm1(gap)), 1.5)
+
+
+def coherence(scales: Scales) -> Default:
+    """For the length scale of a spectral line. An oscillation has to last a while to be one."""
+    return Default(np.log(scales.span / 3), lengthscale(scales).sigma + 0.5)
+
+
+def ratio(middle: Any = 1.0, sigma: float = 2.0) -> Default:
+    """For one variance over another."""
+    return Default(np.log(middle), sigma)
+
+
+def variance(share: float, terms: int = 1) -> Default:
+    """Around the kernel's share of the variance of y. The terms of a sum can differ by orders of magnitude."""
+    return Default(np.log(share), 2.0 if terms == 1 else 3.5)
+
+
+def noise_variance(total: float, rounding: float = 0.0) -> Default:
+    """The noise sd is most likely a fifth of the sd of y, and may be a hundredth of it, or all.
+
+    It is never less than the variance that comes from rounding y.
+    """
+    return Default(np.log(total / 25), 2.5, lower=rounding)
+
+
+def output_scale(relative_sds: np.ndarray) -> Default:
+    """For the unit of each further column of y, over that of the first."""
+    return Default(np.log(relative_sds), 1.0)
+
+
+def noise_weights(columns: int) -> Default:
+    """For log variances at the knots of varying noise: the sd may change by a factor of ten either way."""
+    return Default(0.0, 2.5 / np.sqrt(columns), positive=False)
+
+
+def category_variances(codes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The variance of y within each category. Where there are too few rows to tell, a typical one."""
+    groups = pd.DataFrame(y).groupby(codes)
+    variances = groups.var().mean(axis=1).to_numpy()
+    known = (groups.size().to_numpy() >= 4) & (variances > 0)
+    return np.where(known, variances, np.median(variances[known]) if known.any() else 1.0)
+
+
+def level(centre: np.ndarray, spread: np.ndarray) -> Default:
+    """Around the mean of y, where `spread` is its sd."""
+    return Default(centre, 2 * spread, positive=False)
+
+
+def slope(X: np.ndarray, spread: np.ndarray) -> Default:
+    """Any one column may explain all of y. The result has an axis for the columns before those of `spread`."""
+    sd = without_strays(X).std(axis=0)
+    return Default(0.0, 2 * np.multiply.outer(1 / np.where(sd > 0, sd, 1.0), spread), positive=False)
