@@ -10,6 +10,7 @@ import pytest
 import bayesgp as bg
 from bayesgp.cli.app import main
 from bayesgp.cli.expressions import parse
+from bayesgp.files import claimed
 from bayesgp.results.encoding import encode
 
 LEVEL = "=<script>$x_$"
@@ -212,3 +213,24 @@ def test_predict_ahead_goes_on_along_the_calendar(dates, tmp_path):
     table = pd.read_csv(tmp_path / "out.csv")
     assert [*map(pd.Timestamp, table["day"])] == list(dates[12:])
     np.testing.assert_allclose(table["y_above"], saved.predict(dates[12:], threshold=0).y_above)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit data.csv --x day --y level --out .",
+        "fit data.csv --x day --y level --out link --by site --overwrite",
+        "predict fit.nc --ahead 1 --out predictions.csv",
+        "compare fit.nc --out link/predictions.csv",
+    ],
+)
+def test_a_second_command_on_the_same_out_is_refused(command, folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("data.csv").write_text("day,level,site\n1,2,a\n2,3,a\n")
+    Path("link").symlink_to(tmp_path)
+    with claimed("predictions.csv"):
+        assert (
+            main([str(folder / "run/fit.nc") if word == "fit.nc" else word for word in command.split()]) == 1
+        )
+    assert "Another command is writing" in error(capsys)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.csv", "link"]

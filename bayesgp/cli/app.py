@@ -134,10 +134,10 @@ def predict(
 
     if (rows := data or ahead) is None or (data and ahead):
         raise typer.BadParameter("Give either a file of new rows or --ahead.")
-    output.protect([out], overwrite, inputs=[fit, data or fit])
     layout = _layout(sep, encoding, skip_rows, drop_missing, decimal, thousands, date_format)
     options = {"prob": prob, "component": component, "derivative": derivative, "threshold": threshold}
-    output.write(saved.predict(fit, rows, layout, yerr, **options), out)
+    with output.reserved([out] if out else [], lambda: overwrite, inputs=[fit, data or fit]):
+        output.write(saved.predict(fit, rows, layout, yerr, **options), out)
 
 
 @app.command()
@@ -152,12 +152,11 @@ def compare(
     """Rank saved fits by their leave-one-out score and their evidence."""
     from bayesgp.cli import output, saved
 
-    output.protect([out], overwrite, inputs=fits)
-    table = saved.compare(fits, evidence)
     if out is None:
-        print(table.to_string(index=False, float_format="{:.2f}".format))
-    else:
-        output.write(table, out)
+        print(saved.compare(fits, evidence).to_string(index=False, float_format="{:.2f}".format))
+        return
+    with output.reserved([out], lambda: overwrite, inputs=fits):
+        output.write(saved.compare(fits, evidence), out)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -174,7 +173,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else str(error),
             1,
         )
-    except (ValueError, TypeError, MemoryError, NotImplementedError) as error:
-        message, status = str(error) or "There is not enough memory." * isinstance(error, MemoryError), 1
+    except MemoryError as error:
+        message, status = str(error) or "There is not enough memory.", 1
+    except (ValueError, TypeError, NotImplementedError) as error:
+        message, status = str(error), 1
     print("Error:", " ".join(message.split()), file=sys.stderr)
     return status

@@ -1,7 +1,6 @@
 """`bayesgp fit`: from a file to a folder of results."""
 
 import copy
-import os
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,7 +59,8 @@ class Request:
 
     @property
     def title(self) -> str:
-        return f"{self.y} against {', '.join(self.x)}" + f", by {', '.join(self.by)}" * bool(self.by)
+        title = f"{self.y} against {', '.join(self.x)}"
+        return f"{title}, by {', '.join(self.by)}" if self.by else title
 
     def read(self) -> tuple[pd.DataFrame, list[str]]:
         labels = self.gp.kernel.categorical_columns()
@@ -74,17 +74,20 @@ def run(request: Request, out: Path, overwrite: bool, cores: int | None) -> None
     table, notes = request.read()
     record = out / "fits" / "request.txt"
     stamp = _stamp(request, table) if request.by else None
-    resumes = record.exists() and record.read_text() == stamp
     results = [
         out / name for name in ("summary.csv" if request.by else "fit.nc", "predictions.csv", "report.html")
     ]
-    output.protect(results, overwrite or resumes, inputs=[request.data])
-    out.mkdir(parents=True, exist_ok=True)
-    if not os.access(out, os.W_OK):
-        raise ValueError(f"The folder {out} cannot be written to.")
-    for note in notes:
-        output.tell(note)
-    with warnings.catch_warnings(action="ignore", category=FitWarning):  # The summary prints them as notes.
+
+    def may_replace() -> bool:
+        resumes = record.exists() and record.read_text() == stamp
+        return overwrite or resumes
+
+    with (
+        output.reserved(results, may_replace, inputs=[request.data]),
+        warnings.catch_warnings(action="ignore", category=FitWarning),  # The summary prints them as notes.
+    ):
+        for note in notes:
+            output.tell(note)
         if stamp is None:
             record.unlink(missing_ok=True)
             _one(request, table, notes, out, cores)

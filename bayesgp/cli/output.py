@@ -1,13 +1,14 @@
 """What the commands write, and the care that they take of earlier files."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bayesgp.files import write_atomically
+from bayesgp.files import claimed, write_atomically
 
 if TYPE_CHECKING:
     from bayesgp.fit import Fit
@@ -20,13 +21,43 @@ def tell(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def protect(paths: Sequence[Path | None], overwrite: bool, inputs: Sequence[Path]) -> None:
-    """Refuse, before any work, to replace what the user may still want."""
-    for path in filter(None, paths):
+def _protect(paths: Sequence[Path], overwrite: bool, inputs: Sequence[Path]) -> None:
+    for path in paths:
         if path.exists() and any(path.samefile(source) for source in inputs):
             raise ValueError(f"{path} is also an input. Choose another --out.")
         if path.exists() and not overwrite:
             raise ValueError(f"{path} exists. Choose another --out, or pass --overwrite.")
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+@contextmanager
+def reserved(
+    paths: Sequence[Path], may_replace: Callable[[], bool], inputs: Sequence[Path]
+) -> Iterator[None]:
+    """Keep other commands from these files until the block ends.
+
+    It refuses, before any work, to replace what the user may still want. Folders are made as needed, and removed
+    again if nothing was written to them.
+    """
+    _protect(paths, may_replace(), inputs)
+    with ExitStack() as stack:
+        for path in paths:
+            for folder in reversed(path.parents):
+                if not folder.exists():
+                    folder.mkdir(exist_ok=True)
+                    stack.callback(_remove_if_empty, folder)
+            try:
+                stack.enter_context(claimed(path))
+            except TimeoutError as error:
+                raise ValueError(
+                    f"Another command is writing {path}. Wait for it to end, or choose another --out."
+                ) from error
+        _protect(paths, may_replace(), inputs)  # Another command may have ended since the first look.
+        yield
 
 
 def _as_text(value: Any) -> Any:
@@ -52,7 +83,6 @@ def write(table: pd.DataFrame, path: Path | None) -> None:
     if path is None:
         sys.stdout.writelines(to_csv(table))
     else:
-        path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, map(str.encode, to_csv(table)))
 
 

@@ -36,7 +36,8 @@ tbody th, thead th:first-child { text-align: left }
 
 
 def _text(tag: str, text: Any, kind: str = "") -> str:
-    return f"<{tag}{f' class={kind}' * bool(kind)}>{escape(str(text))}</{tag}>"
+    opening = f"{tag} class={kind}" if kind else tag
+    return f"<{opening}>{escape(str(text))}</{tag}>"
 
 
 def _list(items: list[str]) -> str:
@@ -144,6 +145,9 @@ def of_fit(fit: Fit, title: str, notes: list[str], prob: float) -> str:
     verdict = (
         "The fit converged." if fit.converged else "The fit has not converged, so do not rely on it yet."
     )
+    if notes or fit.notes:
+        verdict += " Read these notes."
+    priors = "Priors (type-II ML takes only its starts from them)" if fit.method == "ML" else "Priors"
     return _page(
         title,
         [
@@ -152,22 +156,18 @@ def of_fit(fit: Fit, title: str, notes: list[str], prob: float) -> str:
                 f"{fit.data.rows:,} rows, fitted by {METHODS[fit.method]}. The solver, {fit.solver}, is {exactness}.",
             ),
             f"<p>{_text('code', fit.gp)}</p>",
-            _text(
-                "p",
-                verdict + " Read these notes." * bool(notes + fit.notes),
-                "good" if fit.converged and not fit.notes else "bad",
-            ),
+            _text("p", verdict, "good" if fit.converged and not fit.notes else "bad"),
             _list(notes + fit.notes),
             _text("h2", "Fit"),
             _picture(plot.fit, fit, "The data and the fitted function", prob=prob),
             _text("h2", "Estimates" if fit.is_point else "Posterior"),
-            _text("p", "Length scales and periods along dates are in days.") * dated,
+            _text("p", "Length scales and periods along dates are in days.") if dated else "",
             _table(summary.drop(columns=["mcse_mean", "mcse_sd"], errors="ignore")),
             _derived(fit, prob),
             _picture(plot.hyperparameters, fit, "The prior and the posterior of each hyperparameter")
             if len(summary)
             else "",
-            _text("h3", "Priors" + " (type-II ML takes only its starts from them)" * (fit.method == "ML")),
+            _text("h3", priors),
             _table(fit.priors),
             _text("h2", "Diagnostics"),
             _list(_diagnostics(fit, summary)),
@@ -191,9 +191,10 @@ def of_groups(fits: Fits, summary: pd.DataFrame, title: str, notes: list[str], p
         _list(notes + faults[:_GROUPS_LISTED]),
         _text("h2", "Estimates"),
         _text("p", f"These are the first {_GROUPS_LISTED}; summary.csv has all.")
-        * (len(summary) > _GROUPS_LISTED),
+        if len(summary) > _GROUPS_LISTED
+        else "",
         _table(summary.drop(columns=["notes", "error", "file"]).head(_GROUPS_LISTED), index=False),
-        _text("h2", "Fits" + f" (the first {_GROUPS_DRAWN})" * (len(fits) > _GROUPS_DRAWN)),
+        _text("h2", f"Fits (the first {_GROUPS_DRAWN})" if len(fits) > _GROUPS_DRAWN else "Fits"),
     ]
     for key in list(fits)[:_GROUPS_DRAWN]:
         fit = copy.copy(fits[key])
