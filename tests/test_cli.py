@@ -106,6 +106,21 @@ def test_error_columns_fixed_settings_and_dropped_rows(folder):
     assert "Left out 1 row" in (folder / "errors/report.html").read_text()
 
 
+def test_codes_are_declared_alike_for_fit_and_predict(folder, capsys):
+    (folder / "coded.csv").write_text(f"day,{LEVEL}\n0,1\n1,-200\n2,3\n3,-200\n4,2\n")
+    options = ["--kernel", "Matern52(2, sd=1)", "--mean", "2", "--noise-sd", "1", "--method", "map"]
+    assert fit(folder, "coded", *options, data="coded.csv") == 1
+    assert "--missing -200" in error(capsys)
+    assert fit(folder, "coded", *options, "--missing", "-200", data="coded.csv") == 0
+    assert pd.read_csv(folder / "coded/predictions.csv")["day"].tolist() == [0, 2, 4]
+    (folder / "coded_new.csv").write_text("day\n-9999\n-9999\n")
+    predict = ["predict", str(folder / "coded/fit.nc"), str(folder / "coded_new.csv")]
+    capsys.readouterr()
+    assert main(predict) == 1
+    assert "--real -9999" in error(capsys)
+    assert main([*predict, "--real", "-9999"]) == 0
+
+
 def test_the_report_gives_a_changepoint_as_a_date(folder):
     kernel = "Changepoint(Constant(sd=1), Constant(sd=1), location=19740.5, width=1)"
     assert fit(folder, "change", "--kernel", kernel, "--mean", "0", "--noise-sd", "1", "--method", "ml") == 0

@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bayesgp.cli.layout import Layout
 from bayesgp.cli.output import to_csv
-from bayesgp.cli.tables import Layout, Spelling, read_table
+from bayesgp.cli.spelling import Spelling
+from bayesgp.cli.tables import read_table
 
 CLEAN = "day,water level\n2024-01-02,1.5\n2024-02-03,-2.25\n2024-03-04,1000\n"
 KINDS = {"day": "quantity", "water level": "number"}
@@ -60,10 +62,8 @@ def test_other_ways_to_save_give_the_same_table(read, content):
 @pytest.mark.parametrize(
     ("content", "message", "options"),
     [
-        (CLEAN.replace(",", ";").replace(".", ","), "line 2: '1,5'.*--decimal", {"decimal": ","}),
         (CLEAN.replace("1000", '"1,000"'), "line 4: '1,000'.*--thousands", {"thousands": ","}),
-        ("Gauge 7\nMarch, 2024\n\n" + CLEAN, "line 4. Pass --skip-rows 3", {"skip_rows": 3}),
-        ("sep=;\n" + CLEAN.replace(",", ";"), "--skip-rows 1", {"skip_rows": 1}),
+        ("2023-01-01,7\n" + CLEAN, "line 1: this looks like data.*--skip-rows 1", {"skip_rows": 1}),
         (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
         (CLEAN.encode("utf-16-le"), "--encoding", {"encoding": "utf-16-le"}),
         (CLEAN.replace("level", "level,°C").encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
@@ -93,6 +93,13 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, messa
         (CLEAN.replace("1.5", '"1.5'), "unclosed quote"),
         (CLEAN.replace("1.5", "inf"), "line 2: 'inf'"),
         (CLEAN + "Total,999.25\n", "line 5: 'Total'"),
+        (CLEAN + "-9999,1\n", "line 5: '-9999'.*--missing"),
+        (CLEAN + "2024-04-01,--\n", "line 5: '--'.*--missing"),
+        (CLEAN.replace("1.5", "high"), "line 2: 'high'"),
+        (CLEAN.replace("\n2024-02", '\n# a,"b\n2024-01-03,1\n# c"\n2024-02'), "line 3"),
+        ("day;water level\n1;1,234\n2;2,345\n", "line 2.*--decimal"),
+        ("day;water level\n1;1.5\n2;2,5\n", "line 3.*--decimal"),
+        ("day;water level\n1.000;1,5\n2.000;2,5\n", "line 2.*grouped thousands"),
         (CLEAN + "today,1\n", "line 5: 'today'"),
         (CLEAN + "2024-03-05T00:00Z,1\n", "line 5.*time zone"),
         (dated("13/01/2024", "01/14/2024", "01/15/2024"), "line 3"),
@@ -102,6 +109,68 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, messa
 def test_a_faulty_file_is_refused_with_the_place(read, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        ("Gauge 7\nMarch, 2024\n\n" + CLEAN, "Skipped 2 row(s) of title"),
+        ('The day and water_level, "by gauge\n' + CLEAN, "Skipped 1 row(s) of title"),
+        ("# day, water level, and so on\n" * 300 + CLEAN, "Skipped 300 row(s) of title"),
+        ("sep=;\n" + CLEAN.replace(",", ";"), "Skipped 1 row(s) of title"),
+        ("# " + CLEAN, "names of the columns from the comment"),
+        ("#\t" + CLEAN.replace(",", "\t"), "names of the columns from the comment"),
+        ("%  " + CLEAN.replace(" ", "_").replace(",", "  "), "names of the columns from the comment"),
+        (CLEAN.replace("level\n", "level\n# water level, day\n") + "#2024-05-06,9\n", "Skipped 2 comment(s)"),
+        (CLEAN.replace("level\n", "level\nYYYY-MM-DD,10^6 m3\n"), "line 2 as units: YYYY-MM-DD, 10^6 m3"),
+        (CLEAN.replace("level\n", "level\n,m3/s\n"), "line 2 as units"),
+        (CLEAN.replace(",", ";").replace(".", ","), "'water level' with decimal commas"),
+        (CLEAN.replace("1.5", '"1,5"').replace("-2.25", '"-2,25"'), "with decimal commas"),
+        (CLEAN.replace(",", ";").replace(".", ",").replace("1000", "1.000,0"), "points between thousands"),
+        (CLEAN.replace("1000", '"1,000.0"'), "commas between thousands"),
+    ],
+)
+def test_the_only_possible_reading_is_taken_and_named(read, content, note):
+    table, (told,) = read(content)
+    assert_clean((table, []))
+    assert note in told
+
+
+def test_another_column_shows_what_a_comma_means(read):
+    assert read("day;water level;rain\n1;1,234;0,5\n2;2,345;1\n")[0]["water level"].tolist() == [1.234, 2.345]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "#  a  b  c\n1960 1 1960.04 316\n",
+        "% a b c\n1960 1 1960.04 316\n",
+        "#\ta\tb\tc\n1960\t1\t1960.04\t316\n1960\t2\t1960.12\t317\n",
+        "a,b,c\nrow1,1,2,3\n",
+        "site number a b c\n7 1 2 3\n",
+        "a   b   c\n1   2   3\n4       6\n",
+        "a b c\n0 1.25 4\n1  3\n",
+    ],
+)
+def test_columns_are_never_read_shifted(read, content):
+    with pytest.raises(ValueError, match="cells.*which"):
+        read(content, {"a": "quantity", "b": "number"}, drop_missing=True)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "#,a,b\n1,5,6\n2,7,8\n",
+        "#\ta\tb\n1\t5\t6\n2\t7\t8\n",
+        "id,a,b\n#1,5,6\n#2,7,8\n",
+        "a b (m)\n5 6\n7 8\n",
+        "a  b  note\n5  6  wet\n7  8\n",
+        "a and b at sea\na b\n5 6\n# 1 2\n7 8\n",
+        "a b\n5\t6\n7\t8\n",
+    ],
+)
+def test_hashes_and_short_rows_that_leave_no_doubt(read, content):
+    assert read(content, {"a": "quantity", "b": "number"})[0].values.tolist() == [[5, 6], [7, 8]]
 
 
 def test_a_day_above_twelve_settles_the_order(read):
@@ -114,7 +183,16 @@ def test_offsets_that_change_with_summer_time(read):
     assert table["day"].dt.hour.tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize("row", ["2024-04-01,", "2024-04-01", ",3", "2024-04-01,#N/A", "NaN,3"])
+@pytest.mark.parametrize(
+    "row",
+    [
+        *("2024-04-01", ",3", "NaN,3", "#REF!,3", "#N/A,#N/A", "########,3"),
+        *(
+            f"2024-04-01,{cell}"
+            for cell in ("", "#N/A", "***", "*****", "#DIV/0!", "#NAME?", "#WERT!", "Err:502")
+        ),
+    ],
+)
 def test_missing_values_are_dropped_only_on_request(read, row):
     with pytest.raises(ValueError, match="line 5.*1 row.*--drop-missing"):
         read(CLEAN + row)

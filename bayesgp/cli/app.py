@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 app = typer.Typer(
-    help="Fully Bayesian Gaussian-process regression on CSV and Parquet files.",
+    help="Fully Bayesian Gaussian-process regression on CSV, Excel and Parquet files.",
     add_completion=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
@@ -42,19 +42,21 @@ Decimal = Annotated[str | None, _option("The decimal mark: '.' or ','.", "CHAR")
 Thousands = Annotated[str | None, _option("The mark between groups of digits.", "CHAR")]
 DateFormat = Annotated[str | None, _option("The form of dates, such as '%d/%m/%Y'.", "FORMAT")]
 Encoding = Annotated[str, _option("The text encoding, such as cp1252 or utf-16.", "NAME")]
-SkipRows = Annotated[int, _option("Lines above the header.", "N", min=0)]
+SkipRows = Annotated[int, _option("Lines to ignore at the top of the file.", "N", min=0)]
 DropMissing = Annotated[bool, typer.Option("--drop-missing", help="Leave out rows with missing values.")]
-
-
-def _layout(sep: Sep, encoding: str, skip_rows: int, drop_missing: bool, *spelling: str | None) -> Any:
-    from bayesgp.cli.tables import Layout, Spelling
-
-    return Layout(sep, encoding, skip_rows, drop_missing, Spelling(*spelling))
+Sheet = Annotated[str | None, _option("The workbook's sheet. By default, the one with the columns.", "NAME")]
+Missing = Annotated[
+    list[str] | None,
+    _option("Leave out rows with this code, such as -9999. Repeat it for more.", "[COLUMN=]VALUE"),
+]
+Real = Annotated[
+    list[str] | None, _option("Keep this number, though it looks like a code.", "[COLUMN=]VALUE")
+]
 
 
 @app.command()
 def fit(
-    data: Annotated[Path, _file("A CSV or Parquet file.")],
+    data: Annotated[Path, _file("A CSV, .xlsx or Parquet file.")],
     x: Annotated[list[str], _option("An input column, of numbers or dates. Repeat it for more.", "COLUMN")],
     y: Annotated[str, _option("The column to predict.", "COLUMN")],
     out: Annotated[Path, _option("The folder for fit.nc, predictions.csv and report.html.", file_okay=False)],
@@ -88,10 +90,15 @@ def fit(
     date_format: DateFormat = None,
     encoding: Encoding = "utf-8",
     skip_rows: SkipRows = 0,
+    sheet: Sheet = None,
     drop_missing: DropMissing = False,
+    missing: Missing = None,
+    real: Real = None,
 ) -> None:
     """Fit a GP, and write the fit, its predictions and a report."""
     from bayesgp.cli import fitting
+    from bayesgp.cli.layout import Layout
+    from bayesgp.cli.spelling import Spelling
 
     gp = fitting.specification(kernel, mean, noise_sd, solver)
     given = {
@@ -102,7 +109,8 @@ def fit(
         "maxiter": maxiter,
     }
     options = {key: value for key, value in given.items() if value is not None} | {"random_seed": seed}
-    layout = _layout(sep, encoding, skip_rows, drop_missing, decimal, thousands, date_format)
+    spelling = Spelling(decimal, thousands, date_format)
+    layout = Layout(sep, encoding, skip_rows, drop_missing, spelling, sheet, missing or (), real or ())
     request = fitting.Request(data, layout, gp, x, y, yerr, by or [], method.value, options, prob)
     fitting.run(request, out, overwrite, cores)
 
@@ -110,7 +118,7 @@ def fit(
 @app.command()
 def predict(
     fit: Annotated[Path, _file("A saved fit.")],
-    data: Annotated[Path | None, _file("A CSV or Parquet file with the fit's input columns.")] = None,
+    data: Annotated[Path | None, _file("A CSV, .xlsx or Parquet file with the fit's input columns.")] = None,
     ahead: Annotated[
         int | None, _option("In place of a file: so many steps beyond the data.", "N", min=1)
     ] = None,
@@ -127,14 +135,20 @@ def predict(
     date_format: DateFormat = None,
     encoding: Encoding = "utf-8",
     skip_rows: SkipRows = 0,
+    sheet: Sheet = None,
     drop_missing: DropMissing = False,
+    missing: Missing = None,
+    real: Real = None,
 ) -> None:
     """Predict at new rows from a saved fit, as CSV."""
     from bayesgp.cli import output, saved
+    from bayesgp.cli.layout import Layout
+    from bayesgp.cli.spelling import Spelling
 
     if (rows := data or ahead) is None or (data and ahead):
         raise typer.BadParameter("Give either a file of new rows or --ahead.")
-    layout = _layout(sep, encoding, skip_rows, drop_missing, decimal, thousands, date_format)
+    spelling = Spelling(decimal, thousands, date_format)
+    layout = Layout(sep, encoding, skip_rows, drop_missing, spelling, sheet, missing or (), real or ())
     options = {"prob": prob, "component": component, "derivative": derivative, "threshold": threshold}
     with output.reserved([out] if out else [], lambda: overwrite, inputs=[fit, data or fit]):
         output.write(saved.predict(fit, rows, layout, yerr, **options), out)

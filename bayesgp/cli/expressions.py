@@ -20,9 +20,8 @@ def _class(name: str) -> type:
         Kernel,
         bayesgp.Stationary,
     ):
-        raise ValueError(
-            f"{name!r} is not a kernel, a solver or Prior.{suggestion(name, public.values()) * (not found)}"
-        )
+        hint = "" if found else suggestion(name, public.values())
+        raise ValueError(f"{name!r} is not a kernel, a solver or Prior.{hint}")
     return found
 
 

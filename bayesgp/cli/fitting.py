@@ -11,7 +11,8 @@ import pandas as pd
 from bayesgp.checks import check_prob
 from bayesgp.cli import output, report
 from bayesgp.cli.expressions import parse
-from bayesgp.cli.tables import Kind, Layout, read_table
+from bayesgp.cli.layout import Kind, Layout
+from bayesgp.cli.tables import read_table
 from bayesgp.data import is_among
 from bayesgp.errors import FitWarning
 from bayesgp.files import write_atomically

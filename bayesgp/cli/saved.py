@@ -10,7 +10,8 @@ import pandas as pd
 
 from bayesgp import comparison
 from bayesgp.cli import output
-from bayesgp.cli.tables import Kind, Layout, read_table
+from bayesgp.cli.layout import Kind, Layout
+from bayesgp.cli.tables import read_table
 from bayesgp.data import Data
 from bayesgp.errors import FitWarning
 from bayesgp.fit import Fit
@@ -50,7 +51,10 @@ def _ahead(data: Data, steps: int) -> pd.DataFrame:
 def _read(fit: Fit, data: Path, layout: Layout, yerr: str | None) -> tuple[pd.DataFrame, list[str]]:
     columns = fit.data.inputs.columns
     kinds: dict[str, Kind] = {column.name: column.kind for column in columns}
-    rows, notes = read_table(data, kinds if yerr is None else kinds | {yerr: "number"}, layout)
+    if yerr is not None:
+        kinds[yerr] = "number"
+    fitted = {column.name: fit.data.X[:, k] for k, column in enumerate(columns) if column.kind == "number"}
+    rows, notes = read_table(data, kinds, layout, trusted=fitted)
     for column in columns:
         if column.categories:  # They are text in a CSV file, whatever they were in the fit.
             known = {str(label): label for label in column.categories}

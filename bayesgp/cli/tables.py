@@ -1,158 +1,159 @@
-"""Reading users' CSV and Parquet files."""
+"""A user's file as a table of numbers, dates and labels, with notes of all that was assumed or left out."""
 
-import csv
-import io
-import re
-import unicodedata
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+import shlex
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
-from bayesgp.cli.cells import Cells, Spelling
-from bayesgp.errors import suggestion
-
-type Kind = Literal["number", "date", "duration", "category", "quantity"]  # A quantity is a number or a date.
-
-_SEPARATORS = (",", ";", "\t", "|", " ")
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
-_TITLE_LINES = 100  # How far down a header is looked for, to say where it is.
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The options that say how a file is written, and whether incomplete rows may go."""
-
-    sep: str | None = None
-    encoding: str = "utf-8"
-    skip_rows: int = 0
-    drop_missing: bool = False
-    spelling: Spelling = field(default_factory=Spelling)
+from bayesgp.cli.cells import Cells
+from bayesgp.cli.delimited import read_delimited
+from bayesgp.cli.header import position
+from bayesgp.cli.layout import Kind, Layout, RawTable
+from bayesgp.cli.missing import declared_for, find_codes, is_one_of, means_missing
+from bayesgp.cli.spelling import Spelling, spelling_of
+from bayesgp.cli.workbooks import read_workbook
 
 
-def _key(name: Any) -> str:
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", str(name)).casefold()).strip()
-
-
-def _position(header: list[str], name: str, path: Path) -> int:
-    found = [k for k, cell in enumerate(header) if cell == name]
-    found = found or [k for k, cell in enumerate(header) if _key(cell) == _key(name)]
-    if len(found) > 1:
-        raise ValueError(f"{path} has {len(found)} columns named {name!r}. Rename all but one.")
-    if not found:
-        shown = [cell[:40] for cell in header if cell][:30]
-        hint = " For several columns, repeat the option." if "," in name else suggestion(name, header)
-        raise ValueError(f"{path} has no column {name!r}; its header has {shown}.{hint}")
-    return found[0]
-
-
-def _header(lines: list[str], names: Collection[str], layout: Layout, path: Path) -> tuple[int, str]:
-    """The header's place, and the separator under which it shows the most of these names."""
-    separators = (
-        _SEPARATORS if layout.sep is None else ({"\\t": "\t", "tab": "\t"}.get(layout.sep, layout.sep),)
-    )
-    if len(separators[0]) != 1:
-        raise ValueError(f"--sep takes one character, or 'tab', not {layout.sep!r}.")
-    wanted = set(map(_key, names))
-
-    def split(line: str) -> tuple[int, int, str]:
-        rows = {s: next(csv.reader([line], delimiter=s, skipinitialspace=True)) for s in separators}
-        scores = [(len(wanted & set(map(_key, row))), len(row) * (s != " "), s) for s, row in rows.items()]
-        return max(scores, key=lambda score: score[:2])
-
-    filled = (k for k in range(layout.skip_rows, len(lines)) if lines[k].strip(' \t\r\n,;|"'))
-    if (first := next(filled, None)) is None:
-        raise ValueError(
-            f"{path} is empty" + " after --skip-rows." * bool(layout.skip_rows) + "." * (not layout.skip_rows)
-        )
-    if (best := split(lines[first]))[0] < len(wanted):
-        for k in range(first + 1, min(first + _TITLE_LINES, len(lines))):
-            if split(lines[k])[0] == len(wanted):
-                raise ValueError(
-                    f"{path} has a title above its header, which is on line {k + 1}. Pass --skip-rows {k}."
-                )
-    return first, best[2]
-
-
-def _read_csv(path: Path, names: Collection[str], layout: Layout) -> tuple[pd.DataFrame, str]:
-    """The named columns as text, by line number, and the separator."""
-    try:
-        text = path.read_text(layout.encoding).removeprefix("\ufeff")
-    except UnicodeError:
-        text = "\0"
-    except LookupError as error:
-        raise ValueError(f"--encoding: {error}.") from error
-    if "\0" in text:
-        raise ValueError(
-            f"{path} is not {layout.encoding} text. If it is CSV, name its encoding, such as --encoding cp1252 "
-            "or --encoding utf-16. Save a workbook as CSV."
-        )
-    lines = text.split("\n")
-    try:
-        first, sep = _header(lines, names, layout, path)
-        # Every line gets a row, however many cells it has, so that the checks below can name it.
-        width = 1 + max(line.count(sep) for line in lines)
-        options = {"dtype": str, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
-        cells = pd.read_csv(io.StringIO("\n".join(lines[first:])), sep=sep, names=range(width), **options)
-    except (csv.Error, pd.errors.ParserError) as error:
-        raise ValueError(f"{path} cannot be read as CSV, perhaps for an unclosed quote: {error}") from error
-    cells = cells.fillna("").apply(lambda column: column.str.strip()).set_axis(cells.index + first + 1)
-    header, rows = cells.iloc[0].tolist(), cells.iloc[1:]
-    positions = [_position(header, name, path) for name in names]
-    rows = rows[(rows != "").any(axis=1)]
-    last = max(k for k, cell in enumerate(header) if cell)
-    if (spilled := (rows.iloc[:, last + 1 :] != "").any(axis=1)).any():
-        raise ValueError(
-            f"{path}, line {spilled.idxmax()}: there are more cells than the header has names. With decimal "
-            "commas, pass --sep ';' --decimal ','; otherwise quote the values that hold the separator."
-        )
-    return rows.iloc[:, positions].set_axis(list(names), axis=1), sep
-
-
-def _read_parquet(path: Path, names: Collection[str]) -> pd.DataFrame:
+def _read_parquet(path: Path, kinds: Mapping[str, Kind]) -> RawTable:
     with path.open("rb") as file:
         try:
             table = pd.read_parquet(file)
         except (ValueError, OSError) as error:
             raise ValueError(f"{path} cannot be read as Parquet: {error}") from error
     table = table.reset_index(drop=not any(table.index.names), allow_duplicates=True)
-    positions = [_position([str(name).strip() for name in table], name, path) for name in names]
-    return table.iloc[:, positions].set_axis(list(names), axis=1).set_axis(table.index + 1)
+    positions = [position([str(name).strip() for name in table], name, str(path)) for name in kinds]
+    columns = table.iloc[:, positions].set_axis(list(kinds), axis=1).set_axis(table.index + 1)
+    return RawTable(columns, f"{path}, row")
 
 
-def read_table(path: Path, kinds: Mapping[str, Kind], layout: Layout) -> tuple[pd.DataFrame, list[str]]:
-    """The named columns, under those names, and a note of any rows that were dropped."""
-    if path.suffix.lower() in (".parquet", ".pq"):
-        table, sep, where = _read_parquet(path, kinds), ",", f"{path}, row"
-    else:
-        (table, sep), where = _read_csv(path, kinds, layout), f"{path}, line"
-    texts = [name for name in kinds if pd.api.types.infer_dtype(table[name]) == "string"]
-    missing, notes = table.isna(), []
-    for name in texts:
-        table[name] = table[name].astype(str).str.strip()
-        # "NA" and "None" are fair labels.
-        missing[name] |= table[name].str.lower().isin([""] if kinds[name] == "category" else _MISSING)
-    if count := int((incomplete := missing.any(axis=1)).sum()):
-        line = incomplete.idxmax()
-        if not layout.drop_missing:
-            raise ValueError(
-                f"{where} {line}: column {missing.loc[line].idxmax()!r} has no value; {count} row(s) are "
-                "incomplete. Fill them in, or pass --drop-missing to leave them out."
-            )
-        table = table[~incomplete]
-        notes.append(f"Left out {count} row(s) with missing values; the first is {where} {line}.")
-    if not len(table):
-        raise ValueError(f"{path} has no {'complete ' * bool(count)}rows.")
-    for name in texts:
-        cells = Cells(table[name], name, where, layout.spelling, continental=sep != ",")
+def _read(path: Path, kinds: Mapping[str, Kind], layout: Layout) -> RawTable:
+    suffix = path.suffix.lower()
+    if suffix in (".xlsx", ".xlsm"):
+        return read_workbook(path, kinds, layout)
+    if layout.sheet is not None:
+        raise ValueError(f"--sheet is for .xlsx workbooks, and {path} is not one.")
+    if suffix in (".parquet", ".pq"):
+        return _read_parquet(path, kinds)
+    return read_delimited(path, kinds, layout)
+
+
+class _Column:
+    """One wanted column: which of its cells are missing, and the values of the others."""
+
+    def __init__(self, raw: RawTable, name: str, kind: Kind, layout: Layout) -> None:
+        self.name, self.kind, self.values = name, kind, raw.columns[name]
+        self.empty = self.values.isna()
+        self.numbers = pd.Series(np.nan, self.values.index)  # NaN where a cell is not a number.
+        self.cells: Cells | None = None
+        codes = declared_for(name, layout.missing, raw.columns.columns, "--missing")
+        self.declared = pd.Series(False, self.values.index)
+        content = pd.api.types.infer_dtype(self.values)
+        if content == "string":
+            self._read_text(raw, codes, layout.spelling)
+        elif kind == "category":
+            self.declared = self.values.astype(str).isin(codes)
+        elif content in ("floating", "integer", "decimal"):
+            self.numbers = self.values.astype("Float64").astype(float)
+        self.declared |= is_one_of(self.numbers, codes)
+        self.real = is_one_of(self.numbers, declared_for(name, layout.real, raw.columns.columns, "--real"))
+
+    def _read_text(self, raw: RawTable, codes: list[str], spelling: Spelling) -> None:
+        text = self.values = self.values.fillna("").astype(str).str.strip()
+        self.declared = text.isin(codes)
+        if self.kind == "category":  # "NA", "None" and "***" are fair labels.
+            self.empty = text == ""
+            return
+        self.empty = text.map(means_missing).astype(bool)
+        stored = pd.Series(False, text.index) if raw.stored is None else raw.stored[self.name]
+        if self.kind in ("number", "quantity"):
+            spelling = spelling_of(text[~stored & ~self.declared], raw.sample, spelling)
+        self.cells = Cells(text, stored, self.name, raw.where, spelling, raw.continental)
+        self.numbers = self.cells.numbers_or_nan()
+
+    def parsed(self, keep: pd.Series) -> pd.Series:
+        if self.cells is None:
+            return self.values[keep]
+        cells = self.cells.only(keep)
         readers = {
             "number": cells.numbers,
             "date": cells.dates,
             "duration": cells.durations,
             "quantity": cells.quantities,
         }
-        if kinds[name] in readers:
-            table[name] = readers[kinds[name]]()
-    return table.reset_index(drop=True), notes
+        return readers[self.kind]()
+
+
+def _rows_to_keep(raw: RawTable, columns: list[_Column], drop_missing: bool) -> tuple[pd.Series, list[str]]:
+    declared = pd.DataFrame({column.name: column.declared for column in columns}).any(axis=1)
+    empty = pd.DataFrame({column.name: column.empty for column in columns})
+    incomplete = empty.any(axis=1) & ~declared
+    if incomplete.any() and not drop_missing:
+        line = incomplete.idxmax()
+        message = (
+            f"{raw.where} {line}: column {empty.loc[line].idxmax()!r} has no value; {incomplete.sum()} row(s) are "
+            "incomplete. Fill them in, or pass --drop-missing to leave them out."
+        )
+        if raw.stored is not None:
+            message += (
+                " A formula has no value if it gives an error, or until a spreadsheet program saves it."
+            )
+        raise ValueError(message)
+    dropped = incomplete | declared
+    if not dropped.any():
+        return ~dropped, []
+    return ~dropped, [
+        f"Left out {dropped.sum()} row(s) with missing values; the first is {raw.where} {dropped.idxmax()}."
+    ]
+
+
+def _refuse_codes(
+    raw: RawTable, columns: list[_Column], keep: pd.Series, trusted: Mapping[str, np.ndarray]
+) -> None:
+    codes = {
+        column.name: find_codes(column.numbers[~column.declared & ~column.real], trusted.get(column.name, ()))
+        for column in columns
+    }
+    for column in columns:
+        for code in codes[column.name]:
+            rows = keep & (column.numbers == code)
+            if not rows.any():
+                continue
+            shown = f"{code:.0f}" if code % 1 == 0 and abs(code) < 1e15 else str(np.float32(code))
+            # Where another column has this number as a real value, the advice must spare that column.
+            shared = any((other.numbers == code).any() and code not in codes[other.name] for other in columns)
+            argument = shlex.quote(f"{column.name}={shown}") if shared else shown
+            raise ValueError(
+                f"{raw.where} {rows.idxmax()}: {shown} in column {column.name!r} looks like a code for a missing "
+                f"value, since it is far from the other values; {rows.sum()} row(s) have it. Pass --missing "
+                f"{argument} to leave them out, or --real {argument} to keep them."
+            )
+
+
+def _assumed_spellings(columns: list[_Column], keep: pd.Series, given: Spelling) -> list[str]:
+    """A note for each column whose commas were read unasked. Beside decimal commas, 1.234 is in doubt."""
+    texts = [column.cells.only(keep) for column in columns if column.cells is not None]
+    assumed = [cells for cells in texts if cells.spelling != given]
+    if any(cells.spelling.decimal == "," for cells in assumed):
+        for cells in texts:
+            if cells.spelling == given:
+                cells.refuse_if_points_may_group()
+    return [f"Read column {cells.name!r} with {cells.spelling.describe_marks()}." for cells in assumed]
+
+
+def read_table(
+    path: Path, kinds: Mapping[str, Kind], layout: Layout, trusted: Mapping[str, np.ndarray] | None = None
+) -> tuple[pd.DataFrame, list[str]]:
+    """The named columns, under those names, and the notes. `trusted` has values of them that are known to be real."""
+    raw = _read(path, kinds, layout)
+    if not len(raw.columns):
+        raise ValueError(f"{path} has no rows.")
+    columns = [_Column(raw, name, kind, layout) for name, kind in kinds.items()]
+    keep, dropped = _rows_to_keep(raw, columns, layout.drop_missing)
+    if not keep.any():
+        raise ValueError(f"{path} has no complete rows.")
+    assumed = _assumed_spellings(columns, keep, layout.spelling)
+    _refuse_codes(raw, columns, keep, trusted or {})
+    table = pd.DataFrame({column.name: column.parsed(keep) for column in columns})
+    return table.reset_index(drop=True), raw.notes + assumed + dropped
