@@ -73,7 +73,7 @@ def claimed(path: str | os.PathLike) -> Iterator[None]:
         try:
             # A short wait, since the search for leftovers holds each lock for a moment.
             stack.enter_context(_locked_if_possible(target.with_name(f".{name}.partial"), seconds=0.25))
-        except TimeoutError:
+        except TimeoutError:  # It is an OSError too, and must keep its type.
             raise
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(path)) from error

@@ -20,6 +20,7 @@ def between(low, high, count=60):
     [
         (between(347, 353), [-999.99]),
         (between(-2, 44), [-200]),
+        (between(-40, -10), [-200]),
         (between(2, 1479), [-200]),
         (between(0, 360), [999.9]),
         (between(0, 3000), [-32768]),
@@ -81,6 +82,14 @@ def test_a_code_stops_the_reading_until_it_is_declared(tmp_path, suffix, name):
     assert kept[name].tolist() == [1, 3, 5]
     assert "Left out 2 row" in notes[-1]
     np.testing.assert_allclose(read_table(path, KINDS, Layout(real=["-999.99"]))[0], table)
+
+
+@pytest.mark.parametrize("writer", ["to_csv", "to_parquet", "to_excel"])
+def test_a_placeholder_date_can_be_declared(tmp_path, writer):
+    path = tmp_path / f"data.{writer.removeprefix('to_').replace('excel', 'xlsx')}"
+    getattr(pd.DataFrame({"x": pd.to_datetime(["1970-01-01", "2024-05-06"])}), writer)(path, index=False)
+    table, _ = read_table(path, {"x": "date"}, Layout(missing=["1970-01-01"]))
+    assert table["x"].tolist() == [pd.Timestamp("2024-05-06")]
 
 
 def test_the_advice_spares_a_column_in_which_the_number_is_real(tmp_path):

@@ -127,6 +127,10 @@ def test_a_faulty_file_is_refused_with_the_place(read, content, message):
         (CLEAN.replace(",", ";").replace(".", ","), "'water level' with decimal commas"),
         (CLEAN.replace("1.5", '"1,5"').replace("-2.25", '"-2,25"'), "with decimal commas"),
         (CLEAN.replace(",", ";").replace(".", ",").replace("1000", "1.000,0"), "points between thousands"),
+        (
+            CLEAN.replace(",", ";").replace(".", ",").replace("1000", "1\u00a0000,0"),
+            "spaces between thousands",
+        ),
         (CLEAN.replace("1000", '"1,000.0"'), "commas between thousands"),
     ],
 )

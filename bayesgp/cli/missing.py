@@ -63,7 +63,8 @@ def _stands_apart(value: float, others: np.ndarray) -> bool:
     if _is_classic(value):
         steps = 3 if value < -9 else 10
         return gap > steps * step and (gap > spread or only_negative)
-    if value < 0 < others.max() and value % 100 == 0:
+    # A few levels that are all at or below zero, such as depths, may well end in a round number.
+    if value < 0 and value % 100 == 0 and (others.max() > 0 or len(others) > _FEW_LEVELS):
         return gap > 5 * step and (gap > spread or only_negative)
     return value != 0 and value % 1 == 0 and len(others) > _FEW_LEVELS and gap > 10 * spread
 

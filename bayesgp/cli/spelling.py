@@ -10,7 +10,8 @@ from pandas.tseries.api import guess_datetime_format
 
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:{0}\d{{3}})+"  # To be formatted with the mark between the groups.
-_DIGITS_AND_MARKS = r"[+\-−]?[.,]*\d[\d.,]*(?:[eE][+-]?\d+)?"
+_SPACES = "[ \u00a0\u202f]"
+_DIGITS_AND_MARKS = rf"[+\-−]?[.,]*\d(?:[\d.,]|{_SPACES})*(?:[eE][+-]?\d+)?"
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Spelling:
         """With a decimal point and no grouping."""
         text, mark = text.str.replace("−", "-"), self.thousands
         if mark:
-            text = text.str.replace("[\u00a0\u202f]", " ", regex=True)
+            text = text.str.replace(_SPACES, " ", regex=True)
             decimals = rf"(?:{re.escape(self.decimal or '.')}\d*)?"
             grouped = text.str.replace(mark, "_").str.fullmatch(GROUPED.format("_") + decimals)
             text = text.mask(grouped, text.str.replace(mark, ""))
@@ -43,16 +44,20 @@ class Spelling:
     def describe_marks(self) -> str:
         if self.thousands is None:
             return "decimal commas"
-        if self.decimal == ",":
+        if self.thousands == " ":
+            return "decimal commas, and spaces between thousands"
+        if self.thousands == ".":
             return "decimal commas, and points between thousands"
         return "decimal points, and commas between thousands"
 
 
 def _proves(text: pd.Series, spelling: Spelling) -> bool:
     """Whether all the numbers in a column fit this spelling, and one of them would not with the marks swapped."""
-    numbers = text[text.str.fullmatch(_DIGITS_AND_MARKS)]
+    numbers = text[text.str.fullmatch(_DIGITS_AND_MARKS)].str.replace(_SPACES, " ", regex=True)
     swapped = Spelling(".", ",") if spelling.decimal == "," else Spelling(",", ".")
     shows_mark = numbers.str.contains(spelling.thousands or spelling.decimal, regex=False)
+    if spelling.thousands == " ":  # Spaces alone do not show what a comma means.
+        shows_mark &= numbers.str.contains(",", regex=False)
     return bool(spelling.reads(numbers).all() and (shows_mark & ~swapped.reads(numbers)).any())
 
 
@@ -60,7 +65,7 @@ def spelling_of(text: pd.Series, sample: Sequence[Sequence[str]], given: Spellin
     """The spelling of a column that has commas in its numbers, where the file allows only one. Else `given`."""
     if given.decimal or given.thousands or not text.str.contains(",", regex=False).any():
         return given
-    for decimal, thousands in ((",", None), (",", "."), (".", ",")):
+    for decimal, thousands in ((",", None), (",", "."), (",", " "), (".", ",")):
         spelling = replace(given, decimal=decimal, thousands=thousands)
         if _proves(text, spelling):
             return spelling

@@ -52,10 +52,12 @@ class _Column:
         content = pd.api.types.infer_dtype(self.values)
         if content == "string":
             self._read_text(raw, codes, layout.spelling)
-        elif kind == "category":
-            self.declared = self.values.astype(str).isin(codes)
-        elif content in ("floating", "integer", "decimal"):
+        elif kind != "category" and content in ("floating", "integer", "decimal"):
             self.numbers = self.values.astype("Float64").astype(float)
+        elif codes:
+            self.declared = (
+                self.values.map(str).str.removesuffix(" 00:00:00").isin(codes)
+            )  # A date needs no time.
         self.declared |= is_one_of(self.numbers, codes)
         self.real = is_one_of(self.numbers, declared_for(name, layout.real, raw.columns.columns, "--real"))
 
