@@ -10,6 +10,7 @@ import pytest
 import bayesgp as bg
 from bayesgp.cli.app import main
 from bayesgp.cli.expressions import parse
+from bayesgp.files import claimed
 from bayesgp.results.encoding import encode
 
 LEVEL = "=<script>$x_$"
@@ -103,6 +104,21 @@ def test_error_columns_fixed_settings_and_dropped_rows(folder):
     assert fit(folder, "errors", *options, "--drop-missing", data="errors.csv") == 0
     assert bg.load(folder / "errors/fit.nc").data.yerr.tolist() == [0.1, 0.3]
     assert "Left out 1 row" in (folder / "errors/report.html").read_text()
+
+
+def test_codes_are_declared_alike_for_fit_and_predict(folder, capsys):
+    (folder / "coded.csv").write_text(f"day,{LEVEL}\n0,1\n1,-200\n2,3\n3,-200\n4,2\n")
+    options = ["--kernel", "Matern52(2, sd=1)", "--mean", "2", "--noise-sd", "1", "--method", "map"]
+    assert fit(folder, "coded", *options, data="coded.csv") == 1
+    assert "--missing -200" in error(capsys)
+    assert fit(folder, "coded", *options, "--missing", "-200", data="coded.csv") == 0
+    assert pd.read_csv(folder / "coded/predictions.csv")["day"].tolist() == [0, 2, 4]
+    (folder / "coded_new.csv").write_text("day\n-9999\n-9999\n")
+    predict = ["predict", str(folder / "coded/fit.nc"), str(folder / "coded_new.csv")]
+    capsys.readouterr()
+    assert main(predict) == 1
+    assert "--real -9999" in error(capsys)
+    assert main([*predict, "--real", "-9999"]) == 0
 
 
 def test_the_report_gives_a_changepoint_as_a_date(folder):
@@ -212,3 +228,24 @@ def test_predict_ahead_goes_on_along_the_calendar(dates, tmp_path):
     table = pd.read_csv(tmp_path / "out.csv")
     assert [*map(pd.Timestamp, table["day"])] == list(dates[12:])
     np.testing.assert_allclose(table["y_above"], saved.predict(dates[12:], threshold=0).y_above)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit data.csv --x day --y level --out .",
+        "fit data.csv --x day --y level --out link --by site --overwrite",
+        "predict fit.nc --ahead 1 --out predictions.csv",
+        "compare fit.nc --out link/predictions.csv",
+    ],
+)
+def test_a_second_command_on_the_same_out_is_refused(command, folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("data.csv").write_text("day,level,site\n1,2,a\n2,3,a\n")
+    Path("link").symlink_to(tmp_path)
+    with claimed("predictions.csv"):
+        assert (
+            main([str(folder / "run/fit.nc") if word == "fit.nc" else word for word in command.split()]) == 1
+        )
+    assert "Another command is writing" in error(capsys)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.csv", "link"]
