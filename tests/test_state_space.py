@@ -126,6 +126,24 @@ def test_the_oscillator_and_its_slope(solver, quality):
     assert_allclose(found.f_sd[:, 0] ** 2, joint.diagonal(), atol=1e-8)
 
 
+@pytest.mark.parametrize("quality", [1e-3, 0.5, 2.0])
+def test_the_oscillator_has_a_slope_where_its_correlation_underflows(quality):
+    x, kernel = np.linspace(0, 3000, 200), bg.SHO(period=1.0, quality=quality, variance=1.0)
+    fits = (
+        bg.GP(kernel, 0.0, 0.1, solver).condition(x, np.sin(x)) for solver in (bg.Dense(), bg.StateSpace())
+    )
+    dense, filtered = (fit.predict([1.0, 15.0], derivative=0) for fit in fits)
+    assert_allclose(dense.f_mean, filtered.f_mean, rtol=1e-8, equal_nan=False)
+    assert_allclose(dense.f_sd, filtered.f_sd, rtol=1e-8, equal_nan=False)
+
+
+def test_the_oscillator_multiplies_over_chosen_columns():
+    table, periods = np.column_stack([X, 1e4 * Y[:, 0], Y[:, 1]]), [2.0, 0.7]
+    found = bg.SHO(period=periods, quality=3.0, variance=1.0, columns=[2, 0])(table).eval()
+    factors = (oscillator(table[:, [k]] - table[:, k], p, 3.0) for k, p in zip([2, 0], periods, strict=True))
+    assert_allclose(found, np.multiply(*factors), atol=1e-12)
+
+
 def smooth_fit(x, y, lengthscale, noise, **options):
     kernel = bg.Matern32(lengthscale, variance=1.0)
     return bg.GP(kernel, 0.0, noise, bg.StateSpace()).condition(x, y, **options)
@@ -176,9 +194,9 @@ def test_draws_at_many_points(lengthscale, noise):
     draws = fit.draw(new, count, random_seed=0)
     some = np.append(np.arange(0, 1500, 50), [701, 702, 1501, 1502, 1503])
     expected = fit.predict(new[some], covariance=True)
-    sd = np.sqrt(expected.f_sd.values**2 + 1e-10)
+    sd = expected.f_sd.values
     assert_allclose((draws[:, some].mean(0) - expected.f_mean) / sd, 0, atol=4.5 / np.sqrt(count))
-    error = np.cov(draws[:, some].T) - expected.f_cov.values - 1e-10 * np.eye(len(some))
+    error = np.cov(draws[:, some].T) - expected.f_cov.values
     assert_allclose(error / np.outer(sd, sd), 0, atol=6 / np.sqrt(count))
     assert np.array_equal(draws[:, 1501], draws[:, 1504])
 
@@ -196,7 +214,7 @@ def test_draws_of_a_component_and_of_its_slope_at_many_points():
 def test_a_long_draw_stays_close_to_noise_free_data():
     x, new = np.random.default_rng(0).uniform(0, 30, 2000), np.linspace(0, 30, 100_000)
     draw = smooth_fit(x, x / 1e5, 1e5, 0.0).draw(new, random_seed=0)[0]
-    assert_allclose(draw, new / 1e5, atol=6e-5)  # Six times the floor's sd.
+    assert_allclose(draw, new / 1e5, atol=6e-6)
 
 
 def test_the_kernel_may_read_one_column_of_several():
@@ -251,10 +269,7 @@ def test_a_built_model_runs_in_pymc_and_under_jax():
     assert pm.draw(model["y"], mode="FAST_COMPILE", random_seed=0).shape == (300,)
 
 
-_DRIFTS = pytest.mark.xfail(reason="Round-off in the transition moves the mean by 4e-5 here.")
-
-
-@pytest.mark.parametrize("lengthscale", [1e6, pytest.param(3e6, marks=_DRIFTS), 1e7, 1e8])
+@pytest.mark.parametrize("lengthscale", [1e6, 3e6, 1e7, 1e8])
 def test_round_off_does_not_build_up_on_even_noise_free_rows(lengthscale):
     x = np.linspace(0, 30, 20_000)
     fit = smooth_fit(x, 1 + x / lengthscale, lengthscale, 0.0)

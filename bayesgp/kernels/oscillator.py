@@ -2,6 +2,8 @@
 
 import functools
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -12,27 +14,65 @@ from bayesgp.hyperparameters import Parameter
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.periodic import period_guesses
 
-_SERIES_BELOW, _SERIES_TERMS = 0.0625, 7  # Together they leave out less than round-off.
+_SERIES_BELOW, _SERIES_TERMS = 0.1, 5  # For |b| u. Together they leave out less than round-off.
+_HEAVY_DAMPING = 1.25  # Beyond this, the two rates of decay are more than a factor of 4 apart.
+_UNDERFLOW = 750.0  # exp(-x) is zero from here on.
 
 
-def oscillation(phase: Variable, damping: Variable) -> tuple[Variable, Variable]:
-    """exp(-au) cos(bu) and exp(-au) sin(bu) / b, for the phase u ≥ 0, the damping a, and b² = 1 - a².
+def polynomial(coefficients: Sequence[Variable | float], x: Variable) -> Variable:
+    """By Horner's rule. The constant term comes first."""
+    total = pt.as_tensor(coefficients[-1], dtype="float64")
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + pt.as_tensor(coefficient, dtype="float64")
+    return total
 
-    Both are smooth in a. Near critical damping, where b turns imaginary, a series stands in.
+
+class Oscillation(NamedTuple):
+    """The free motion at the phase u ≥ 0, for the damping a and b² = 1 - a².
+
+    `response` is exp(-au) sin(bu) / b, the motion after an impulse, and `envelope` is exp(-rate × u).
+    Ordinarily `rate` is a, and `cosine` is exp(-au) cos(bu). Under heavy damping, the derivatives of those
+    terms would cancel in the correlation. `rate` is then the slower of the two rates of decay, a - |b|, and
+    `cosine` is the envelope itself.
+    """
+
+    rate: Variable
+    envelope: Variable
+    cosine: Variable
+    response: Variable
+
+    @property
+    def correlation(self) -> Variable:
+        return self.cosine + self.rate * self.response
+
+
+def oscillation(phase: Variable, damping: Variable) -> Oscillation:
+    """Near critical damping, where b turns imaginary, a series keeps the results smooth in the damping.
+
+    The branch that a switch passes over still enters the gradient, times zero. So each branch gets
+    arguments at which it is finite.
     """
     square = (1 - damping) * (1 + damping)
-    b, decay = pt.sqrt(pt.abs(square) + 1e-60), pt.exp(-damping * phase)
-    near = pt.abs(square) * pt.sqr(phase) < _SERIES_BELOW
-    small = pt.switch(near, -square * pt.sqr(phase), 0.0)
+    oscillates, heavy = square > 0, damping > _HEAVY_DAMPING
+    b = pt.sqrt(pt.abs(square) + 1e-60)
+    slow_rate = pt.switch(oscillates, damping, 1 / (damping + b))
+    decay, slow, fast = (pt.exp(phase * -rate) for rate in (damping, slow_rate, damping + b))
 
-    def series(first: int) -> Variable:
-        terms = [np.float64(1 / math.factorial(2 * k + first)) for k in reversed(range(_SERIES_TERMS))]
-        return decay * functools.reduce(lambda total, term: total * small + term, terms)
+    angle = pt.switch(phase < pt.switch(oscillates, _UNDERFLOW / damping, 0.0), b * phase, 0.0)
+    cosine = pt.switch(oscillates, decay * pt.cos(angle), 0.5 * (slow + fast))
+    response = pt.switch(oscillates, decay * pt.sin(angle), 0.5 * (slow - fast)) * (1 / b)
 
-    slow, fast = pt.exp(-phase * (1 / (damping + b))), pt.exp(-phase * (damping + b))
-    even = pt.switch(square > 0, decay * pt.cos(b * phase), 0.5 * (slow + fast))
-    odd = pt.switch(square > 0, decay * pt.sin(b * phase), 0.5 * (slow - fast)) * (1 / b)
-    return pt.switch(near, series(0), even), pt.switch(near, phase * series(1), odd)
+    near = b * phase < _SERIES_BELOW
+    small = pt.sqr(pt.switch(near, phase, 0.0)) * -square
+    even, odd = ([1 / math.factorial(2 * k + first) for k in range(_SERIES_TERMS)] for first in (0, 1))
+    cosine = pt.switch(near, decay * polynomial(even, small), cosine)
+    response = pt.switch(near, decay * phase * polynomial(odd, small), response)
+    return Oscillation(
+        rate=pt.switch(heavy, slow_rate, damping),
+        envelope=pt.switch(heavy, slow, decay),
+        cosine=pt.switch(heavy, slow, cosine),
+        response=response,
+    )
 
 
 class SHO(Kernel):
@@ -49,8 +89,9 @@ class SHO(Kernel):
     def formula(self, x1: Variable, x2: Variable) -> Variable:
         lag, damping = (x1 - x2) * (2 * np.pi / self.period), 0.5 / self.quality
         # Unlike abs, this has a slope at zero, which the variance of the function's own slope needs.
-        even, odd = oscillation(pt.switch(lag < 0, -lag, lag), damping)
-        return pt.prod(even + damping * odd, axis=-1, no_zeros_in_input=True)
+        factors = oscillation(pt.switch(lag < 0, -lag, lag), damping).correlation
+        # The gradient of pt.prod divides by each factor, and these underflow to zero at long lags.
+        return functools.reduce(pt.mul, (factors[..., k] for k in range(x1.type.shape[-1])))
 
     def level(self, x: Variable) -> Variable:
         return self.variance

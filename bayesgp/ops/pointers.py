@@ -120,3 +120,39 @@ def dot(_: Any, length: Any, left: Any, right: Any) -> Any:
         return total
 
     return (numba.float64(length, left, right), emit) if _constant(length) else None
+
+
+def _tile_move(origin: Callable[[int, int], tuple[int, int]]) -> Any:
+    """An intrinsic `f(size, target, target_width, source, source_width)` on square tiles of two matrices.
+
+    It sets the target's entry (r, c) to the source's entry `origin(r, c)`. Left to itself, LLVM would turn
+    such a loop into scatter instructions, which are several times slower than moving whole rows.
+    """
+
+    @intrinsic(prefer_literal=True)
+    def move(_: Any, size: Any, target: Any, target_width: Any, source: Any, source_width: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            count, lane = size.literal_value, ir.IntType(32)
+            kind = ir.VectorType(_DOUBLE, count)
+
+            def row(start: Any, width: Any, r: int) -> Any:
+                return builder.bitcast(
+                    builder.gep(start, [builder.mul(width, width.type(r))]), kind.as_pointer()
+                )
+
+            rows = [_load(builder, row(values[3], values[4], r), kind) for r in range(count)]
+            for r in range(count):
+                moved = kind(None)
+                for c in range(count):
+                    i, j = origin(r, c)
+                    moved = builder.insert_element(moved, builder.extract_element(rows[i], lane(j)), lane(c))
+                builder.store(moved, row(values[1], values[2], r), align=8)
+            return context.get_dummy_value()
+
+        return (numba.void(size, target, numba.int64, source, numba.int64), emit) if _constant(size) else None
+
+    return move
+
+
+transpose = _tile_move(lambda r, c: (c, r))
+mirror = _tile_move(lambda r, c: (min(r, c), max(r, c)))

@@ -10,14 +10,15 @@ from pytensor.graph import Apply, Variable
 from bayesgp.ops import kalman
 from bayesgp.ops.arrays import LOG_TWO_PI, log_density
 from bayesgp.ops.backend import CompiledOp, Pullback
-from bayesgp.ops.dynamics import Dynamics, jax_transition
+from bayesgp.ops.dynamics import Dynamics, jax_matrices
 
 
 class StateSpaceLogDensity(CompiledOp):
-    """(gaps, order, noise, residual, theta, gain) -> (log density, the filter's state before each block).
+    """(gaps, order, noise, residual, theta) -> (log density, the filter's state before each block).
 
-    `order` sorts the rows, and `gaps` lie between the sorted rows. `noise` has one entry or n, and
-    `residual` is rows × outputs. The density is -inf where S is not positive definite.
+    `order` sorts the rows, and `gaps` come before the sorted rows. `noise` has one entry or n, and
+    `residual` is rows × outputs. The function is the first entry of the state. The density is -inf where
+    S is not positive definite.
     """
 
     __props__ = ("dynamics", "outputs")
@@ -28,8 +29,8 @@ class StateSpaceLogDensity(CompiledOp):
     def routine(self) -> Callable:
         forward = kalman.specialize(self.dynamics, self.outputs).forward
 
-        def state_space(gaps: Any, order: Any, noise: Any, residual: Any, theta: Any, gain: Any) -> Any:
-            squares, log_determinant, starts = forward(gaps, order, noise, residual, theta, gain)
+        def state_space(gaps: Any, order: Any, noise: Any, residual: Any, theta: Any) -> Any:
+            squares, log_determinant, starts = forward((gaps, order, noise, residual, theta))
             return log_density(squares, residual.shape[1] * log_determinant, residual.size), starts
 
         return state_space
@@ -57,13 +58,8 @@ class _StateSpacePullback(Pullback):
         gradient = kalman.specialize(self.dynamics, self.outputs).gradient
 
         def state_space_pullback(cotangent: Any, density: Any, starts: Any, *given: Any) -> Any:
-            _, _, noise, residual, theta, gain = given
-            results = (
-                np.zeros(len(noise)),
-                np.zeros(residual.shape),
-                np.zeros(len(theta)),
-                np.zeros(len(gain)),
-            )
+            _, _, noise, residual, theta = given
+            results = np.zeros(len(noise)), np.zeros(residual.shape), np.zeros(len(theta))
             if cotangent.item() != 0.0 and density.item() > -np.inf:
                 gradient(cotangent.item(), starts, given, results)
             return results
@@ -77,26 +73,23 @@ class _StateSpacePullback(Pullback):
 
 
 def _jax_density(dynamics: Dynamics, gaps: Any, order: Any) -> Callable:
+    """The steps of `ops/kalman.py`, for JAX to differentiate."""
     import jax
     import jax.numpy as jnp
 
-    h = np.isin(np.arange(dynamics.size), dynamics.heads) * 1.0
+    def step(state: Any, row: Any) -> Any:
+        A, Q, noise, y = row
+        P, mean = A @ state[0] @ A.T + Q, A @ state[1]
+        v, r, s = P[0], y - mean[0], P[0, 0] + noise
+        P = (P - jnp.outer(v / s, v)).at[0].set(v * (noise / s))
+        state = jnp.triu(P) + jnp.triu(P, 1).T, mean + jnp.outer(v / s, r)
+        return state, -0.5 * jnp.sum(r**2 / s + jnp.log(s) + LOG_TWO_PI)
 
-    def density(noise: Any, residual: Any, theta: Any, gain: Any) -> Any:
-        def step(state: Any, row: Any) -> Any:
-            A, own_noise, y = row
-            explained, mean = A @ state[0] @ A.T, A @ state[1]
-            v, r = gain - explained @ h, y - h @ mean
-            v = jnp.where(h @ v < 0, 0.0, v)
-            s = h @ v + own_noise
-            state = explained + jnp.outer(v, v) / s, mean + jnp.outer(v, r) / s
-            return state, -0.5 * jnp.sum(r**2 / s + jnp.log(s) + LOG_TWO_PI)
-
-        matrices = jax.vmap(lambda gap: jax_transition(dynamics, gap, theta))(gaps)
-        rows = matrices, jnp.broadcast_to(noise, len(order))[order], jnp.asarray(residual)[order]
-        total = jax.lax.scan(
-            step, (jnp.zeros((len(h), len(h))), jnp.zeros((len(h), residual.shape[1]))), rows
-        )[1]
-        return jnp.where(jnp.isfinite(total.sum()), total.sum(), -jnp.inf)
+    def density(noise: Any, residual: Any, theta: Any) -> Any:
+        matrices = jax.vmap(lambda gap: jax_matrices(dynamics, gap, theta))(gaps)
+        rows = *matrices, jnp.broadcast_to(noise, len(order))[order], jnp.asarray(residual)[order]
+        start = jnp.zeros((dynamics.size, dynamics.size)), jnp.zeros((dynamics.size, residual.shape[1]))
+        total = jax.lax.scan(step, start, rows)[1].sum()
+        return jnp.where(jnp.isfinite(total), total, -jnp.inf)
 
     return density

@@ -1,5 +1,6 @@
 """The exact solver for one input column: a Kalman filter, whose time and memory are linear in the rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,13 +8,12 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp.errors import require_memory
 from bayesgp.hyperparameters import Registry
 from bayesgp.kernels.periodic import Periodic
 from bayesgp.kernels.structure import leaves
-from bayesgp.ops import kalman
+from bayesgp.ops import kalman, smoother
 from bayesgp.ops.backend import plain
-from bayesgp.ops.dynamics import BLOCK, trace_dynamics
+from bayesgp.ops.dynamics import BLOCK
 from bayesgp.ops.graph import Evaluator
 from bayesgp.ops.state_space import StateSpaceLogDensity
 from bayesgp.solvers.base import (
@@ -26,12 +26,9 @@ from bayesgp.solvers.base import (
     Task,
     require_definite,
 )
-from bayesgp.solvers.realization import COVERED, extent, realize, series_errors
+from bayesgp.solvers.realization import COVERED, compile_form, extent, realize, series_errors
 
-_FEW_POINTS = 1000  # Up to here, joint draws come from the full covariance, which needs no floor.
-_DRAW_FLOOR = (
-    1e-10  # Beyond, this fraction of the prior variance keeps the filter stable between close points.
-)
+_CHAIN_ENTRIES = 4_000_000  # The smoother holds the links of as many points at a time as take this room.
 _MARGIN = 0.7  # The series also serves for a learned length scale this much shorter than the one at hand.
 
 
@@ -108,34 +105,33 @@ class StateSpace(Solver):
         (size, entries), (rows, outputs) = extent(task.kernel, self.harmonics or 1), task.data.y.shape
         width = size + outputs
         seconds = 1e-5 + rows * (2.5e-8 + 1e-9 * (entries + size) * width)
-        return seconds, 8.0 * (rows * (8 + 4 * outputs) + (rows / BLOCK + BLOCK) * size * width)
+        return seconds, 8.0 * (rows * (8 + 4 * outputs) + (rows / BLOCK + 2 * BLOCK) * size * width)
 
     def prepare(self, task: Task, registry: Registry) -> Plan:
         return _StateSpacePlan(self, task, registry)
 
 
 def _gaps(times: np.ndarray) -> np.ndarray:
-    return np.diff(times, prepend=times[0])
+    return np.diff(times, prepend=-np.inf)
 
 
 class _StateSpacePlan(Plan):
     def __init__(self, solver: StateSpace, task: Task, registry: Registry) -> None:
-        self.solver, self.task, self._gap = solver, task, pt.dscalar("gap")
+        self.solver, self.task = solver, task
         self.column = next((own[0] for _, own in _leaves(task) if own), 0)
         self.order = np.argsort(task.data.X[:, self.column], kind="stable")
         self.times = task.data.X[self.order, self.column]
         self.gaps = _gaps(self.times)
         self._symbols = registry.array("gaps", self.gaps), registry.array("order", self.order)
-        self.form = realize(task.kernel, self._gap, solver.harmonics or 0)
-        heads = np.flatnonzero(self.form.heads).tolist()
-        self.dynamics, self._theta = trace_dynamics(self._gap, self.form.entries, heads)
-        self.coefficients = Evaluator([self._theta, self.form.gain, pt.as_tensor(self.form.white)])
+        self.form, self.dynamics, self._theta = compile_form(task.kernel, solver.harmonics or 0)
+        self.filter_dynamics = self.dynamics.with_function_first()
+        self.coefficients = Evaluator([self._theta, pt.as_tensor(self.form.white)])
         self._whites: dict[Target, Evaluator] = {}
 
     def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
-        op, white = StateSpaceLogDensity(self.dynamics, self.task.data.y.shape[1]), self.form.white
+        op, white = StateSpaceLogDensity(self.filter_dynamics, self.task.data.y.shape[1]), self.form.white
         noise = noise + white if isinstance(white, Variable) else noise
-        return op(*self._symbols, noise, residual, self._theta, self.form.gain)[0]
+        return op(*self._symbols, noise, residual, self._theta)[0]
 
     def factorize(self, draw: Draw) -> Factorization:
         return _Filtered(self, draw)
@@ -145,7 +141,7 @@ class _StateSpacePlan(Plan):
         if target.derivative is not None or not isinstance(self.form.white, Variable):
             return 0.0
         if target not in self._whites:
-            self._whites[target] = Evaluator([pt.as_tensor(realize(target.kernel, self._gap, 1).white)])
+            self._whites[target] = Evaluator([pt.as_tensor(realize(target.kernel, pt.dscalar(), 1).white)])
         return float(self._whites[target](draw.values)[0])
 
     def _shortest(self, draw: Draw) -> float:
@@ -173,29 +169,22 @@ class _StateSpacePlan(Plan):
 class _Filtered(Factorization):
     def __init__(self, plan: _StateSpacePlan, draw: Draw) -> None:
         super().__init__(draw)
-        self._plan, (self._rows, self._outputs) = plan, draw.residual.shape
-        self._routines = kalman.specialize(plan.dynamics, self._outputs)
-        theta, gain, white = plan.coefficients(draw.values)
-        self._numbers = [*map(plain, (draw.noise + white, draw.residual, theta, gain))]
-        self._squares, self._log_determinant, self._starts = self._routines.forward(
-            plan.gaps, plan.order, *self._numbers
-        )
+        self._plan, self._size, self._outputs = plan, plan.dynamics.size, draw.residual.shape[1]
+        self._filter = kalman.specialize(plan.filter_dynamics, self._outputs)
+        self._smoother = smoother.specialize(plan.dynamics, self._outputs)
+        theta, white = plan.coefficients(draw.values)
+        self._numbers = [*map(plain, (draw.noise + white, draw.residual, theta))]
+        self._given = plan.gaps, plan.order, *self._numbers
+        self._squares, self._log_determinant, self._starts = self._filter.forward(self._given)
         require_definite(self._squares, self._log_determinant)
 
     def terms(self) -> tuple[float, float]:
         return self._squares / 2, self._outputs * self._log_determinant / 2
 
-    def _room(self, rows: int = 0, points: int = 0, links: int = 0) -> tuple[np.ndarray, ...]:
-        """Arrays for the smoother's results."""
-        size, outputs = self._plan.dynamics.size, self._outputs
-        require_memory(8 * size * (2 * points + links * size), f"Predicting at {points:,} points")
-        shapes = [(rows, outputs), (rows,), (points, outputs), (points, size), (points, size)]
-        return *map(np.empty, shapes), np.tile(np.eye(size), (links, 1, 1))
-
     @cached_property
-    def _on_rows(self) -> tuple[np.ndarray, ...]:
-        results, given = self._room(rows=self._rows), (self._plan.gaps, self._plan.order, *self._numbers)
-        self._routines.smooth(self._starts, given, np.empty((2, 0)), results)
+    def _on_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        results = np.empty(self.draw.residual.shape), np.empty(len(self.draw.residual))
+        self._filter.solve(self._starts, self._given, *results)
         return results
 
     def solved(self) -> np.ndarray:
@@ -204,63 +193,88 @@ class _Filtered(Factorization):
     def inverse_diagonal(self) -> np.ndarray:
         return self._on_rows[1]
 
-    def _vectors(self, target: Target) -> np.ndarray:
-        """The target's own h and g. A component keeps only the states that come from its kernels."""
-        plan, (theta, gain) = self._plan, self._numbers[2:]
-        own = {node for _, node in target.kernel.walk()}
-        vectors = np.array([plan.form.heads, gain]) * [origin <= own for origin in plan.form.origins]
+    def _weights(self, target: Target) -> np.ndarray:
+        """The target's own h. A component keeps only the states that come from its kernels."""
+        plan, own = self._plan, {node for _, node in target.kernel.walk()}
+        weights = np.where([origin <= own for origin in plan.form.origins], plan.form.heads, 0.0)
         if target.derivative is None:
-            return vectors
-        slope = plan.dynamics.slope(theta) * (target.derivative == plan.column)
-        return np.array([vectors[0] @ slope, -slope @ vectors[1]])
+            return weights
+        if target.derivative != plan.column:
+            return np.zeros(self._size)
+        return weights @ plan.dynamics.slope(self._numbers[2])
 
-    def _merge(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Where each point is among the distinct ones, and the gaps and order of those among the rows."""
-        plan = self._plan
-        points, places = np.unique(X[:, plan.column], return_inverse=True)
+    def _points(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct points in order, and where each row of X is among them.
+
+        One more point ends the series. No row comes after it, so its z is still standard normal.
+        """
+        points, places = np.unique(X[:, self._plan.column], return_inverse=True)
+        return np.append(points, points.max(initial=self._plan.times[-1])), places
+
+    def _chains(self, target: Target, points: np.ndarray) -> Iterator[tuple[slice, smoother.Chain]]:
+        """Stretches of the points with their links, from last to first.
+
+        To bound the memory, the filter keeps only its state before each stretch, and runs that stretch again.
+        """
+        plan, size, outputs, weights = self._plan, self._size, self._outputs, self._weights(target)
         slots = np.searchsorted(plan.times, points, side="right")
-        return places, _gaps(np.insert(plan.times, slots, points)), np.insert(plan.order, slots, -1)
+        gaps, order = _gaps(np.insert(plan.times, slots, points)), np.insert(plan.order, slots, -1)
+        most = max(BLOCK, _CHAIN_ENTRIES // ((size + 1) * (2 * size + outputs)))
+        stretches = [slice(first, min(first + most, len(points))) for first in range(0, len(points), most)]
 
-    def _smooth(self, vectors: np.ndarray, given: tuple, linked: bool = False) -> tuple[np.ndarray, ...]:
-        """The smoother's results at the points that were merged in."""
-        points = len(given[1]) - self._rows
-        results = self._room(0, points, linked * (points - 1))
-        self._routines.smooth(self._routines.forward(*given)[2], given, vectors, results)
-        return results[2:]
+        def run(own: slice, state: np.ndarray) -> smoother.Chain:
+            rows = slice(slots[own.start - 1] + own.start if own.start else 0, slots[own.stop - 1] + own.stop)
+            chain = smoother.Chain.empty(own.stop - own.start, size, outputs)
+            self._smoother.forward(state, (gaps[rows], order[rows], *self._numbers), weights, tuple(chain))
+            return chain
+
+        starts = [np.zeros((size + outputs, 2 * size))]
+        for own in stretches[:-1]:
+            starts.append(starts[-1].copy())
+            run(own, starts[-1])
+        for own in reversed(stretches):
+            yield own, run(own, starts.pop())
+
+    def _moments(self, target: Target, points: np.ndarray) -> Iterator[tuple]:
+        """As `_chains`, and then the target's means, its variances, and its covariances with each z."""
+        z, root = np.zeros((self._outputs, self._size)), np.eye(self._size)
+        for own, chain in self._chains(target, points):
+            means, covariances = np.empty_like(chain.offsets), np.empty_like(chain.loadings)
+            variances = np.empty(len(means))
+            self._smoother.backward_values(tuple(chain), z, np.zeros(chain.shifts.shape), means)
+            self._smoother.backward_variances(tuple(chain), root, variances, covariances)
+            yield own, chain, means, variances, covariances
 
     def conditional(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        places, *merged = self._merge(X)
-        means, lefts, rights, _ = self._smooth(self._vectors(target), (*merged, *self._numbers))
-        return means[places], np.einsum("ps,ps->p", lefts, rights)[places] + self._plan.white(
-            target, self.draw
-        )
+        points, places = self._points(X)
+        mean, variance = np.empty((len(points), self._outputs)), np.empty(len(points))
+        for own, _, means, variances, _ in self._moments(target, points):
+            mean[own], variance[own] = means, variances
+        return mean[places], variance[places] + self._plan.white(target, self.draw)
 
     def joint(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        places, *merged = self._merge(X)
-        means, lefts, rights, links = self._smooth(self._vectors(target), (*merged, *self._numbers), True)
-        covariance = np.empty((len(means), len(means)))
-        for q in range(len(means)):
-            if q:
-                rights[:q] = rights[:q] @ links[q - 1]
-            covariance[q, : q + 1] = covariance[: q + 1, q] = rights[: q + 1] @ lefts[q]
+        points, places = self._points(X)
+        mean, covariance = np.empty((len(points), self._outputs)), np.empty((len(points), len(points)))
+        # The covariance of each later target with the z of the point at hand.
+        with_z = np.empty((len(points), self._size))
+        for own, chain, means, _, covariances in self._moments(target, points):
+            mean[own], with_z[own] = means, covariances
+            for k, p in reversed(list(enumerate(range(own.start, own.stop)))):
+                covariance[p, p:] = covariance[p:, p] = with_z[p:] @ chain.loadings[k]
+                with_z[p:] = with_z[p:] @ chain.gains[k]
         covariance = covariance[np.ix_(places, places)]
         covariance.flat[:: len(X) + 1] += self._plan.white(target, self.draw)
-        return means[places], covariance
+        return mean[places], covariance
 
     def sample(self, target: Target, X: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        if len(X) <= _FEW_POINTS:
-            return super().sample(target, X, count, rng)
-        # A draw from the prior, corrected by the smoother for what its own y misses (Matheron's rule).
-        (places, gaps, order), (noise, residual, *coefficients) = self._merge(X), self._numbers
-        vectors, rows = np.array([self._vectors(self._plan.task.function), self._vectors(target)]), order >= 0
-        floor, white = _DRAW_FLOOR * float(np.dot(*vectors[1])), self._plan.white(target, self.draw)
-        draws, missed = np.empty((count, len(X), self._outputs)), np.empty_like(residual)
-        for draw in draws:
-            prior = rng.standard_normal((len(order), self._outputs))
-            self._routines.simulate((gaps, order, *self._numbers), vectors, floor, prior)
-            missed[self._plan.order] = residual[self._plan.order] - prior[rows]
-            means = self._smooth(vectors[1], (gaps, order, noise, missed, *coefficients))[0]
-            draw[:] = (prior[~rows] + means)[places]
-            if white:
-                draw += np.sqrt(white) * rng.standard_normal(draw.shape)
+        points, places = self._points(X)
+        draws = np.empty((count, len(points), self._outputs))
+        latest = rng.standard_normal((count, self._outputs, self._size))
+        for own, chain in self._chains(target, points):
+            for draw, z in zip(draws, latest, strict=True):
+                normals = rng.standard_normal(chain.shifts.shape)
+                self._smoother.backward_values(tuple(chain), z, normals, draw[own])
+        draws = draws[:, places]
+        if white := self._plan.white(target, self.draw):
+            draws += np.sqrt(white) * rng.standard_normal(draws.shape)
         return draws
