@@ -11,4 +11,5 @@ dependencies:
       - pytest
       - pytest-xdist
       - polars
+      - openpyxl
       - graphviz

@@ -95,6 +95,47 @@ def test_the_first_format_still_opens():
     np.testing.assert_allclose(fit.predict(pd.to_datetime(["2024-01-04", "2024-01-06"])).f_mean, expected)
 
 
+BINS = pd.cut(np.cos(9 * np.linspace(2000, 2010, 12)), 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "new", "f_mean", "y_sd", "likelihood"),
+    [
+        (
+            "format1_long",  # A line through the year 0, one level for two outputs, a stray knot, and copies.
+            {"year": [1999, 2003.3], "depth": [-0.95, -0.14], "bin": BINS[:2]},
+            [-0.5487375320662936, -1.3903268334963885],
+            [0.3371624533599729, 0.09302640490760195],
+            -13.785320225210688,
+        ),
+        (
+            "format1_wide",  # Two outputs on one scale, and no noise.
+            [[2003.3, 0.2]],
+            [[0.9841483468107375, -1.7757732724837636]],
+            [[0.002605435955930341, 0.002605435955930341]],
+            52.061583766231934,
+        ),
+        (
+            "format2",
+            {"year": [1999, 2003.3], "bin": BINS[:2]},
+            [[50.794741172372554, 508.07586229904325], [47.766573639204225, 478.1717110702086]],
+            [[0.7362371366538766, 7.188289806033051], [0.15498472347382194, 1.5132014569396546]],
+            -55.20192567365436,
+        ),
+    ],
+)
+def test_saved_files_predict_what_they_did_when_they_were_written(
+    name, new, f_mean, y_sd, likelihood, tmp_path
+):
+    bg.load(FORMAT_1.with_stem(name)).save(tmp_path / "again.nc")
+    for path in (FORMAT_1.with_stem(name), tmp_path / "again.nc"):
+        fit = bg.load(path)
+        np.testing.assert_allclose(
+            [fit.predict(new).f_mean, fit.predict(new).y_sd], [f_mean, y_sd], rtol=1e-6
+        )
+        assert fit.log_marginal_likelihood == pytest.approx(likelihood, rel=1e-6)
+
+
 def test_other_default_priors_leave_a_saved_fit_as_it_was(dated, saved, monkeypatch):
     monkeypatch.setattr(defaults, "variance", lambda *_: defaults.Default(7.0, 0.1))
     fit, X = dated
