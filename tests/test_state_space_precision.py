@@ -88,7 +88,9 @@ class Case:
     def factorization(self):
         """The noise goes straight to the solver, past the model's floor."""
         problem = self.problem
-        return problem.plan.factorize(Draw(problem.values(self.values), self.noise, problem.data.y))
+        return problem.plan.factorize(
+            Draw(problem.values(self.values), self.noise, problem.data.y, np.ones(1))
+        )
 
     def conditional(self, formula, derivative):
         def kernel(lag):

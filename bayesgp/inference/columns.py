@@ -35,7 +35,8 @@ def _ladder(scales: Scales) -> np.ndarray:
 
 
 def _moves(objective: Objective, start: np.ndarray) -> _Moves:
-    named, coordinates, values, idle = objective.constrain(np.tile(start, (_RUNGS + 1, 1))), [], [], {}
+    named, coordinates, values = objective.constrain(np.tile(start, (_RUNGS + 1, 1))), [], []
+    idle: dict[int, float] = {}
     for h in objective.problem.learned:
         if h.role == "lengthscale" and h.scales is not None and h.shape == h.scales.span.shape:
             name = objective.problem.label(h.name)

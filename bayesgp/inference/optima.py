@@ -10,7 +10,7 @@ from bayesgp.inference.optimize import DEPTH, Optimum, Search, within_reach
 from bayesgp.inference.periods import Period, PeriodSearch, find_periods
 from bayesgp.inference.scouts import scouts
 from bayesgp.inference.shares import objective_for
-from bayesgp.inference.starts import candidates, choose_starts, prior_scale
+from bayesgp.inference.starts import candidates, choose_starts, spread_of
 from bayesgp.problem import Problem
 from bayesgp.progress import Reporter
 from bayesgp.results.outcome import Points
@@ -21,6 +21,7 @@ _FIRST_BATCH_SECONDS, _ALL_BATCHES_SECONDS = 80.0, 1.5  # As the solver estimate
 
 def _multistart(
     search: Search,
+    typical: np.ndarray,
     periods: list[Period],
     starts: int | None,
     rng: np.random.Generator,
@@ -42,7 +43,7 @@ def _multistart(
         if periods or (lone <= used / 8 and optima[0].starts >= 3):
             break
     if starts != 1:
-        optima = stepwise(search, optima, candidates(objective, [], 4, rng)[0])
+        optima = stepwise(search, optima, typical)
     if periods and starts != 1:
         reporter.stage("Trying other periods")
         optima = PeriodSearch(search, optima, every_mode=objective.kind == "posterior").run(periods)
@@ -73,13 +74,14 @@ def find_optima(
     reporter.stage("Compiling")
     objective = objective_for(problem, kind, cores)
     periods = find_periods(objective, rng)
-    search = Search(objective, prior_scale(objective, rng), maxiter, _sharp(objective, periods))
+    spread = candidates(objective, [], 48, rng)
+    search = Search(objective, spread_of(spread), maxiter, _sharp(objective, periods))
     cheaper = scouts(objective)
-    optima = [] if cheaper else _multistart(search, periods, starts, rng, reporter)
+    optima = [] if cheaper else _multistart(search, spread[0], periods, starts, rng, reporter)
     leads: list[np.ndarray | Optimum] = []
     for scout in cheaper:
         found = _multistart(
-            replace(search, objective=scout.objective), periods, starts, rng, reporter, "Scouting"
+            replace(search, objective=scout.objective), spread[0], periods, starts, rng, reporter, "Scouting"
         )
         for optimum in within_reach(found, DEPTH + 50)[:_STARTS]:
             axes = None if optimum.axes is None else optimum.axes * np.sqrt(scout.share)

@@ -67,9 +67,8 @@ def candidates(
     return points[np.isfinite(points).all(axis=1)]
 
 
-def prior_scale(objective: Objective, rng: np.random.Generator) -> np.ndarray:
-    """How far each coordinate ranges before the likelihood is seen."""
-    points = candidates(objective, [], 48, rng)
+def spread_of(points: np.ndarray) -> np.ndarray:
+    """How far each coordinate of the candidates ranges."""
     quartiles = np.percentile(points, [25, 75], axis=0)
     scale = np.maximum((quartiles[1] - quartiles[0]) / 1.35, 1e-3 * points.std(axis=0))
     return np.where(scale > 0, scale, 1.0)
