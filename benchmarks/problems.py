@@ -11,11 +11,14 @@ from models import mauna_loa
 
 FILES = {
     "concrete": "uci_concrete.csv",
+    "energy": "uci_energy.csv",
     "yacht": "uci_yacht.csv",
     "mcycle": "mcycle.csv",
     "airline": "airline.csv",
 }
-NAMES = ("synthetic", "concrete", "yacht", "mcycle", "airline", "mauna_loa")
+TABLES = ("energy", "concrete", "yacht", "pima", "ionosphere", "mauna_loa")
+NAMES = ("synthetic", *TABLES, "mcycle", "airline")
+_ROWS = {"energy": 350, "concrete": 500, "pima": 400}  # The speed benchmarks take so many at random.
 
 
 @dataclass
@@ -59,14 +62,17 @@ def whole(name: str, folder: Path | None) -> Case | None:
         return Case(name, table[["t"]].to_numpy(), table["passengers"].to_numpy(float), name)
     if name == "meuse":
         return Case(name, table[["x", "y"]].to_numpy(float), np.log(table["zinc"].to_numpy()))
+    if name in ("pima", "ionosphere"):  # Their classes, as 0 and 1, are taken for a quantity.
+        table = table.drop(columns=["split", "V2"], errors="ignore")
+        table[table.columns[-1]] = pd.factorize(table.iloc[:, -1], sort=True)[0]
     return Case(name, table.iloc[:, :-1].to_numpy(float), table.iloc[:, -1].to_numpy(float))
 
 
 def load(name: str, folder: Path | None) -> Case | None:
-    """As the speed benchmarks use them: a random half of concrete, and Mauna Loa before 1992."""
+    """As the speed benchmarks use them: some rows of the longer tables, and Mauna Loa before 1992."""
     case = whole(name, folder)
-    if case is not None and name in ("concrete", "mauna_loa"):
-        half = np.random.default_rng(0).permutation(len(case.y))[: len(case.y) // 2]
-        rows = half if name == "concrete" else case.X[:, 0] < mauna_loa.FIRST_HELD_OUT
+    if case is not None and name in (*_ROWS, "mauna_loa"):
+        shuffled = np.random.default_rng(0).permutation(len(case.y))
+        rows = shuffled[: _ROWS[name]] if name in _ROWS else case.X[:, 0] < mauna_loa.FIRST_HELD_OUT
         case.X, case.y = case.X[rows], case.y[rows]
     return case
