@@ -4,11 +4,10 @@ import difflib
 import os
 import warnings
 from collections.abc import Iterable
-from pathlib import Path
 
 import psutil
 
-_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+from bayesgp import cgroups
 
 
 class FitWarning(UserWarning):
@@ -29,13 +28,10 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 def free_memory() -> int:
     """Bytes that this process can still take, under the machine's, its container's and its own limit."""
     process = psutil.Process()
-    used = process.memory_info()
-    limits = [psutil.virtual_memory().available]
+    limits = [psutil.virtual_memory().available, cgroups.free_memory()]
     if psutil.LINUX and (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
-        limits.append(address_space - used.vms)
-    if _CGROUP_LIMIT.exists() and (text := _CGROUP_LIMIT.read_text().strip()).isdigit():
-        limits.append(int(text) - used.rss)
-    return min(limits)
+        limits.append(address_space - process.memory_info().vms)
+    return int(min(limits))
 
 
 def has_memory(size: float) -> bool:

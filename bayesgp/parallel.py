@@ -1,23 +1,24 @@
 """Threads for independent evaluations, with BLAS held to one thread each."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 
-import psutil
+import loky
 import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before it can be limited.
 from threadpoolctl import OpenBLASController, ThreadpoolController
 
+from bayesgp import cgroups
 from bayesgp.errors import free_memory
 
 
 def usable_cores(cores: int | None = None, bytes_each: float = 0) -> int:
-    """All cores unless the user limits them, and no more than memory has room for."""
+    """All cores that this process may use unless the user gives a number, and no more than memory has room for."""
     if cores is None:
-        cores = len(psutil.Process().cpu_affinity()) if psutil.LINUX else os.cpu_count() or 1
+        # loky knows the affinity and a container's own quota, but not the quota of a nested group.
+        cores = int(min(loky.cpu_count(), cgroups.cores()))
     return max(1, min(cores, int(0.8 * free_memory() / bytes_each))) if bytes_each > 1e7 else cores
 
 

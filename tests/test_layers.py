@@ -9,7 +9,7 @@ import bayesgp
 
 # Lowest first. A module may import from its own layer and from earlier ones.
 LAYERS = [
-    "errors interrupts files ops datasets",
+    "cgroups errors interrupts files ops datasets",
     "checks data parallel progress priors hyperparameters functions",
     "kernels means noise",
     "solvers",

@@ -1,0 +1,96 @@
+"""Work keeps within a container's memory and cores, and every thread holds BLAS to one thread."""
+
+import math
+
+import numpy as np
+import pytest
+
+import bayesgp as bg
+from bayesgp import cgroups, errors, parallel
+
+MB = 10**6
+V1_UNLIMITED = 9223372036854771712
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """Makes a mock of /proc/self and of the control groups' folders."""
+
+    def make(membership, mounts, files):
+        lines = [f"30 20 0:9 {root} {tmp_path / top} rw shared:4 - {kind}" for root, top, kind in mounts]
+        own = {"cgroup": membership, "mountinfo": "\n".join(["20 1 8:1 / / rw - ext4 /dev/sda rw", *lines])}
+        for name, text in (own | files).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n")
+        cgroups._groups.cache_clear()
+
+    monkeypatch.setattr(cgroups, "_PROCESS", tmp_path)
+    monkeypatch.setattr(parallel.loky, "cpu_count", lambda: 64)
+    yield make
+    cgroups._groups.cache_clear()
+
+
+def test_the_tightest_of_nested_version_2_groups_counts(machine):
+    files = {
+        "fs/pod/job/step/memory.max": "max",
+        "fs/pod/job/step/cpu.max": "max 100000",
+        "fs/pod/job/memory.max": 300 * MB,
+        "fs/pod/job/memory.current": 50 * MB,
+        "fs/pod/job/cpu.max": "250000 100000",
+        "fs/pod/memory.max": 500 * MB,
+        "fs/pod/memory.current": 480 * MB,  # Mostly another job's. Shared memory cannot be dropped.
+        "fs/pod/memory.stat": f"file {150 * MB}\nshmem {70 * MB}\nactive_file {30 * MB}\ninactive_file {50 * MB}",
+        "fs/pod/cpu.max": "800000 100000",
+    }
+    machine("0::/pod/job/step", [("/", "fs", "cgroup2 cgroup2 rw")], files)
+    assert errors.free_memory() == 100 * MB
+    assert parallel.usable_cores() == 3
+    assert parallel.usable_cores(bytes_each=35 * MB) == 2
+    assert parallel.usable_cores(8) == 8
+    x = np.linspace(0, 1, 5000)
+    with pytest.raises(MemoryError, match="0.1 GB are free"):
+        bg.GP(bg.ExpQuad(), solver=bg.Dense()).find_MAP(x, np.sin(x))
+
+
+@pytest.mark.parametrize(("root", "folder"), [("/", "/docker/abc"), ("/docker/abc", ""), ("/moved", "")])
+def test_version_1_is_read_on_the_host_and_inside_a_container(machine, root, folder):
+    files = {
+        f"memory{folder}/memory.limit_in_bytes": 400 * MB,
+        f"memory{folder}/memory.usage_in_bytes": 390 * MB,
+        f"memory{folder}/memory.stat": f"inactive_file 1\ntotal_inactive_file {90 * MB}\ntotal_active_file {MB}",
+        f"cpu,cpuacct{folder}/cpu.cfs_quota_us": 50000,
+        f"cpu,cpuacct{folder}/cpu.cfs_period_us": 100000,
+    }
+    mounts = [(root, name, f"cgroup cgroup rw,{name}") for name in ("cpuset", "memory", "cpu,cpuacct")]
+    membership = "5:cpuset:/\n4:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc\n0::/other"
+    machine(membership, [*mounts, ("/", "unified", "cgroup2 cgroup2 rw")], files)
+    assert errors.free_memory() == 101 * MB
+    assert parallel.usable_cores() == 1
+
+
+def test_a_version_1_limit_above_the_container_counts(machine):
+    files = {
+        "memory/memory.limit_in_bytes": V1_UNLIMITED,
+        "memory/memory.usage_in_bytes": 50 * MB,
+        "memory/memory.stat": f"hierarchical_memory_limit {200 * MB}",
+    }
+    machine("4:memory:/task/abc", [("/task/abc", "memory", "cgroup cgroup rw,memory")], files)
+    assert errors.free_memory() == 150 * MB
+
+
+def test_a_group_over_its_limit_has_no_memory_free(machine):
+    machine("0::/", [("/", "fs", "cgroup2 none rw")], {"fs/memory.max": MB, "fs/memory.current": 2 * MB})
+    assert errors.free_memory() == 0
+    assert parallel.usable_cores(bytes_each=100 * MB) == 1
+
+
+@pytest.mark.parametrize("membership", ["", "0::/gone", "4:memory:/\n3:cpu:/"])
+def test_groups_without_limits_leave_the_whole_machine(machine, membership):
+    files = {
+        "v1/memory.limit_in_bytes": V1_UNLIMITED,
+        "v1/cpu.cfs_quota_us": -1,
+        "v1/cpu.cfs_period_us": 100000,
+    }
+    machine(membership, [("/", "v1", "cgroup cgroup rw,memory,cpu"), ("/", "v2", "cgroup2 none rw")], files)
+    assert cgroups.free_memory() == math.inf
+    assert parallel.usable_cores() == 64
