@@ -1,14 +1,13 @@
 """Threads for independent evaluations, with BLAS held to one thread each."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache
 
 import loky
 import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before it can be limited.
-from threadpoolctl import OpenBLASController, ThreadpoolController
+from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
 
 from bayesgp import cgroups
 from bayesgp.errors import free_memory
@@ -22,38 +21,70 @@ def usable_cores(cores: int | None = None, bytes_each: float = 0) -> int:
     return max(1, min(cores, int(0.8 * free_memory() / bytes_each))) if bytes_each > 1e7 else cores
 
 
+def _limits_each_thread(library: LibController) -> bool:
+    """Whether a limit holds only in the thread that sets it. Otherwise it holds for the whole process."""
+    return library.internal_api == "mkl" or getattr(library, "threading_layer", None) == "openmp"
+
+
 @cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController()
+def _blas_libraries(per_thread: bool) -> list[LibController]:
+    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [library for library in libraries if _limits_each_thread(library) == per_thread]
 
 
-@contextmanager
-def _from_any_thread() -> Iterator[None]:
-    """threadpoolctl otherwise ignores every thread but the first that set a limit."""
+def _set_threads(libraries: list[LibController], counts: list[int]) -> list[int]:
+    """Returns the counts that they had before."""
+    before = [library.get_num_threads() for library in libraries]
+    for library, count in zip(libraries, counts, strict=True):
+        library.set_num_threads(count)
+    return before
+
+
+def _set_process_threads(counts: list[int]) -> list[int]:
+    # threadpoolctl otherwise ignores every thread but the first that set a limit.
     OpenBLASController.clear_controlling_thread(force=True)
-    yield
+    before = _set_threads(_blas_libraries(per_thread=False), counts)
     OpenBLASController.clear_controlling_thread()
+    return before
+
+
+def limit_this_thread() -> None:
+    """Bring a thread that was started inside `one_blas_thread` under that limit, for the rest of its life.
+
+    It is cheap enough for the top of a function that another library's threads call over and over.
+    """
+    for library in _blas_libraries(per_thread=True):
+        library.set_num_threads(1)
 
 
 class _OneBlasThread:
-    """The limit is global, so overlapping fits share it, and the last to end restores the old one."""
+    """Holds BLAS to one thread inside a `with` block. Threads that start in it call `limit_this_thread`.
+
+    Each block restores its own thread's limits. Overlapping blocks share a limit on the whole process,
+    and the last of them to end restores that.
+    """
 
     def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._process_counts: list[int] = []
+        self._thread_counts: dict[int, list[list[int]]] = {}  # By thread, with an entry for each open block.
 
     def __enter__(self) -> None:
         with self._lock:
-            if not self._users:
-                with _from_any_thread():
-                    self._limit = _controller().limit(limits=1, user_api="blas")
-            self._users += 1
+            if not self._thread_counts:
+                self._process_counts = _set_process_threads([1] * len(_blas_libraries(per_thread=False)))
+            own = _blas_libraries(per_thread=True)
+            before = _set_threads(own, [1] * len(own))
+            self._thread_counts.setdefault(threading.get_ident(), []).append(before)
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._users -= 1
-            if not self._users:
-                with _from_any_thread():
-                    self._limit.restore_original_limits()
+            blocks = self._thread_counts[threading.get_ident()]
+            _set_threads(_blas_libraries(per_thread=True), blocks.pop())
+            if not blocks:
+                del self._thread_counts[threading.get_ident()]
+            if not self._thread_counts:
+                _set_process_threads(self._process_counts)
 
 
 one_blas_thread = _OneBlasThread()
@@ -79,7 +110,7 @@ def thread_map[T, R](
             halt.set()
             raise
 
-    with one_blas_thread, ThreadPoolExecutor(max(cores - 1, 1)) as pool:
+    with one_blas_thread, ThreadPoolExecutor(max(cores - 1, 1), initializer=limit_this_thread) as pool:
         try:
             helpers = [pool.submit(work) for _ in range(min(cores, len(items)) - 1)]
             work()

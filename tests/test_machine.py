@@ -1,6 +1,9 @@
 """Work keeps within a container's memory and cores, and every thread holds BLAS to one thread."""
 
 import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -94,3 +97,57 @@ def test_groups_without_limits_leave_the_whole_machine(machine, membership):
     machine(membership, [("/", "v1", "cgroup cgroup rw,memory,cpu"), ("/", "v2", "cgroup2 none rw")], files)
     assert cgroups.free_memory() == math.inf
     assert parallel.usable_cores() == 64
+
+
+class MockBlas:
+    """Keeps its count in `state`, which belongs to the process or to each thread."""
+
+    def __init__(self, internal_api, threading_layer, state):
+        self.internal_api, self.threading_layer, self._state = internal_api, threading_layer, state
+
+    def get_num_threads(self):
+        return getattr(self._state, "count", 8)
+
+    def set_num_threads(self, count):
+        self._state.count = count
+
+
+@pytest.fixture
+def blas_threads(monkeypatch):
+    """Gives the calling thread's counts in three mock libraries, of which the first has one for the process."""
+    libraries = [
+        MockBlas("openblas", "pthreads", SimpleNamespace()),
+        MockBlas("openblas", "openmp", threading.local()),
+        MockBlas("mkl", "intel", threading.local()),
+    ]
+    controller = SimpleNamespace(select=lambda **_: SimpleNamespace(lib_controllers=libraries))
+    monkeypatch.setattr(parallel, "ThreadpoolController", lambda: controller)
+    parallel._blas_libraries.cache_clear()
+    libraries[2].set_num_threads(3)
+    yield lambda: [library.get_num_threads() for library in libraries]
+    parallel._blas_libraries.cache_clear()
+
+
+def test_every_worker_has_one_blas_thread_and_the_caller_gets_its_own_back(blas_threads):
+    together = threading.Barrier(3)
+
+    def work(_):
+        together.wait(10)
+        return parallel.thread_map(lambda _: blas_threads(), range(4), 2) + [blas_threads()]
+
+    assert np.all(np.equal(parallel.thread_map(work, range(3), 3), 1))
+    assert blas_threads() == [8, 8, 3]
+    with pytest.raises(ZeroDivisionError):
+        parallel.thread_map(lambda k: 1 / k, range(3), 2)
+    assert blas_threads() == [8, 8, 3]
+
+
+def test_overlapping_fits_each_restore_their_own_thread(blas_threads):
+    with ThreadPoolExecutor(1) as other:
+        with parallel.one_blas_thread:
+            other.submit(parallel.one_blas_thread.__enter__).result()
+        assert blas_threads() == [1, 8, 3]
+        assert other.submit(blas_threads).result() == [1, 1, 1]
+        other.submit(parallel.one_blas_thread.__exit__).result()
+        assert other.submit(blas_threads).result() == [8, 8, 8]
+    assert blas_threads() == [8, 8, 3]
