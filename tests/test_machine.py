@@ -2,14 +2,17 @@
 
 import math
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from reference import B_X, B_Y
 
 import bayesgp as bg
 from bayesgp import cgroups, errors, parallel
+from bayesgp.inference.objective import Objective
 
 MB = 10**6
 V1_UNLIMITED = 9223372036854771712
@@ -150,4 +153,18 @@ def test_overlapping_fits_each_restore_their_own_thread(blas_threads):
         assert other.submit(blas_threads).result() == [1, 1, 1]
         other.submit(parallel.one_blas_thread.__exit__).result()
         assert other.submit(blas_threads).result() == [8, 8, 8]
+    assert blas_threads() == [8, 8, 3]
+
+
+def test_the_threads_of_nuts_have_one_blas_thread(blas_threads, monkeypatch):
+    seen, evaluate = set(), Objective.value_and_gradient
+
+    def watched(self, point):
+        seen.update(blas_threads())
+        return evaluate(self, point)
+
+    monkeypatch.setattr(Objective, "value_and_gradient", watched)
+    with warnings.catch_warnings(action="ignore", category=bg.FitWarning):
+        bg.GP(bg.Matern52()).sample(B_X, B_Y, "nuts", draws=20, tune=20, random_seed=0, progressbar=False)
+    assert seen == {1}
     assert blas_threads() == [8, 8, 3]

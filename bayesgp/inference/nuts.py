@@ -10,7 +10,7 @@ import numpy as np
 from bayesgp.inference.mixture import Mixture
 from bayesgp.inference.objective import Objective
 from bayesgp.inference.warp import Candidates, Warp
-from bayesgp.parallel import thread_map
+from bayesgp.parallel import limit_this_thread, thread_map
 from bayesgp.results.outcome import Points
 
 _STATISTICS = {
@@ -37,6 +37,7 @@ class _Chain:
         self.values: list[float] = []
 
     def _density(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        limit_this_thread()  # nutpie calls this from a thread of its own.
         value, gradient, self._visited[z.tobytes()] = self._warp(z)
         return value, gradient
 
