@@ -19,6 +19,7 @@ import bayesgp as bg
 from bayesgp import errors, interrupts, progress
 from bayesgp.inference import compiled
 from bayesgp.ops import backend
+from bayesgp.ops.cache import use_checked_cache
 from bayesgp.ops.graph import evaluate
 
 SCRIPT = f"""
@@ -26,6 +27,13 @@ import bayesgp as bg
 fit = bg.GP(bg.ExpQuad(1.5), mean=0, noise_sd=0.2).find_MAP({B_X.tolist()}, {B_Y.tolist()}, priors=False)
 print(fit.log_marginal_likelihood, fit.posterior["variance"].item())
 """
+
+DAMAGE = [
+    lambda content: content[:1024] + bytes(1024) + content[2048:],
+    lambda content: content[:3000] + bytes([content[3000] ^ 1]) + content[3001:],
+    lambda content: content[:100],
+    lambda content: b"",
+]
 
 
 def test_two_processes_compile_at_once_and_a_damaged_cache_is_rebuilt(tmp_path):
@@ -46,11 +54,40 @@ def test_two_processes_compile_at_once_and_a_damaged_cache_is_rebuilt(tmp_path):
     assert cold[0][0] == pytest.approx(expected, abs=1e-6)
     assert cold[0] == cold[1] == answers(start())[0]  # To the last bit, also from the cache.
 
-    files = sorted((tmp_path / "numba").glob("*.nb?"))
+    files = {file: file.read_bytes() for file in sorted((tmp_path / "numba").iterdir())}
     assert len(files) > 10
-    for k, file in enumerate(files):
-        file.write_bytes([b"", b"not a cache", file.read_bytes()[:100]][k % 3])
+    for k, (file, content) in enumerate(files.items()):
+        file.write_bytes(DAMAGE[k % len(DAMAGE)](content))
+    damaged = {file: file.read_bytes() for file in files}
     assert answers(start())[0] == cold[0]
+    assert sorted((tmp_path / "numba").iterdir()) == list(files)
+    assert all(file.read_bytes() != content for file, content in damaged.items())
+
+
+def ours():
+    return backend.jit("test")(lambda x: 1234.5 * x)
+
+
+def pytensors():
+    x = pt.dscalar()
+    return pytensor.function([x], 1234.5 * x, mode="NUMBA")
+
+
+@pytest.mark.parametrize("make", [ours, pytensors])
+def test_damage_inside_machine_code_leads_to_compiling_again(make, tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.core.dispatcher.FunctionCache", None)  # Puts the usual one back afterwards.
+    use_checked_cache(tmp_path / "new", backend.CACHED_SRC_FUNCTIONS)
+    assert make()(2.0) == 2469
+    right, wrong = np.float64(1234.5).tobytes(), np.float64(7).tobytes()
+    files = [file for file in (tmp_path / "new").iterdir() if right in file.read_bytes()]
+    assert files
+    for file in files:
+        file.write_bytes(file.read_bytes().replace(right, wrong))
+    assert make()(2.0) == 2469
+    repaired = [file.read_bytes() for file in files]
+    assert make()(2.0) == 2469
+    assert [file.read_bytes() for file in files] == repaired  # They were loaded, not written again.
+    assert all(right in content for content in repaired)
 
 
 @pytest.mark.parametrize("phase", ["Compiling", "Climbing", "Measuring", "Fitting a mixture", "NUTS"])
@@ -86,8 +123,7 @@ def test_a_read_only_cache_still_compiles_a_new_model(monkeypatch):
     tiny = np.random.default_rng().uniform(1e-15, 2e-15)  # A constant that no cache has seen.
     gp = bg.GP(bg.ExpQuad(1.5), lambda x: tiny * x[:, 0], noise_sd=0.2)
     expected = bg.GP(bg.ExpQuad(1.5), 0, noise_sd=0.2).find_MAP(B_X, B_Y)
-    monkeypatch.setattr("numba.core.caching.IndexDataCacheFile._open_for_write", refuse)
-    monkeypatch.setattr(backend.os, "access", lambda *_: False)
+    monkeypatch.setattr("pathlib.Path.write_bytes", refuse)
     monkeypatch.setattr(compiled, "_cache", {})
     assert gp.find_MAP(B_X, B_Y).log_marginal_likelihood == pytest.approx(expected.log_marginal_likelihood)
 

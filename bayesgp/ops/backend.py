@@ -1,10 +1,8 @@
 """The bridge to numba and JAX, and the only module that touches PyTensor's private helpers."""
 
 import hashlib
-import os
 import types
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
@@ -20,10 +18,11 @@ from pytensor.link.jax.ops import JAXOp
 from pytensor.link.numba.linker import NumbaLinker
 
 from bayesgp.interrupts import raise_any_interrupt
-from bayesgp.ops.native import DAMAGE, ForgivingCache, SelfContained, array_type, by_name
+from bayesgp.ops.cache import use_checked_cache
+from bayesgp.ops.native import SelfContained, array_type, by_name
 
 try:
-    from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, NUMBA_CACHE_PATH, NumbaPyTensorCacheLocator
+    from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, NUMBA_CACHE_PATH
     from pytensor.link.numba.dispatch.basic import (
         numba_funcify,
         numba_funcify_and_cache_key,
@@ -40,6 +39,9 @@ except OSError as error:
 FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 _CACHING = pytensor.config.numba__cache
 
+# PyTensor lists each function that it caches under a key, and `jit` adds ours to the same list.
+use_checked_cache(NUMBA_CACHE_PATH, CACHED_SRC_FUNCTIONS)
+
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
@@ -51,22 +53,6 @@ SOURCE_HASH = digest(
 )
 
 
-class _Locator(NumbaPyTensorCacheLocator):
-    """PyTensor's own gives way while its cache is switched off, and numba would then write beside the source."""
-
-    @classmethod
-    def from_function(cls, py_func: Callable, py_file: str) -> "_Locator":
-        return cls(py_func, py_file, CACHED_SRC_FUNCTIONS[py_func])
-
-
-def _cached(dispatcher: Any) -> Any:
-    if _CACHING and dispatcher.py_func in CACHED_SRC_FUNCTIONS:
-        dispatcher._cache = ForgivingCache(
-            dispatcher.py_func, CACHED_SRC_FUNCTIONS[dispatcher.py_func], _Locator
-        )
-    return dispatcher
-
-
 def jit(key: object = None, **options: Any) -> Callable[[Callable], Any]:
     """`numba.njit` without the GIL, cached on disk beside PyTensor's own compiled code.
 
@@ -76,7 +62,7 @@ def jit(key: object = None, **options: Any) -> Callable[[Callable], Any]:
     def decorate(function: Callable) -> Any:
         CACHED_SRC_FUNCTIONS[function] = digest(SOURCE_HASH, function.__module__, key)
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": False}
-        return _cached(numba.njit(pipeline_class=SelfContained, **(settings | options))(function))
+        return numba.njit(cache=_CACHING, pipeline_class=SelfContained, **(settings | options))(function)
 
     return decorate
 
@@ -187,9 +173,7 @@ class _ThreadedLinker(NumbaLinker):
     """Releases the GIL, and does without a wrapper that would have LLVM optimise everything once more."""
 
     def fgraph_convert(self, fgraph: Any, **options: Any) -> tuple[Any, str | None]:
-        # PyTensor's own Ops would fail to save themselves in a read-only cache.
-        with pytensor.config.change_flags(numba__cache=_CACHING and os.access(NUMBA_CACHE_PATH, os.W_OK)):
-            return numba_funcify_and_cache_key(fgraph, **options)
+        return numba_funcify_and_cache_key(fgraph, **options)
 
     def jit_compile(self, fn_and_cache: tuple[Any, str | None]) -> Callable:
         function, key = fn_and_cache[0].py_func, fn_and_cache[1]
@@ -197,17 +181,13 @@ class _ThreadedLinker(NumbaLinker):
             CACHED_SRC_FUNCTIONS[function] = digest(
                 SOURCE_HASH, key, "nogil", pytensor.config.numba__fastmath
             )
-            # The cache file is named after the source file, whose own name changes from run to run.
-            function.__code__ = function.__code__.replace(co_filename="<string>")
-            function.__module__ = function.__globals__["__name__"] = __name__
-        return _cached(
-            numba_njit(
-                function,
-                final_function=True,
-                no_cfunc_wrapper=True,
-                nogil=True,
-                pipeline_class=SelfContained,
-            )
+        return numba_njit(
+            function,
+            cache=_CACHING and key is not None,
+            final_function=True,
+            no_cfunc_wrapper=True,
+            nogil=True,
+            pipeline_class=SelfContained,
         )
 
 
@@ -218,8 +198,6 @@ def _threaded_mode() -> Mode:
 
 def compile_threadsafe(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callable:
     """Compile a graph without shared variables into a function that threads can run side by side."""
-    with suppress(OSError):
-        NUMBA_CACHE_PATH.mkdir(parents=True, exist_ok=True)  # It may have been deleted since the import.
     function = pytensor.function(inputs, outputs, mode=_threaded_mode(), on_unused_input="ignore")
     compiled = function.vm.jit_fn
 
@@ -229,10 +207,5 @@ def compile_threadsafe(inputs: Sequence[Variable], outputs: Sequence[Variable]) 
         except SystemError as error:
             raise_any_interrupt(error)
             raise
-        except (FileNotFoundError, *DAMAGE):  # In the cache of one of PyTensor's own Ops, as it compiles.
-            NUMBA_CACHE_PATH.mkdir(parents=True, exist_ok=True)
-            for index in NUMBA_CACHE_PATH.glob("*.nbi"):
-                index.unlink(missing_ok=True)
-            return compiled(*arguments)
 
     return call

@@ -1,48 +1,15 @@
 """What it takes from numba's insides to compile each function once, and to get the same bits from the cache."""
 
-import pickle
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import binding
 from numba.core import cgutils
-from numba.core.caching import FunctionCache
 from numba.core.compiler import Compiler
 from numba.extending import intrinsic, overload
-
-DAMAGE = (EOFError, pickle.UnpicklingError, UnicodeDecodeError)  # From a damaged cache file.
-
-
-class ForgivingCache(FunctionCache):
-    """The disk cache only saves time, so a damaged or read-only one means compiling, not failing."""
-
-    def __init__(self, function: Callable, key: str, locator: type) -> None:
-        """`key` identifies the function and all that it closes over. `locator` says where its files are."""
-        self._key, self._impl_class = (
-            key,
-            type("Impl", (FunctionCache._impl_class,), {"_locator_classes": [locator]}),
-        )
-        super().__init__(function)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except (OSError, *DAMAGE):
-            with suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(OSError, *DAMAGE):
-            super().save_overload(signature, result)
-
-    def _index_key(self, signature: Any, codegen: Any) -> tuple:
-        """numba would pickle the closure for this, anew in each process."""
-        return signature, codegen.magic_tuple(), self._key
 
 
 class SelfContained(Compiler):
