@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 
+import numba
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
@@ -88,6 +89,17 @@ def test_damage_inside_machine_code_leads_to_compiling_again(make, tmp_path, mon
     assert make()(2.0) == 2469
     assert [file.read_bytes() for file in files] == repaired  # They were loaded, not written again.
     assert all(right in content for content in repaired)
+
+
+def test_each_signature_of_a_function_has_its_own_cached_code():
+    def make():
+        return backend.jit("signatures")(lambda *values: values[0] + values[1])
+
+    for function in (make(), make()):
+        function.get_call_template((numba.int64, numba.float64), {})  # As when compiled code calls it.
+        assert [function(1, 2.5), function(1, 2), function(1.5, 2)] == [3.5, 3, 3.5]
+        assert len(function.signatures) == 4
+    assert not function.stats.cache_misses
 
 
 @pytest.mark.parametrize("phase", ["Compiling", "Climbing", "Measuring", "Fitting a mixture", "NUTS"])

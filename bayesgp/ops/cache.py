@@ -40,7 +40,8 @@ class _CheckedCache(caching.NullCache):
         self._identity = (key, function.__qualname__, function.__code__.co_code, _VERSIONS)
 
     def _path(self, signature: Any, codegen: Any) -> Path:
-        identity = repr((self._identity, signature, codegen.magic_tuple()))
+        # The `repr` of a numba type would not do: it is the same for a tuple and for gathered *arguments.
+        identity = repr((self._identity, [kind.name for kind in signature], codegen.magic_tuple()))
         return self._folder / f"{self._name[:40]}-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.nbc"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
