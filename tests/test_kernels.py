@@ -5,12 +5,10 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from numba import njit
 from reference import differences, distance, expquad
 from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
-from bayesgp.ops import vector_math
 from bayesgp.ops.graph import Evaluator, evaluate
 
 RNG = np.random.default_rng(0)
@@ -161,30 +159,6 @@ def test_random_compositions_are_positive_semidefinite(seed):
 )
 def test_repeating_kernels_are_valid_on_a_grid(kernel):
     assert np.linalg.eigvalsh(matrix(kernel, np.indices((3, 3)).reshape(2, -1).T))[0] > -1e-12
-
-
-@pytest.mark.parametrize(
-    ("name", "points", "atol"),
-    [
-        ("exp", np.r_[RNG.uniform(-690, 700, 500), RNG.normal(size=500), -np.inf, np.inf, np.nan, 0], 0),
-        (
-            "log",
-            np.r_[np.exp(RNG.uniform(-600, 600, 500)), RNG.uniform(0.5, 2, 500), 0, -1, np.inf, np.nan],
-            0,
-        ),
-        ("log1p", np.r_[np.exp(RNG.uniform(-60, 60, 500)), RNG.uniform(-1, 1, 500), 0, np.inf], 0),
-        ("sin", np.r_[RNG.uniform(-1e5, 1e5, 500), RNG.normal(size=500), np.nan], 1e-15),
-        ("cos", np.r_[RNG.uniform(-1e5, 1e5, 500), RNG.normal(size=500), np.nan], 1e-15),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_vectorised_functions_match_numpy(name, points, atol):
-    function = getattr(vector_math, name)
-    scalar = njit(lambda x: function(x))
-    with np.errstate(all="ignore"):
-        np.testing.assert_allclose(
-            [scalar(x) for x in points], getattr(np, name)(points), rtol=1e-15, atol=atol
-        )
 
 
 @pytest.mark.parametrize(

@@ -114,13 +114,24 @@ class Draft:
         return Program(tuple(steps), tuple(places[k] for k in results), tuple(used))
 
 
+def _differentiable(op: Any, *values: Variable) -> Variable:
+    """One step as a PyTensor scalar."""
+    if isinstance(op, ps.Pow):
+        # For y < 1, PyTensor's slope of x^y at x = 0 is infinite or NaN, which spoils a whole gradient.
+        # A base of zero, such as a point's distance from itself, mostly stays zero, so it counts as fixed.
+        base, exponent = values
+        fixed_at = ps.switch(ps.lt(exponent, 1), 0, np.nan)  # Nothing equals NaN.
+        values = ps.switch(ps.eq(base, fixed_at), 0, base), exponent
+    return ps.cast(op(*values), "float64")
+
+
 @cache
 def pullback(program: Program) -> Program:
     """The program for weight × gradient, with one result for each of the varying inputs."""
     inputs = {step: ps.float64() for step in (*program.steps, ("weight", 0)) if isinstance(step[0], str)}
     (result,) = program.run(
         lambda *step: ps.constant(np.float64(step[1])) if step[0] == "constant" else inputs[step],
-        lambda op, *values: ps.cast(op(*values), "float64"),
+        _differentiable,
     )
     gradients = pytensor.grad(
         None,
