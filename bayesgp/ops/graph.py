@@ -1,9 +1,10 @@
 """Small PyTensor graphs run through NumPy, where compiling them would take longer than running them."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
+import pytensor.scalar as ps
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.distribution import support_point
 from pymc.logprob.abstract import MeasurableOp
@@ -14,6 +15,8 @@ from pytensor.tensor import TensorType, dscalar
 from pytensor.tensor.elemwise import Elemwise
 
 type Values = Mapping[Variable, np.ndarray]
+
+_CHAINS = {ps.Add: np.add, ps.Mul: np.multiply}
 
 
 def is_random(variable: Variable) -> bool:
@@ -54,6 +57,10 @@ def substitute(output: Variable, replacements: Mapping[Variable, Variable]) -> V
 
 def perform(node: Apply, inputs: list) -> list:
     """The values of one node's outputs."""
+    if isinstance(node.op, Elemwise) and type(node.op.scalar_op) in _CHAINS and len(inputs) > 2:
+        # PyTensor merges sums and products into nodes of any length, but itself runs none over 31.
+        first = np.asarray(inputs[0], node.outputs[0].dtype)
+        return [np.asarray(reduce(_CHAINS[type(node.op.scalar_op)], inputs[1:], first), first.dtype)]
     cells: list[list] = [[None] for _ in node.outputs]
     node.op.perform(node, inputs, cells)
     return [cell[0] for cell in cells]
