@@ -49,10 +49,17 @@ def _compile(program: Program, paired: bool, backward: bool) -> Any:
 
     body = written(write, pullback(program) if backward and program.varying else program)
 
-    def pair_loop(*arguments: Any) -> None:
-        body(arguments)
+    # With *arguments here, numba would compile a loop twice: for Python, and for compiled callers.
+    def pair_loop(values: Any, left: Any, right: Any, theta: Any, same: Any) -> None:
+        body((values, left, right, theta, same))
 
-    function = jit(key := digest(program.key, paired, backward), fastmath=FAST_MATH)(pair_loop)
+    def pair_pullback(
+        values: Any, left: Any, right: Any, theta: Any, same: Any, d_left: Any, d_right: Any, d_theta: Any
+    ) -> None:
+        body((values, left, right, theta, same, d_left, d_right, d_theta))
+
+    key = digest(program.key, paired, backward)
+    function = jit(key, fastmath=FAST_MATH)(pair_pullback if backward else pair_loop)
     if paired:  # These run on few points at a time, and gain from being copied into their callers.
         return function
     sides = [array_type(2), array_type(2), array_type(1)]
