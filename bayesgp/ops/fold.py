@@ -24,9 +24,10 @@ from bayesgp.ops.emit import Array, Writer, written
 from bayesgp.ops.graph import perform
 from bayesgp.ops.native import array_type
 from bayesgp.ops.program import Draft, Program
-from bayesgp.ops.unroll import each, operands, unroll
+from bayesgp.ops.unroll import each, moves, operands, unroll
 
 _MOST_ENTRIES = 300  # Beyond this, PyTensor's loops compile faster than straight-line code.
+_MOST_MOVED = 10_000
 # What priors and transforms mostly use. For some others, PyTensor has only a version that calls Python.
 _SCALAR_OPS = (
     *(ps.Add, ps.Sub, ps.Mul, ps.TrueDiv, ps.Neg, ps.Sqr, ps.Reciprocal, ps.Pow, ps.Sqrt, ps.Abs, ps.Sign),
@@ -100,7 +101,7 @@ class _Folder:
         self.draft = Draft()
         self.numbers: dict[Variable, Any] = {}
         self.unrolled: dict[Variable, np.ndarray] = {}
-        self.read: list[Variable] = []  # What the steps take from PyTensor.
+        self.read: dict[Variable, np.ndarray] = {}  # What the steps take from PyTensor.
         self.depths: dict[Variable, int] = defaultdict(int)
         self.nodes: dict[int, list[Apply]] = defaultdict(list)
         self.wanted: dict[int, list[Variable]] = defaultdict(list)
@@ -111,33 +112,37 @@ class _Folder:
             return np.shape(self.numbers[variable] if variable in self.numbers else self.unrolled[variable])
         return variable.type.shape if isinstance(variable.type, pt.TensorType) else (None,)
 
-    def small(self, variable: Variable) -> bool:
-        return None not in (shape := self.shape(variable)) and 0 < math.prod(shape) <= _MOST_ENTRIES
+    def size(self, variable: Variable) -> float:
+        """Infinite if it is not known."""
+        return math.inf if None in (shape := self.shape(variable)) else math.prod(shape)
 
     def entries(self, variable: Variable) -> np.ndarray:
         if variable in self.unrolled:
             return self.unrolled[variable]
         if variable in self.numbers:
             return each(self.draft.constant, self.numbers[variable])
-        self.read += [variable] * (variable not in self.read)
-        number, shape = self.read.index(variable), self.shape(variable)
-        return np.reshape([self.draft.add("entry", (number, *place)) for place in np.ndindex(shape)], shape)
+        if variable not in self.read:
+            number, shape = len(self.read), self.shape(variable)
+            steps = [self.draft.add("entry", (number, *place)) for place in np.ndindex(shape)]
+            self.read[variable] = np.reshape(steps, shape)
+        return self.read[variable]
 
     def unrolls(self, node: Apply) -> bool:
         """Whether its Op can be written as steps, and takes and gives small arrays."""
         count, scalar = operands(node), getattr(node.op, "scalar_op", ps.add)
-        if (
-            count is None
-            or not isinstance(scalar, _SCALAR_OPS)
-            or not all(map(self.small, node.inputs[:count]))
-        ):
+        if count is None or not isinstance(scalar, _SCALAR_OPS):
+            return False
+        # Moving entries takes no steps, so it may cut small arrays from a long one, or join many of them.
+        most_read = _MOST_MOVED if moves(node) else _MOST_ENTRIES
+        if not all(0 < self.size(v) <= most_read for v in node.inputs[:count]):
             return False
         if not all(v in self.numbers for v in node.inputs[count:]):
             return False
         trial = [np.ones(self.shape(v), v.dtype) for v in node.inputs[:count]]
         with np.errstate(all="ignore"):
             results = perform(node, trial + [self.numbers[v] for v in node.inputs[count:]])
-        return all(isinstance(result, np.ndarray) and result.size <= _MOST_ENTRIES for result in results)
+        most_made = _MOST_ENTRIES * count if moves(node) else _MOST_ENTRIES
+        return all(isinstance(result, np.ndarray) and result.size <= most_made for result in results)
 
     def visit(self, node: Apply) -> None:
         self.numbers |= {v: v.data for v in node.inputs if isinstance(v, Constant)}
@@ -179,7 +184,8 @@ class _Folder:
             arrays = [self.unrolled[variable] for variable in wanted]
             program, read = _renumbered(self.draft.finish(np.concatenate(arrays, axis=None).tolist()))
             op = _Folded(program, tuple(array.shape for array in arrays))
-            results = op(*(self.new.get(self.read[k], self.read[k]) for k in read), return_list=True)
+            variables = list(self.read)
+            results = op(*(self.new.get(variables[k], variables[k]) for k in read), return_list=True)
             self.new.update({old: new.astype(old.dtype) for old, new in zip(wanted, results, strict=True)})
 
 
