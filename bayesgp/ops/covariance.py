@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import Apply, Variable
+from pytensor.graph import Apply, Variable, graph_replace
 
 from bayesgp.ops import loops
 from bayesgp.ops.arrays import mirror
 from bayesgp.ops.backend import CompiledOp, Pullback
-from bayesgp.ops.graph import Evaluator, Values, sources, substitute
+from bayesgp.ops.features import Features
+from bayesgp.ops.graph import Evaluator, Values, sources
 from bayesgp.ops.program import Program
-from bayesgp.ops.trace import Formula, trace
+from bayesgp.ops.trace import Formula, Trace, trace, trace_features
 
 
 class KernelMatrix(CompiledOp):
@@ -103,21 +104,30 @@ class Covariance:
     def _on(self, outputs: list[Variable], X: Variable) -> list[Variable]:
         x1, x2, same = self._trace.arguments
         X = pt.specify_shape(X, x1.type.shape)
-        return [substitute(output, {x1: X, x2: X, same: X[:, 0]}) for output in outputs]
+        return graph_replace(outputs, {x1: X, x2: X, same: X[:, 0]}, strict=False) if outputs else []
 
-    def _features(self, features: list[Variable], X: Variable) -> Variable:
+    def _stacked(self, features: list[Variable], X: Variable) -> Variable:
+        """The columns of X and then the features, one in each row."""
         blocks = [v[:, None] if v.ndim == 1 else v.flatten(2) for v in self._on(features, X)]
         return (pt.concatenate([X, *blocks], axis=1) if blocks else X).T
 
+    def _theta(self, traced: Trace, X: Variable) -> Variable:
+        parameters = self._on(traced.theta, X[:1])
+        theta = pt.concatenate([v.ravel() for v in parameters]) if parameters else pt.zeros(0)
+        return pt.specify_shape(theta.astype("float64"), [traced.theta_size])
+
+    def _features(self, features: list[Variable], X: Variable) -> Variable:
+        """As `_stacked`, but from one loop if there is arithmetic for it: PyTensor compiles each feature apart."""
+        rows = trace_features(self._trace, features) if features else None
+        if rows is None or all(isinstance(head, str) for head, *_ in rows.program.steps):
+            return self._stacked(features, X)
+        return Features(rows.program)(self._stacked(rows.left, X), self._theta(rows, X))
+
     def operands(self, X: Variable, X2: Variable | None = None) -> tuple[Variable, Variable, Variable]:
         """The symbolic `left`, `right` and `theta` that the program's loops take."""
-        parameters = self._on(self._trace.theta, X[:1])
-        theta = pt.concatenate([v.ravel() for v in parameters]) if parameters else pt.zeros(0)
-        sides = (
-            self._features(self._trace.left, X),
-            self._features(self._trace.right, X if X2 is None else X2),
-        )
-        return *sides, pt.specify_shape(theta.astype("float64"), [self._trace.theta_size])
+        left = self._features(self._trace.left, X)
+        right = self._features(self._trace.right, X if X2 is None else X2)
+        return left, right, self._theta(self._trace, X)
 
     def symbolic(self, X: Variable, X2: Variable | None = None) -> Variable:
         """The covariance matrix as a differentiable PyTensor expression."""

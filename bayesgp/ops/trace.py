@@ -1,7 +1,8 @@
 """Split a kernel's PyTensor formula by how often each part has to run.
 
 What depends on both points becomes a scalar `Program`, fused into one loop over the pairs. What
-depends on one point, such as a warp, stays in PyTensor and runs once per row, as a feature.
+depends on one point, such as a warp, runs once per row, as a feature. The features' last steps can be
+traced in turn, into one loop over the rows. The rest stays in PyTensor.
 """
 
 import functools
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph import Apply, Constant, Variable
+from pytensor.graph import Apply, Constant, Variable, graph_replace
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.shape import Shape, Shape_i
 
@@ -25,6 +26,11 @@ type Formula = Callable[[Variable, Variable, Variable], Variable]
 
 _LEFT, _RIGHT, _PARAMETER = 1, 2, 4
 _BOTH = _LEFT | _RIGHT
+# What a loop over rows takes over from PyTensor. The gradients of some other Ops are not straight-line code.
+_ROW_OPS = (
+    *(ps.Add, ps.Sub, ps.Mul, ps.TrueDiv, ps.Neg, ps.Sqr, ps.Reciprocal, ps.Pow, ps.Sqrt, ps.Abs),
+    *(ps.Exp, ps.Log, ps.Log1p, ps.Sigmoid, ps.Sin, ps.Cos, ps.Tanh),
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class Trace:
     right: list[Variable]
     theta: list[Variable]
     theta_size: int
+    varying_points: bool
 
 
 def trace(formula: Formula, columns: int, varying_points: bool = False) -> Trace:
@@ -44,10 +51,16 @@ def trace(formula: Formula, columns: int, varying_points: bool = False) -> Trace
     x1, x2 = (pt.tensor(name, dtype="float64", shape=(None, columns)) for name in ("x1", "x2"))
     same = pt.dvector("same")
     result = pt.as_tensor(formula(x1, x2, same))
-    tracer = _Tracer(result, x1, x2, same, varying_points)
-    program = tracer.draft.finish([tracer.entries(result).item()], tracer.varying)
-    left, right, theta = tracer.hoisted.values()
-    return Trace(program, (x1, x2, same), left, right, theta, tracer.counts["theta"])
+    tracer = _Tracer([result], x1, x2, same, varying_points)
+    return tracer.finish([tracer.entries(result).item()])
+
+
+def trace_features(pair: Trace, features: list[Variable]) -> Trace:
+    """Trace one side's features. The program reads a left point, and gives its columns and then the features."""
+    x1, x2, same = pair.arguments
+    outputs = [x1, *graph_replace(features, {x2: x1}, strict=False)]
+    tracer = _RowTracer(outputs, x1, x2, same, pair.varying_points)
+    return tracer.finish(np.concatenate([tracer.entries(v) for v in outputs], axis=None).tolist())
 
 
 def _fills(node: Apply) -> bool:
@@ -62,7 +75,10 @@ def _read(node: Apply) -> list[Variable]:
 class _Tracer:
     """Runs the graph for one pair, on arrays whose entries are steps."""
 
-    def __init__(self, result: Variable, x1: Variable, x2: Variable, same: Variable, varying: bool) -> None:
+    def __init__(
+        self, outputs: list[Variable], x1: Variable, x2: Variable, same: Variable, varying: bool
+    ) -> None:
+        self.arguments, self.varying_points = (x1, x2, same), varying
         self.draft = Draft()
         self.varying: list[Step] = []
         self.hoisted: dict[str, list[Variable]] = {"left": [], "right": [], "theta": []}
@@ -74,8 +90,8 @@ class _Tracer:
             same: self._new_inputs("same", (1,), False),
         }
         # A run on dummy numbers gives every shape and index.
-        evaluator = Evaluator([result])
-        self.sample = evaluator.run(stand_ins([result]))
+        evaluator = Evaluator(outputs)
+        self.sample = evaluator.run(stand_ins(outputs))
         self.depends = dict.fromkeys(evaluator.sources, _PARAMETER) | {x1: _LEFT, x2: _RIGHT, same: _BOTH}
         for node in evaluator.nodes:
             flags = functools.reduce(int.__or__, (self.depends.get(v, 0) for v in _read(node)), 0)
@@ -85,6 +101,15 @@ class _Tracer:
         for node in evaluator.nodes:
             if self.depends[node.outputs[0]] & _BOTH == _BOTH:
                 self.entries(node.outputs[0])
+
+    def finish(self, results: list[int]) -> Trace:
+        program, (left, right, theta) = self.draft.finish(results, self.varying), self.hoisted.values()
+        return Trace(program, self.arguments, left, right, theta, self.counts["theta"], self.varying_points)
+
+    def _takes(self, node: Apply, flags: int) -> bool:
+        """Whether a node that can be unrolled, and has these dependencies, belongs in the program."""
+        points = flags & _BOTH
+        return points == _BOTH or moves(node) or (not points and isinstance(node.op, Elemwise))
 
     def _number(self, variable: Variable) -> np.ndarray:
         return variable.data if isinstance(variable, Constant) else self.sample[variable]
@@ -110,9 +135,7 @@ class _Tracer:
                 return np.broadcast_to(self.entries(node.inputs[1]), size)
             count = operands(node)
             possible = count is not None and not any(self.depends.get(v) for v in node.inputs[count:])
-            if possible and (
-                points == _BOTH or moves(node) or (not points and isinstance(node.op, Elemwise))
-            ):
+            if possible and self._takes(node, flags):
                 return unroll(self.draft, node, self.entries, self._number)[variable.index]
         if points == _BOTH:
             raise NotImplementedError(
@@ -123,4 +146,18 @@ class _Tracer:
         if points and size[:1] != (1,):
             raise ValueError("A kernel's formula must keep the points along the first axis.")
         self.hoisted[side].append(variable)
-        return self._new_inputs(side, size, bool(flags & _PARAMETER) or ("left", 0) in self.varying)
+        return self._new_inputs(side, size, bool(flags & _PARAMETER) or self.varying_points)
+
+
+class _RowTracer(_Tracer):
+    """Takes the arithmetic that joins a point with the parameters. What follows from the data alone is left
+    to PyTensor, which need not compute it again for other parameters."""
+
+    def _takes(self, node: Apply, flags: int) -> bool:
+        # Any input may have to become a feature, so it must have one row for each point.
+        shapes = [getattr(v.type, "shape", ()) for v in node.inputs if self.depends.get(v, 0) & _BOTH]
+        if not all(shape[:1] == (None,) and None not in shape[1:] for shape in shapes):
+            return False
+        if isinstance(node.op, Elemwise) and node.outputs[0].dtype == "float64":
+            return bool(flags & _PARAMETER) and isinstance(node.op.scalar_op, _ROW_OPS)
+        return moves(node)
