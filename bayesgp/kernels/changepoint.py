@@ -80,5 +80,9 @@ class Changepoint(Composite):
             for sign, child in zip(self.signs, self.children, strict=True)
         )
 
+    def level(self, x: Variable) -> Variable:
+        """That of the larger side, which bounds it. The sigmoids would be slow to compile here."""
+        return pt.stack([child.level(self.select(x)) for child in self.children]).max()
+
     def _arguments(self) -> list[str]:
         return super()._arguments() + [f"along={self.along!r}"] * (self.along is not None)

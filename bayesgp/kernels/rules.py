@@ -163,7 +163,11 @@ class Polynomial(_Nonlinear):
             )
 
     def outer(self, value: Variable) -> Variable:
-        return functools.reduce(lambda total, c: total * value + c, self.coefficients[::-1])
+        """Horner's rule, in which one power steps over each run of zero coefficients."""
+        total, degree = self.coefficients[-1], len(self.coefficients) - 1
+        for lower in np.flatnonzero(self.coefficients[:-1])[::-1].tolist():
+            total, degree = total * value ** (degree - lower) + self.coefficients[lower], lower
+        return total * value**degree
 
     def carries_scale(self) -> int:
         return self.children[0].carries_scale() if np.count_nonzero(self.coefficients) == 1 else 0
