@@ -5,7 +5,6 @@ place, for all arguments except where a function's docstring says otherwise. Reo
 undo the reductions.
 """
 
-import functools
 import math
 from typing import Any
 
@@ -34,16 +33,17 @@ def _shortened(series: list[float], terms: int, low: float, high: float) -> tupl
 
 
 _ROUNDER = 1.5 * 2.0**52  # Adding this rounds to an integer, which lands in the low bits.
+_BIAS = 1023  # What a float adds to its exponent.
 _SMALLEST_NORMAL = 2.0**-1022
-# Constants in parts, whose first has few enough bits for its multiples to be exact.
+# Constants in two parts. The first of log 2 has few enough bits for its multiples to be exact.
 _LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-_PI_HIGH, _PI_MIDDLE, _PI_LOW = 3.1415926534682512, 1.2154201013012384e-10, 7.0431197303664e-27
-_UNRESOLVED = 2.0**52  # From here on, neighbouring floats are a whole radian or more apart.
-_LARGEST_ANGLE = 1.87  # After reduction: π/2, and room for the rounding of x/π.
+_PI_HIGH, _PI_LOW = math.pi, 1.2246467991473532e-16
+_LARGEST_ANGLE = 1.65  # After reduction: π/2, and room for the rounding of x/π.
 _EXP = _shortened([1 / math.factorial(k) for k in range(16)], 12, -0.35, 0.35)
+_EXP_ODD, _EXP_EVEN = _EXP[::2], _EXP[1::2]
 # These three are polynomials in the square of the argument.
 _SIN = _shortened([(-1) ** k / math.factorial(2 * k + 1) for k in range(13)], 9, 0, _LARGEST_ANGLE**2)
-_COS = _shortened([(-1) ** k / math.factorial(2 * k) for k in range(13)], 10, 0, _LARGEST_ANGLE**2)
+_COS = _shortened([(-1) ** k / math.factorial(2 * k) for k in range(13)], 9, 0, _LARGEST_ANGLE**2)
 _ATANH = _shortened([2 / (2 * k + 1) for k in range(13)], 8, 0, 0.03)
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
@@ -63,29 +63,29 @@ _bits, _float = _reinterpret(numba.int64), _reinterpret(numba.float64)
 
 
 @intrinsic
-def horner(_: Any, coefficients: Any, x: Any) -> Any:
-    """A polynomial, highest power first. As a loop it would keep the caller from vectorising.
-
-    The even and the odd powers have a sum each, which the processor can work on side by side.
-    """
+def _select(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """`chosen if condition else otherwise`. Given a branch, LLVM may copy what follows into both its arms."""
 
     def emit(_context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        terms = [builder.extract_value(arguments[0], index) for index in range(len(coefficients))]
-        square = builder.fmul(arguments[1], arguments[1])
+        return builder.select(*arguments)
 
-        def step(total: Any, term: Any) -> Any:
-            return builder.fadd(builder.fmul(total, square), term)
+    kind = numba.types.unliteral(chosen)
+    return kind(numba.boolean, kind, kind), emit
 
-        even, odd = (functools.reduce(step, terms[last::-2][::-1]) for last in (-1, -2))
-        return builder.fadd(builder.fmul(odd, arguments[1]), even)
+
+@intrinsic
+def horner(_: Any, coefficients: Any, x: Any) -> Any:
+    """A polynomial, highest power first. As a loop it would keep the caller from vectorising."""
+
+    def emit(_context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        total = builder.extract_value(arguments[0], 0)
+        for index in range(1, len(coefficients)):
+            total = builder.fadd(
+                builder.fmul(total, arguments[1]), builder.extract_value(arguments[0], index)
+            )
+        return total
 
     return numba.float64(coefficients, numba.float64), emit
-
-
-@_inline
-def _power_of_two(exponent: int) -> float:
-    """For an exponent from -1022 to 1023. Only its lowest twelve bits are read."""
-    return _float((exponent + 1023) << 52)
 
 
 @_inline
@@ -93,36 +93,37 @@ def exp(x: float) -> float:
     shifted = x * (1 / math.log(2)) + _ROUNDER
     power = shifted - _ROUNDER
     rest = (x - power * _LOG2_HIGH) - power * _LOG2_LOW
+    square = rest * rest  # The processor can sum the even and the odd powers side by side.
+    series = horner(_EXP_EVEN, square) + rest * horner(_EXP_ODD, square)
     # 2^power may be out of range where the result is not, so a part of it is a factor of its own.
-    part = -54 if x < 0.0 else 1
-    result = horner(_EXP, rest) * _power_of_two(_bits(shifted) - part) * _power_of_two(part)
-    result = 0.0 if x < -745.2 else result
-    return np.inf if x > 710.0 else result
+    exponent_bits = (_bits(shifted) << 52) + _select(x < 0.0, (_BIAS + 54) << 52, (_BIAS - 1) << 52)
+    result = series * _float(exponent_bits) * _select(x < 0.0, 2.0**-54, 2.0)
+    return _select(x > 710.0, np.inf, _select(x < -745.2, 0.0, result))
 
 
 @_inline
 def _log(x: float, halvings: int) -> float:
-    """log(x / 2^halvings), for an x that is not subnormal."""
-    power = (_bits(x * 1.0) - _SQRT_HALF_BITS) >> 52
-    mantissa = _float(_bits(x * 1.0) - (power << 52))
+    """log(x / 2^halvings), for an x that is neither negative nor subnormal."""
+    power = (_bits(x) - _SQRT_HALF_BITS) >> 52
+    mantissa = _float(_bits(x) - (power << 52))
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
     result = np.int32(power - halvings) * math.log(2) + ratio * horner(_ATANH, ratio * ratio)
-    result = result if x < np.inf else x
-    result = -np.inf if x == 0.0 else result
-    return np.nan if x < 0.0 else result
+    return _select(x == 0.0, -np.inf, _select(x < np.inf, result, x))
 
 
 @_inline
 def log(x: float) -> float:
-    subnormal = x < _SMALLEST_NORMAL
-    return _log(x * 2.0**52 if subnormal else x, 52 if subnormal else 0)
+    size = abs(x * 1.0)  # Working on this lets a power and its gradient share one logarithm.
+    subnormal = size < _SMALLEST_NORMAL
+    result = _log(_select(subnormal, size * 2.0**52, size), _select(subnormal, 52, 0))
+    return _select(x < 0.0, np.nan, result)
 
 
 @_inline
 def log1p(x: float) -> float:
     total = 1.0 + x
     lost = (x - (total - 1.0)) / total
-    return _log(total, 0) + (lost if abs(x) < 0.5 else 0.0)
+    return _select(total < 0.0, np.nan, _log(total, 0) + _select(abs(x) < 0.5, lost, 0.0))
 
 
 @_inline
@@ -131,9 +132,9 @@ def power(x: float, y: float) -> float:
     whole = np.floor(y) == y
     odd = whole & (np.floor(0.5 * y) != 0.5 * y)
     size = exp(y * log(abs(x)))
-    size = 1.0 if (y == 0.0) | (x == 1.0) | ((x == -1.0) & whole) else size
-    result = math.copysign(size, x if odd else 1.0)
-    return np.nan if (x < 0.0) & (x > -np.inf) & (not whole) else result
+    size = _select((y == 0.0) | (x == 1.0) | ((x == -1.0) & whole), 1.0, size)
+    result = _select(odd, math.copysign(size, x), size)
+    return _select((x < 0.0) & (x > -np.inf) & (not whole), np.nan, result)
 
 
 @_inline
@@ -142,28 +143,31 @@ def sigmoid(x: float) -> float:
 
 
 @_inline
-def _half_turns(x: float) -> tuple[float, float]:
-    """x less its nearest multiple k of π, and (-1)^k.
+def _half_turns(x: float) -> tuple[float, int]:
+    """x less its nearest multiple k of π, and a sign bit that is set for an odd k.
 
-    A processor without fused multiply-add loses digits beyond ±3e6, up to a unit in the last place of x.
+    This relies on fused multiply-add. On a processor without it, the error is up to x's own round-off.
     """
     shifted = x * (1 / math.pi) + _ROUNDER
     turns = shifted - _ROUNDER
-    rest = ((x - turns * _PI_HIGH) - turns * _PI_MIDDLE) - turns * _PI_LOW
-    return rest, _float(_bits(1.0) | (_bits(shifted) << 63))
+    rest = (x - turns * _PI_HIGH) - turns * _PI_LOW
+    rest = _select(rest > _LARGEST_ANGLE, _LARGEST_ANGLE, rest)  # Unlike min and max, these keep a NaN.
+    rest = _select(rest < -_LARGEST_ANGLE, -_LARGEST_ANGLE, rest)
+    return rest, _bits(shifted) << 63
 
 
 @_inline
 def sin(x: float) -> float:
-    """A finite x beyond ±4.5e15 counts as 0. To reduce it takes a table or a branch, which slows every sine."""
+    """Beyond ±1e15, where floats are an eighth of a radian apart, it is the sine of some angle, but not of x.
+
+    To reduce such an x takes a table or a branch, which would slow down every sine.
+    """
     rest, sign = _half_turns(x)
-    result = sign * rest * horner(_SIN, rest * rest)
-    return result if abs(x) < _UNRESOLVED else x - x  # NaN for an infinite x.
+    return _float(_bits(rest) ^ sign) * horner(_SIN, rest * rest)
 
 
 @_inline
 def cos(x: float) -> float:
-    """A finite x beyond ±4.5e15 counts as 0, as in `sin`."""
+    """Beyond ±1e15 it is the cosine of the same other angle as in `sin`."""
     rest, sign = _half_turns(x)
-    result = sign * horner(_COS, rest * rest)
-    return result if abs(x) < _UNRESOLVED else 1.0 + (x - x)
+    return _float(_bits(horner(_COS, rest * rest)) ^ sign)
