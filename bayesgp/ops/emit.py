@@ -23,7 +23,8 @@ from bayesgp.ops.program import Program
 type Value = Any  # An LLVM value.
 
 DOUBLE = ir.DoubleType()
-_ARITHMETIC = {ps.Add: "fadd", ps.Sub: "fsub", ps.Mul: "fmul", ps.TrueDiv: "fdiv"}
+_MOST_REGROUPED = 12
+_ARITHMETIC = {ps.Add: "fadd", ps.Sub: "fsub", ps.TrueDiv: "fdiv"}
 _COMPARISONS = {ps.LT: "<", ps.LE: "<=", ps.GT: ">", ps.GE: ">=", ps.EQ: "=="}
 _BUILT_IN = {ps.Sqrt: "llvm.sqrt", ps.Abs: "llvm.fabs", ps.Exp: "llvm.exp", ps.Log: "llvm.log"}
 _VECTORISED = {
@@ -35,6 +36,11 @@ _VECTORISED = {
     ps.Sin: vector_math.sin,
     ps.Cos: vector_math.cos,
 }
+
+
+def operations(program: Program) -> int:
+    """Roughly how many instructions a vectorised loop over it has. Functions such as exp are written out."""
+    return sum(25 if type(head) in _VECTORISED else 1 for head, *_ in program.steps)
 
 
 def index(value: int | Value) -> Value:
@@ -65,6 +71,7 @@ class Writer:
         self.context, self.builder, self._program = context, builder, program
         self._functions = _VECTORISED if vectorised else {}
         self._values: dict[int, Value] = {}
+        self._factors: dict[Value, int] = {}  # How many a product has that LLVM may regroup.
 
     def steps(self, **reads: Callable[[Any], Value]) -> None:
         """Write here all the steps that these kinds of input now make possible."""
@@ -76,7 +83,11 @@ class Writer:
                 if head in reads:
                     self._values[k] = reads[head](rest[0])
             elif all(argument in self._values for argument in rest):
-                self._values[k] = self._apply(head, [self._values[argument] for argument in rest])
+                values = [self._values[argument] for argument in rest]
+                if isinstance(head, ps.Mul):
+                    self._values[k] = functools.reduce(self._multiply, values)
+                else:
+                    self._values[k] = self._apply(head, values)
 
     @property
     def results(self) -> list[Value]:
@@ -99,6 +110,16 @@ class Writer:
         return Array(
             self, kind, _empty_nd_impl(self.context, self.builder, kind, [*map(index, shape)])._getvalue()
         )
+
+    def _multiply(self, a: Value, b: Value) -> Value:
+        """LLVM may regroup only a few factors at a time. In a long product of Matérn kernels it would multiply
+        all the polynomials first and all the exponentials next, and reach inf × 0."""
+        factors = self._factors.get(a, 1) + self._factors.get(b, 1)
+        if factors > _MOST_REGROUPED:
+            return self.builder.fmul(a, b, flags=["contract"])  # numba adds no flags to those given.
+        product = self.builder.fmul(a, b)
+        self._factors[product] = factors
+        return product
 
     def _apply(self, op: Any, values: list[Value]) -> Value:
         builder, kind = self.builder, type(op)
