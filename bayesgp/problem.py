@@ -11,6 +11,7 @@ from bayesgp.data import Data, first_repeat
 from bayesgp.hyperparameters import Hyperparameter, Registry
 from bayesgp.kernels.base import Context
 from bayesgp.kernels.basic import White
+from bayesgp.kernels.limits import check_formula
 from bayesgp.means import bind_mean
 from bayesgp.noise import bind_noise
 from bayesgp.ops.arrays import LOG_TWO_PI
@@ -74,6 +75,7 @@ class Problem:
                     f"Rows {exact[rows[0]]} and {exact[rows[1]]} of X are equal in the columns that the kernel reads, which a model without noise "
                     "cannot fit. Remove one, or allow for noise."
                 )
+        check_formula(self.task.covariance.program, gradient=bool(self.unknowns))
         _ = self.plan
         return self
 

@@ -16,6 +16,7 @@ from bayesgp.checks import show
 from bayesgp.data import Column, Schema, is_timed, read_inputs
 from bayesgp.errors import suggestion
 from bayesgp.hyperparameters import Coords, Parameter, Registry, Setting, check_setting
+from bayesgp.kernels.limits import check_degree
 from bayesgp.ops.covariance import Covariance
 from bayesgp.ops.graph import evaluate, substitute
 from bayesgp.priors import Scales
@@ -72,6 +73,7 @@ class Kernel:
 
     variance = Parameter(domain="non-negative")
     children: tuple["Kernel", ...] = ()
+    own_terms = 1  # What it counts towards the limit on a kernel's terms, without its children.
     categorical: ClassVar[bool] = False  # Whether its columns hold labels, not quantities.
     repeats: ClassVar[bool] = False  # Whether it is exactly periodic.
     _timed: tuple[str, ...] = ()  # The settings that were given as dates or durations.
@@ -343,6 +345,7 @@ class Kernel:
     def __pow__(self, degree: int) -> "Kernel":
         if not isinstance(degree, int | np.integer) or degree < 1:
             raise ValueError(f"Only a whole power of 1 or more keeps a kernel valid, not {degree!r}.")
+        check_degree(degree)
         return self.polynomial([0] * degree + [1])
 
     def polynomial(self, coefficients: Sequence[float]) -> "Kernel":

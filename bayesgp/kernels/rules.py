@@ -15,6 +15,7 @@ from bayesgp.data import Column, Schema
 from bayesgp.functions import per_row, try_on_data
 from bayesgp.kernels.base import Context, Kernel
 from bayesgp.kernels.basic import Constant
+from bayesgp.kernels.limits import check_degree, check_tree
 from bayesgp.kernels.stationary import Stationary
 
 
@@ -29,6 +30,7 @@ class Composite(Kernel):
         if not children or not all(isinstance(child, Kernel) for child in children):
             raise TypeError(f"{type(self).__name__} takes kernels, not {children!r}.")
         vars(self)["children"] = children
+        check_tree(self)
 
     def carries_scale(self) -> int:
         ranks = [child.carries_scale() for child in self.children]
@@ -52,6 +54,7 @@ class Composite(Kernel):
 class _Chain(Composite):
     combine: ClassVar[Callable]
     sign: ClassVar[str]
+    own_terms = 0
 
     @classmethod
     def of(cls, *operands: Any) -> Kernel:
@@ -153,7 +156,6 @@ class Polynomial(_Nonlinear):
     """c0 + c1 k + c2 k² + ..., for fixed coefficients that are not negative."""
 
     def __init__(self, kernel: Kernel, coefficients: Sequence[float], **keywords: Any) -> None:
-        super().__init__(kernel, **keywords)
         self.coefficients = np.trim_zeros(np.ravel(as_numbers(coefficients, "coefficients")), "b")
         if len(self.coefficients) < 2 or not np.all(
             (self.coefficients >= 0) & np.isfinite(self.coefficients)
@@ -161,6 +163,12 @@ class Polynomial(_Nonlinear):
             raise ValueError(
                 f"Coefficients must be non-negative, with a power of k among them: {coefficients!r}."
             )
+        check_degree(len(self.coefficients) - 1)
+        super().__init__(kernel, **keywords)
+
+    @property
+    def own_terms(self) -> int:  # type: ignore[override]
+        return int(np.count_nonzero(self.coefficients))
 
     def outer(self, value: Variable) -> Variable:
         """Horner's rule, in which one power steps over each run of zero coefficients."""
