@@ -14,6 +14,7 @@ from pytensor.tensor.sharedvar import TensorSharedVariable
 from bayesgp.data import Data, first_repeat, ties
 from bayesgp.kernels.base import Context
 from bayesgp.kernels.basic import White
+from bayesgp.kernels.limits import check_formula
 from bayesgp.kernels.structure import columns_read, output_columns
 from bayesgp.means import bind_mean, learns_level
 from bayesgp.noise import VaryingNoise, bind_noise
@@ -202,6 +203,7 @@ class Problem:
                     f"Rows {exact[rows[0]]} and {exact[rows[1]]} of X are equal in the columns that the kernel reads, which a model without noise "
                     "cannot fit. Remove one, or allow for noise."
                 )
+        check_formula(self.task.covariance.program, gradient=bool(self.unknowns))
         _ = self.plan
         return self
 

@@ -9,7 +9,7 @@ import bayesgp
 
 # Lowest first. A module may import from its own layer and from earlier ones.
 LAYERS = [
-    "errors pareto interrupts files ops datasets",
+    "cgroups errors pareto interrupts files ops datasets",
     "checks data parallel progress priors functions model_context",
     "kernels means noise",
     "solvers",
