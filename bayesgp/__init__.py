@@ -4,7 +4,7 @@ from typing import Any
 
 import lazy_loader
 
-from bayesgp.interrupts import deferred
+from bayesgp._utils.interrupts import deferred
 
 # Names load on first use, so importing the package is instant and changes no global state.
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

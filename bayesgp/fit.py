@@ -10,24 +10,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesgp.checks import as_vector, check_count, generator
+from bayesgp._compiler.graph import is_flat
+from bayesgp._utils.checks import as_vector, check_count, generator
+from bayesgp._utils.errors import has_memory, warn
+from bayesgp._utils.files import write_atomically
+from bayesgp._utils.progress import reporting
 from bayesgp.data import Data, read_errors, require_one_order
-from bayesgp.errors import has_memory, warn
-from bayesgp.files import write_atomically
 from bayesgp.inference.evidence import Evidence, integrate
-from bayesgp.inference.landscape import explore
+from bayesgp.inference.proposal.adaptation import explore
 from bayesgp.inference.update import update
-from bayesgp.model import standalone_model
-from bayesgp.ops.graph import is_flat
-from bayesgp.problem import Problem
-from bayesgp.progress import reporting
-from bayesgp.results import loo, notes, prediction, storage, summary
+from bayesgp.model.problem import Problem
+from bayesgp.model.pymc_model import standalone_model
+from bayesgp.results import loo, notes, prediction, summary
 from bayesgp.results.derived import derived
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import METHODS, Outcome, to_tree
 from bayesgp.results.quantity import Quantity
 from bayesgp.results.recipe import Recipe
 from bayesgp.solvers.base import require_joint_memory
+from bayesgp.storage import netcdf
 
 _PATIENCE = 10.0  # Work that is expected to take more seconds than this shows its progress.
 
@@ -173,7 +174,7 @@ class Fit:
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one netCDF file, which `bg.load` and ArviZ open. A failure leaves an earlier file whole."""
-        write_atomically(path, storage.to_bytes(self._problem, self._tree, self.idata))
+        write_atomically(path, netcdf.to_bytes(self._problem, self._tree, self.idata))
 
     @classmethod
     def _from(cls, recipe: Recipe, tree: xr.DataTree) -> "Fit":

@@ -6,24 +6,25 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from bayesgp.checks import check_count, generator
+from bayesgp._utils.checks import check_count, generator
+from bayesgp._utils.parallel import one_blas_thread, usable_cores
+from bayesgp._utils.progress import reporting
 from bayesgp.data import Data, read_inputs
 from bayesgp.fit import Fit
-from bayesgp.inference import point, sampling
-from bayesgp.inference.landscape import explore
-from bayesgp.inference.optima import find_optima
-from bayesgp.inference.sampling import Settings
-from bayesgp.model import add_to_model, foreign_ancestry, standalone_model
-from bayesgp.parallel import one_blas_thread, usable_cores
-from bayesgp.problem import Problem
-from bayesgp.progress import reporting
+from bayesgp.inference.mcmc import sampling
+from bayesgp.inference.mcmc.sampling import Settings
+from bayesgp.inference.optimize import point
+from bayesgp.inference.optimize.multistart import find_optima
+from bayesgp.inference.proposal.adaptation import explore
+from bayesgp.model.problem import Problem
+from bayesgp.model.pymc_model import add_to_model, foreign_ancestry, standalone_model
+from bayesgp.model.specification import Specification
 from bayesgp.results import prior, summary
 from bayesgp.results.draws import read_posterior
 from bayesgp.results.outcome import Outcome
 from bayesgp.solvers.base import Solver
 from bayesgp.solvers.choice import require_time
-from bayesgp.solvers.dense import Dense
-from bayesgp.specification import Specification
+from bayesgp.solvers.dense.solver import Dense
 
 
 class GP(Specification):

@@ -6,10 +6,10 @@ import numpy as np
 
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
-from bayesgp.results import storage
 from bayesgp.results.draws import read_posterior
-from bayesgp.results.encoding import agree, decode, encode_specification, externals
 from bayesgp.results.outcome import with_labels
+from bayesgp.storage import netcdf
+from bayesgp.storage.encoding import agree, decode, encode_specification, externals
 
 
 def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
@@ -20,8 +20,8 @@ def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
     """
     if gp is not None and not isinstance(gp, GP):
         raise TypeError(f"gp must be a bg.GP, not {gp!r}.")
-    stored = storage.read(path)
-    with storage.reading(path):
+    stored = netcdf.read(path)
+    with netcdf.reading(path):
         saved = stored.description["specification"]
         missing = list(dict.fromkeys(externals(saved)))
     if gp is None and missing:
@@ -37,11 +37,11 @@ def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
             raise ValueError(
                 f"gp is not the specification in {path}, which has no draws of {sorted(lacking)}."
             )
-    with storage.reading(path):
+    with netcdf.reading(path):
         problem = stored.recipe(gp or GP(**{key: decode(value) for key, value in saved.items()})).problem()
         read_posterior(problem, stored.tree)
     if missing:
-        found = storage.probe(problem, stored.tree["posterior"])
+        found = netcdf.probe(problem, stored.tree["posterior"])
         for part, a, b in zip(
             ("kernel", "noise", "mean"), decode(stored.description["probe"]), found, strict=True
         ):

@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from bayesgp.errors import suggestion
+from bayesgp._utils.errors import suggestion
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
 

@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 from arviz_stats.base import array_stats
 
-from bayesgp.parallel import one_blas_thread
+from bayesgp._utils.parallel import one_blas_thread
 from bayesgp.results.summary import columns
 from benchmarks import harness, problems
 

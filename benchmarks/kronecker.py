@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 import bayesgp as bg
-from bayesgp.parallel import one_blas_thread
+from bayesgp._utils.parallel import one_blas_thread
 from benchmarks import harness, measure
 
 SHAPES = ((30, 30), (87, 61), (300, 300), (1000, 1000))

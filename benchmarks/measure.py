@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 import bayesgp as bg
-from bayesgp.inference.diagnostics import diagnose
-from bayesgp.inference.objective import Objective
+from bayesgp.inference.mcmc.diagnostics import diagnose
+from bayesgp.inference.objective.objective import Objective
 from benchmarks.harness import timed
 
 

@@ -17,7 +17,7 @@ CORES = os.cpu_count() or 1
 
 
 def smallest_ess(posterior):
-    from bayesgp.inference.diagnostics import diagnose
+    from bayesgp.inference.mcmc.diagnostics import diagnose
 
     return diagnose({name: np.asarray(values) for name, values in posterior.items()}).ess
 

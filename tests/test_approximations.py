@@ -13,10 +13,10 @@ from scipy.spatial.distance import cdist, pdist
 from scipy.stats import norm
 
 import bayesgp as bg
-from bayesgp.inference.objective import Objective
-from bayesgp.inference.scouts import scouts
-from bayesgp.inference.shares import objective_for
-from bayesgp.solvers import geometry
+from bayesgp.inference.objective.objective import Objective
+from bayesgp.inference.objective.split import objective_for
+from bayesgp.inference.optimize.subsets import scouts
+from bayesgp.solvers.neighbors import geometry
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.FitWarning")
 

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 import bayesgp as bg
+from bayesgp._utils.files import claimed
 from bayesgp.cli.app import main
 from bayesgp.cli.expressions import parse
-from bayesgp.files import claimed
-from bayesgp.results.encoding import encode
+from bayesgp.storage.encoding import encode
 
 LEVEL = "=<script>$x_$"
 

@@ -7,11 +7,11 @@ import pytest
 from pytensor.graph.traversal import toposort
 
 import bayesgp as bg
-from bayesgp.inference import compiled
-from bayesgp.inference.objective import Objective
-from bayesgp.ops.backend import compile_threadsafe
-from bayesgp.ops.fold import fold
-from bayesgp.ops.graph import Evaluator, evaluate
+from bayesgp._compiler.backend import compile_threadsafe
+from bayesgp._compiler.fold import fold
+from bayesgp._compiler.graph import Evaluator, evaluate
+from bayesgp.inference.objective import compiled
+from bayesgp.inference.objective.objective import Objective
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(0, 5, (25, 2))

@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayesgp as bg
+from bayesgp._utils.pareto import pareto_k
 from bayesgp.data import Data, read_inputs
-from bayesgp.pareto import pareto_k
 
 FIXED = bg.GP(bg.ExpQuad(1.5, variance=1), 0, 0.04)
 TABLE = pd.DataFrame({"x": [0, 1, 2.5, 4, 6], "y": [0.3, 1, 0.2, -0.9, 0.4], "error": 0.1}, list("abcde"))

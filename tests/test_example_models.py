@@ -7,7 +7,7 @@ import xarray as xr
 
 from models import nile, relevance, six_point_sine, sunspots
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.errors.FitWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::bayesgp._utils.errors.FitWarning")
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import reference
 from numpy.testing import assert_allclose
 
 import bayesgp as bg
-from bayesgp.inference import compiled
+from bayesgp.inference.objective import compiled
 
 SINE = bg.datasets.six_point_sine()
 RANGES = {"lengthscale": (1e-5, 3), "variance": (1e-5, 10), "noise_variance": (0, 1)}

@@ -17,11 +17,11 @@ import xarray as xr
 from reference import B_X, B_Y
 
 import bayesgp as bg
-from bayesgp import errors, interrupts, progress
-from bayesgp.inference import compiled
-from bayesgp.ops import backend
-from bayesgp.ops.cache import use_checked_cache
-from bayesgp.ops.graph import evaluate
+from bayesgp._compiler import backend
+from bayesgp._compiler.cache import use_checked_cache
+from bayesgp._compiler.graph import evaluate
+from bayesgp._utils import errors, interrupts, progress
+from bayesgp.inference.objective import compiled
 
 SCRIPT = f"""
 import bayesgp as bg

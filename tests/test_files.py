@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from bayesgp._utils.files import claimed, write_atomically
 from bayesgp.cli import output
-from bayesgp.files import claimed, write_atomically
 
 STALLED_WRITER = """
 import sys
-from bayesgp.files import claimed, write_atomically
+from bayesgp._utils.files import claimed, write_atomically
 
 def pieces():
     yield b"first half, "

@@ -22,8 +22,9 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
-from bayesgp import progress
-from bayesgp.inference import independence, optima, sampling
+from bayesgp._utils import progress
+from bayesgp.inference.mcmc import independence, sampling
+from bayesgp.inference.optimize import multistart as optima
 
 pytestmark = pytest.mark.filterwarnings("error::bayesgp.FitWarning")
 QUIET = {"progressbar": False, "random_seed": 1}

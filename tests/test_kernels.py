@@ -9,7 +9,7 @@ from reference import differences, distance, expquad
 from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
-from bayesgp.ops.graph import Evaluator, evaluate
+from bayesgp._compiler.graph import Evaluator, evaluate
 
 RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(21, 2)), RNG.normal(size=(13, 2))

@@ -9,8 +9,8 @@ import reference
 from numpy.testing import assert_allclose
 
 import bayesgp as bg
-from bayesgp.ops.eigen import eigen
-from bayesgp.ops.graph import Evaluator
+from bayesgp._compiler.graph import Evaluator
+from bayesgp.solvers.kronecker.eigen import eigen
 
 rng = np.random.default_rng(0)
 STATIONS = rng.uniform(0, 3, (5, 2))

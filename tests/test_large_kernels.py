@@ -15,9 +15,9 @@ from scipy import stats
 from scipy.special import erf, expit
 
 import bayesgp as bg
-from bayesgp.inference import compiled
-from bayesgp.inference.objective import Objective
-from bayesgp.ops.graph import Evaluator, evaluate
+from bayesgp._compiler.graph import Evaluator, evaluate
+from bayesgp.inference.objective import compiled
+from bayesgp.inference.objective.objective import Objective
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(size=(30, 17))

@@ -11,8 +11,8 @@ import pytest
 from reference import B_X, B_Y
 
 import bayesgp as bg
-from bayesgp import cgroups, errors, parallel
-from bayesgp.inference.objective import Objective
+from bayesgp._utils import cgroups, errors, parallel
+from bayesgp.inference.objective.objective import Objective
 
 MB = 10**6
 V1_UNLIMITED = 9223372036854771712

@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 
 import bayesgp as bg
-from bayesgp.inference import compiled
+from bayesgp.inference.objective import compiled
 from bayesgp.many import scheduling
 
 GP = bg.GP(bg.Matern52())

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesgp.cli.layout import Layout
-from bayesgp.cli.missing import find_codes
-from bayesgp.cli.tables import read_table
+from bayesgp.cli.reading.layout import Layout
+from bayesgp.cli.reading.missing import find_codes
+from bayesgp.cli.reading.tables import read_table
 
 KINDS = {"x": "quantity", "y": "number", "e": "number"}
 

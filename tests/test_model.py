@@ -11,7 +11,7 @@ import reference
 from scipy import stats
 
 import bayesgp as bg
-from bayesgp.ops.graph import Evaluator
+from bayesgp._compiler.graph import Evaluator
 
 RNG = np.random.default_rng(1)
 X = pd.DataFrame(RNG.uniform(0, 5, (45, 2)), columns=["east", "north"])

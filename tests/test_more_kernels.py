@@ -11,7 +11,7 @@ from reference import B_X, B_Y
 from scipy.special import expit
 
 import bayesgp as bg
-from bayesgp.ops.graph import evaluate
+from bayesgp._compiler.graph import evaluate
 
 LABELS = np.array(["b", "a", "c", "a", "b"])
 CODES = np.array([1, 0, 2, 0, 1])

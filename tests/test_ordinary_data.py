@@ -345,5 +345,5 @@ def test_other_numbers_in_a_prior_need_no_compilation(monkeypatch):
         return gp.find_MAP(*wave()).posterior["lengthscale"].item()
 
     fitted(0.0)
-    monkeypatch.setattr("bayesgp.inference.compiled.CompiledModel", None)
+    monkeypatch.setattr("bayesgp.inference.objective.compiled.CompiledModel", None)
     assert fitted(1.0) == pytest.approx(np.e, rel=0.01)

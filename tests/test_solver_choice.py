@@ -23,7 +23,7 @@ def chosen(kernel, X, yerr=None, **options):
 
 @pytest.fixture
 def memory(monkeypatch):
-    monkeypatch.setattr("bayesgp.errors.free_memory", lambda: 16e9)
+    monkeypatch.setattr("bayesgp._utils.errors.free_memory", lambda: 16e9)
 
 
 @pytest.mark.parametrize(

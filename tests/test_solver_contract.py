@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 import bayesgp as bg
-from bayesgp.inference.objective import Objective
+from bayesgp.inference.objective.objective import Objective
 
 ROWS = 24
 rng = np.random.default_rng(0)

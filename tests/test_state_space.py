@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import expm
 
 import bayesgp as bg
-from bayesgp.ops.graph import Evaluator
+from bayesgp._compiler.graph import Evaluator
 
 rng = np.random.default_rng(0)
 X = rng.uniform(0, 6, 22)[rng.permutation(25) % 22]

@@ -13,9 +13,9 @@ from numpy.testing import assert_allclose
 from precise import STEP, cosine, exact, matern, oscillator, slope
 
 import bayesgp as bg
-from bayesgp.ops.graph import Evaluator
-from bayesgp.solvers import state_space
+from bayesgp._compiler.graph import Evaluator
 from bayesgp.solvers.base import Draw, Target
+from bayesgp.solvers.state_space import solver as state_space
 
 EPSILON = np.finfo(float).eps
 

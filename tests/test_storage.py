@@ -21,7 +21,7 @@ from reference import B_X, B_Y, conditional, matern52
 import bayesgp as bg
 from bayesgp.data import Column
 from bayesgp.priors import defaults
-from bayesgp.results import encoding
+from bayesgp.storage import encoding
 
 NEW = [3.0, 5.0]
 FORMAT_1 = Path(__file__).parent / "data" / "format1.nc"

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesgp.cli.layout import Layout
 from bayesgp.cli.output import to_csv
-from bayesgp.cli.spelling import Spelling
-from bayesgp.cli.tables import read_table
+from bayesgp.cli.reading.layout import Layout
+from bayesgp.cli.reading.spelling import Spelling
+from bayesgp.cli.reading.tables import read_table
 
 CLEAN = "day,water level\n2024-01-02,1.5\n2024-02-03,-2.25\n2024-03-04,1000\n"
 KINDS = {"day": "quantity", "water level": "number"}

@@ -9,9 +9,9 @@ from reference import differences
 from scipy.special import expit
 
 import bayesgp as bg
-from bayesgp.ops import vector_math
-from bayesgp.ops.backend import FAST_MATH
-from bayesgp.ops.graph import Evaluator, evaluate
+from bayesgp._compiler import vector_math
+from bayesgp._compiler.backend import FAST_MATH
+from bayesgp._compiler.graph import Evaluator, evaluate
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # From NumPy, on the special values.
 

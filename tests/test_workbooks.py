@@ -7,9 +7,9 @@ from datetime import date, datetime
 import openpyxl
 import pytest
 
-from bayesgp.cli.layout import Layout
-from bayesgp.cli.spelling import Spelling
-from bayesgp.cli.tables import read_table
+from bayesgp.cli.reading.layout import Layout
+from bayesgp.cli.reading.spelling import Spelling
+from bayesgp.cli.reading.tables import read_table
 
 KINDS = {"day": "quantity", "level": "number"}
 ROWS = [["day", "level"], [date(2024, 1, 2), 1.234], [datetime(2024, 2, 3, 12, 30), 7]]

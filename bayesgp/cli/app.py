@@ -97,8 +97,8 @@ def fit(
 ) -> None:
     """Fit a GP, and write the fit, its predictions and a report."""
     from bayesgp.cli import fitting
-    from bayesgp.cli.layout import Layout
-    from bayesgp.cli.spelling import Spelling
+    from bayesgp.cli.reading.layout import Layout
+    from bayesgp.cli.reading.spelling import Spelling
 
     gp = fitting.specification(kernel, mean, noise_sd, solver)
     given = {
@@ -142,8 +142,8 @@ def predict(
 ) -> None:
     """Predict at new rows from a saved fit, as CSV."""
     from bayesgp.cli import output, saved
-    from bayesgp.cli.layout import Layout
-    from bayesgp.cli.spelling import Spelling
+    from bayesgp.cli.reading.layout import Layout
+    from bayesgp.cli.reading.spelling import Spelling
 
     if (rows := data or ahead) is None or (data and ahead):
         raise typer.BadParameter("Give either a file of new rows or --ahead.")

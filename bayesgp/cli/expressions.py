@@ -5,7 +5,7 @@ import operator
 from typing import Any
 
 import bayesgp
-from bayesgp.errors import suggestion
+from bayesgp._utils.errors import suggestion
 from bayesgp.kernels.base import Kernel
 from bayesgp.solvers.base import Solver
 

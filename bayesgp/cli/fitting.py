@@ -8,20 +8,20 @@ from typing import Any
 
 import pandas as pd
 
-from bayesgp.checks import check_prob
+from bayesgp._utils.checks import check_prob
+from bayesgp._utils.errors import FitWarning
+from bayesgp._utils.files import write_atomically
+from bayesgp._utils.progress import reporting
 from bayesgp.cli import output, report
 from bayesgp.cli.expressions import parse
-from bayesgp.cli.layout import Kind, Layout
-from bayesgp.cli.tables import read_table
+from bayesgp.cli.reading.layout import Kind, Layout
+from bayesgp.cli.reading.tables import read_table
 from bayesgp.data import is_among
-from bayesgp.errors import FitWarning
-from bayesgp.files import write_atomically
 from bayesgp.gp import GP
 from bayesgp.many.folder import digest
 from bayesgp.many.groups import fit_many
 from bayesgp.methods import check_method, fit_by
-from bayesgp.progress import reporting
-from bayesgp.results.encoding import encode_specification
+from bayesgp.storage.encoding import encode_specification
 
 
 def specification(kernel: str, mean: str, noise_sd: str | None, solver: str) -> GP:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bayesgp.files import claimed, write_atomically
+from bayesgp._utils.files import claimed, write_atomically
 
 if TYPE_CHECKING:
     from bayesgp.fit import Fit

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bayesgp import comparison
+from bayesgp._utils.errors import FitWarning
 from bayesgp.cli import output
-from bayesgp.cli.layout import Kind, Layout
-from bayesgp.cli.tables import read_table
+from bayesgp.cli.reading.layout import Kind, Layout
+from bayesgp.cli.reading.tables import read_table
 from bayesgp.data import Data
-from bayesgp.errors import FitWarning
 from bayesgp.fit import Fit
 from bayesgp.loading import load
 

@@ -1,6 +1,6 @@
 """Users' arrays and tables as checked float64 arrays, and what it takes to read more of the same."""
 
-from bayesgp.data.columns import Column, is_timed, to_days
+from bayesgp.data.columns import Column
 from bayesgp.data.dataset import Data, first_repeat, read_errors, read_inputs, require_one_order
 from bayesgp.data.schema import Schema, is_among
 
@@ -10,9 +10,7 @@ __all__ = [
     "Schema",
     "first_repeat",
     "is_among",
-    "is_timed",
     "read_errors",
     "read_inputs",
     "require_one_order",
-    "to_days",
 ]

@@ -1,6 +1,5 @@
 """One column of numbers, dates, durations or categories as float64 values."""
 
-import datetime
 import re
 import zoneinfo
 from contextlib import suppress
@@ -43,26 +42,6 @@ class Column:
 def label_index(labels: Any) -> pd.Index:
     """Labels of any kind, each as it is. NumPy would turn 1 beside "1" into text, and tuples into rows."""
     return pd.Index(list(labels), tupleize_cols=False)
-
-
-def is_timed(value: Any) -> bool:
-    """Whether it is a date or a duration, or a list with one in it."""
-    if isinstance(value, list | tuple):
-        return any(map(is_timed, value))
-    if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in "mM"
-    return isinstance(value, datetime.date | datetime.timedelta)
-
-
-def to_days(value: Any) -> Any:
-    """A date or a duration, or a list of them, in days. Anything else comes back as it is."""
-    if isinstance(value, datetime.timedelta | np.timedelta64):
-        return pd.Timedelta(value) / _DAY
-    if isinstance(value, datetime.date | np.datetime64):
-        return pd.Timestamp(value).timestamp() / 86400
-    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype.kind in "mM"):
-        return [to_days(entry) for entry in value]
-    return value
 
 
 def refuse_rows(bad: Any, series: pd.Series, where: str, problem: str, advice: str = "") -> None:

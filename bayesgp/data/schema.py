@@ -8,8 +8,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from bayesgp._utils.errors import suggestion
 from bayesgp.data.columns import Column, encode_column
-from bayesgp.errors import suggestion
 
 
 def is_among(columns: Collection[str | int], name: str, position: int, count: int) -> bool:

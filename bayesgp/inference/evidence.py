@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
-from bayesgp.errors import warn
-from bayesgp.inference.importance import efficiency, propose
-from bayesgp.inference.landscape import Landscape
-from bayesgp.pareto import MAX_PARETO_K, pareto_k
-from bayesgp.progress import Reporter
+from bayesgp._utils.errors import warn
+from bayesgp._utils.pareto import MAX_PARETO_K, pareto_k
+from bayesgp._utils.progress import Reporter
+from bayesgp.inference.proposal.adaptation import Landscape
+from bayesgp.inference.proposal.importance import efficiency, propose
 
 _BATCH, _MOST = 1000, 20_000
 

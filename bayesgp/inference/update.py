@@ -6,17 +6,18 @@ import numpy as np
 import xarray as xr
 from scipy.special import softmax
 
+from bayesgp._utils.parallel import one_blas_thread
+from bayesgp._utils.pareto import MAX_PARETO_K, pareto_k
+from bayesgp._utils.progress import Reporter
 from bayesgp.data import Data
-from bayesgp.inference import point, sampling
-from bayesgp.inference.diagnostics import MAX_RHAT, MIN_ESS, diagnose, divergence_note
-from bayesgp.inference.landscape import laplace_mixture, survey
-from bayesgp.inference.objective import Kind
-from bayesgp.inference.optima import find_optima, with_adapted_solver
-from bayesgp.inference.optimize import DEPTH, Optimum, Search, within_reach
-from bayesgp.parallel import one_blas_thread
-from bayesgp.pareto import MAX_PARETO_K, pareto_k
-from bayesgp.problem import Anchors, Problem
-from bayesgp.progress import Reporter
+from bayesgp.inference.mcmc import sampling
+from bayesgp.inference.mcmc.diagnostics import MAX_RHAT, MIN_ESS, diagnose, divergence_note
+from bayesgp.inference.objective.objective import Kind
+from bayesgp.inference.optimize import point
+from bayesgp.inference.optimize.local import DEPTH, Optimum, Search, within_reach
+from bayesgp.inference.optimize.multistart import find_optima, with_adapted_solver
+from bayesgp.inference.proposal.adaptation import laplace_mixture, survey
+from bayesgp.model.problem import Anchors, Problem
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import Outcome, Points
 

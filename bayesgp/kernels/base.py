@@ -10,12 +10,13 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp.checks import show
-from bayesgp.data import Column, Schema, is_timed, read_inputs
-from bayesgp.errors import suggestion
+from bayesgp._compiler.graph import evaluate, substitute
+from bayesgp._utils.checks import show
+from bayesgp._utils.days import is_timed
+from bayesgp._utils.errors import suggestion
+from bayesgp.data import Column, Schema, read_inputs
+from bayesgp.kernels.covariance import Covariance
 from bayesgp.kernels.limits import check_degree
-from bayesgp.ops.covariance import Covariance
-from bayesgp.ops.graph import evaluate, substitute
 from bayesgp.priors import Prior, Scales, defaults
 from bayesgp.priors.hyperparameters import Coords, Parameter, Registry, Setting, check_setting
 from bayesgp.priors.scales import without_strays

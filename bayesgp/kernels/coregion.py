@@ -8,7 +8,7 @@ import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp.checks import as_covariance, show
+from bayesgp._utils.checks import as_covariance, show
 from bayesgp.kernels.base import Context, Kernel
 from bayesgp.priors import defaults
 from bayesgp.priors.hyperparameters import Coords, Derived, Parameter, Setting, check_setting

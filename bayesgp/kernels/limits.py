@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from bayesgp.ops.emit import operations
-from bayesgp.ops.program import Program
+from bayesgp._compiler.emit import operations
+from bayesgp._compiler.program import Program
 
 MOST_TERMS = 256
 MOST_DEPTH = 50

@@ -10,11 +10,11 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp.checks import as_numbers, show
+from bayesgp._utils.checks import as_numbers, show
 from bayesgp.data import Column, Schema
-from bayesgp.functions import per_row, try_on_data
 from bayesgp.kernels.base import Context, Kernel
 from bayesgp.kernels.basic import Constant
+from bayesgp.kernels.functions import per_row, try_on_data
 from bayesgp.kernels.limits import check_degree, check_tree
 from bayesgp.kernels.stationary import Stationary
 

@@ -17,9 +17,9 @@ from bayesgp.data import Data
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
 from bayesgp.many.jobs import Job
-from bayesgp.problem import Problem
-from bayesgp.results import storage
-from bayesgp.results.encoding import encode, encode_specification, externals
+from bayesgp.model.problem import Problem
+from bayesgp.storage import netcdf
+from bayesgp.storage.encoding import encode, encode_specification, externals
 
 
 def digest(value: Any) -> str:
@@ -89,7 +89,7 @@ def file_name(key: Any, stamp: str) -> str:
 def reuse(path: Path, stamp: str, gp: GP) -> Fit | None:
     """None where the file is absent, damaged or another fit's."""
     try:
-        stored = storage.read(path)
+        stored = netcdf.read(path)
     except (FileNotFoundError, ValueError):
         return None
     return Fit._from(stored.recipe(gp), stored.tree) if stored.tree.attrs.get("stamp") == stamp else None

@@ -12,18 +12,18 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from bayesgp.checks import check_count
-from bayesgp.errors import FitWarning, suggestion, warn
-from bayesgp.files import write_atomically
+from bayesgp._utils.checks import check_count
+from bayesgp._utils.errors import FitWarning, suggestion, warn
+from bayesgp._utils.files import write_atomically
+from bayesgp._utils.parallel import usable_cores
+from bayesgp._utils.progress import reporting
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
 from bayesgp.many import folder, scheduling
 from bayesgp.many.jobs import Job, Result, describe, work
 from bayesgp.methods import check_method
-from bayesgp.parallel import usable_cores
-from bayesgp.progress import reporting
 from bayesgp.results import summary
-from bayesgp.results.encoding import encode_specification, externals
+from bayesgp.storage.encoding import encode_specification, externals
 
 _WORKER_BYTES = 5e8  # A process with PyMC and numba loaded.
 _FEW_ROWS, _FEW_GROUPS = 1000, 20

@@ -9,11 +9,11 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bayesgp.errors import FitWarning
+from bayesgp._utils.errors import FitWarning
+from bayesgp._utils.parallel import one_blas_thread
 from bayesgp.methods import fit_by
-from bayesgp.parallel import one_blas_thread
-from bayesgp.results import storage
 from bayesgp.results.recipe import Recipe
+from bayesgp.storage import netcdf
 
 # One copy of the specification in each worker, so that PyMC variables in it keep their compiled code.
 _specification = lru_cache(maxsize=8)(pickle.loads)
@@ -55,7 +55,7 @@ def work(job: Job) -> Result | str:
             file = None
             if job.stamp is not None:
                 fit._tree.attrs["stamp"] = job.stamp
-                file = bytes(storage.to_bytes(fit._problem, fit._tree, fit.idata))
+                file = bytes(netcdf.to_bytes(fit._problem, fit._tree, fit.idata))
         return Result(replace(fit._recipe, spec=None), fit._tree, file)  # type: ignore[arg-type]
     except Exception as error:
         return describe(error)

@@ -8,8 +8,8 @@ from scipy.stats import kstwo
 
 from bayesgp.data import Column
 from bayesgp.fit import Fit
-from bayesgp.inspection import Inspection
 from bayesgp.plot.axes import label, legend, of_output, outputs, panels, plain, positions, some_rows
+from bayesgp.plot.inspection import Inspection
 
 
 def _left_out(view: Inspection) -> xr.Dataset:

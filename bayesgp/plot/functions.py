@@ -8,14 +8,14 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from bayesgp.checks import check_count, generator
+from bayesgp._utils.checks import check_count, generator
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
-from bayesgp.inspection import Inspection
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.rules import Product, Sum, Warped
 from bayesgp.kernels.structure import own_columns
 from bayesgp.plot.axes import label, legend, of_output, outputs, panels, plain, positions, some_rows
+from bayesgp.plot.inspection import Inspection
 from bayesgp.plot.slices import Slice, quantities
 
 _MAP_SIDE = 60

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import CenteredNorm
 
-from bayesgp.data import Column, read_inputs, to_days
+from bayesgp._compiler.graph import evaluate
+from bayesgp._utils.days import to_days
+from bayesgp.data import Column, read_inputs
 from bayesgp.fit import Fit
-from bayesgp.inspection import Inspection
 from bayesgp.kernels.base import Kernel
-from bayesgp.ops.graph import evaluate
 from bayesgp.plot.axes import label, legend, panels, plain, positions, some_rows
+from bayesgp.plot.inspection import Inspection
 from bayesgp.plot.slices import Slice
 
 _MOST_ROWS = 600

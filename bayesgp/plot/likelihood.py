@@ -8,10 +8,10 @@ from arviz_stats.base import array_stats
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from bayesgp.data import to_days
+from bayesgp._utils.days import to_days
 from bayesgp.fit import Fit
-from bayesgp.inspection import Entry, Inspection
 from bayesgp.plot.axes import label, legend, panels, positions, some_rows
+from bayesgp.plot.inspection import Entry, Inspection
 from bayesgp.results.outcome import Points
 
 _DEPTH = 20.0  # Nats below the top that a surface tells apart.

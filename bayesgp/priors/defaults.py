@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import polygamma
 
-from bayesgp.checks import show
+from bayesgp._utils.checks import show
 from bayesgp.priors.scales import Scales, bulk, without_strays
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp.checks import as_numbers, show
+from bayesgp._compiler.graph import evaluate, is_random, sources, stand_ins
+from bayesgp._utils.checks import as_numbers, show
 from bayesgp.data import Column
-from bayesgp.ops.graph import evaluate, is_random, sources, stand_ins
 from bayesgp.priors.defaults import Default, shape_parameter
 from bayesgp.priors.prior import Prior
 from bayesgp.priors.scales import Scales

@@ -13,9 +13,9 @@ from pymc.logprob.utils import ParameterValueError
 from pytensor.compile.mode import Mode
 from pytensor.graph import Variable
 
-from bayesgp.checks import as_numbers, show
-from bayesgp.errors import suggestion
-from bayesgp.ops.graph import evaluate
+from bayesgp._compiler.graph import evaluate
+from bayesgp._utils.checks import as_numbers, show
+from bayesgp._utils.errors import suggestion
 
 _QUADRATURE_POINTS = 5000
 

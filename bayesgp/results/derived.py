@@ -3,8 +3,8 @@
 import numpy as np
 import xarray as xr
 
+from bayesgp._compiler.graph import Evaluator
 from bayesgp.data.columns import label_index
-from bayesgp.ops.graph import Evaluator
 from bayesgp.results.draws import Draws
 
 

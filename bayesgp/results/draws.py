@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesgp.data import is_timed
-from bayesgp.parallel import thread_map, usable_cores
+from bayesgp._utils.days import is_timed
+from bayesgp._utils.parallel import thread_map, usable_cores
+from bayesgp._utils.progress import Reporter
+from bayesgp.model.problem import Problem
 from bayesgp.priors.hyperparameters import Hyperparameter
-from bayesgp.problem import Problem
-from bayesgp.progress import Reporter
 from bayesgp.results.outcome import Points, per_output
 from bayesgp.solvers.base import Factorization
 

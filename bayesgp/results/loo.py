@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from bayesgp.ops.arrays import LOG_TWO_PI
-from bayesgp.progress import Reporter
+from bayesgp._compiler.arrays import LOG_TWO_PI
+from bayesgp._utils.progress import Reporter
 from bayesgp.results.draws import Draws
 from bayesgp.results.outcome import per_output, row_dims
 from bayesgp.solvers.base import Factorization

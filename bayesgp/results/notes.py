@@ -4,7 +4,7 @@ import numpy as np
 
 from bayesgp.data import Data
 from bayesgp.kernels.structure import leaves
-from bayesgp.problem import Problem
+from bayesgp.model.problem import Problem
 from bayesgp.results.draws import Draws
 from bayesgp.results.outcome import Points
 

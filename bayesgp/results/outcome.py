@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.data.columns import label_index
-from bayesgp.problem import Problem
+from bayesgp.model.problem import Problem
 
 type Points = dict[str, np.ndarray]  # By name, with the points along the first axes.
 

@@ -7,12 +7,12 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp, ndtr, ndtri
 
-from bayesgp.checks import check_prob
+from bayesgp._utils.checks import check_prob
+from bayesgp._utils.errors import require_memory
+from bayesgp._utils.parallel import thread_map, usable_cores
+from bayesgp._utils.progress import Reporter
 from bayesgp.data import Schema
-from bayesgp.errors import require_memory
-from bayesgp.ops.quantiles import mixture_quantiles
-from bayesgp.parallel import thread_map, usable_cores
-from bayesgp.progress import Reporter
+from bayesgp.likelihoods.quantiles import mixture_quantiles
 from bayesgp.results.draws import Draws
 from bayesgp.results.loo import log_densities_of
 from bayesgp.results.outcome import per_output

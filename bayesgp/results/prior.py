@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pymc as pm
 
-from bayesgp.errors import require_memory
-from bayesgp.model import add_priors, foreign_ancestry
-from bayesgp.ops.graph import evaluate, is_flat
+from bayesgp._compiler.graph import evaluate, is_flat
+from bayesgp._utils.errors import require_memory
+from bayesgp.model.problem import Problem
+from bayesgp.model.pymc_model import add_priors, foreign_ancestry
 from bayesgp.priors.prior import draw_uncompiled
-from bayesgp.problem import Problem
 from bayesgp.results.outcome import Points, per_output
 from bayesgp.results.quantity import Quantity
 from bayesgp.solvers.base import gaussian_draws, require_joint_memory

@@ -8,8 +8,8 @@ from arviz_stats.base import array_stats
 from arviz_stats.utils import ELPDDataLOO
 from scipy.special import logsumexp, ndtr
 
-from bayesgp.errors import warn
-from bayesgp.pareto import pareto_smoothed
+from bayesgp._utils.errors import warn
+from bayesgp._utils.pareto import pareto_smoothed
 from bayesgp.results.draws import Draws
 from bayesgp.results.loo import log_densities_of
 from bayesgp.results.outcome import per_output, row_dims

@@ -7,10 +7,10 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
-from bayesgp.errors import suggestion
+from bayesgp._compiler.graph import Evaluator, Values
+from bayesgp._utils.errors import suggestion
 from bayesgp.kernels.base import Kernel
-from bayesgp.ops.graph import Evaluator, Values
-from bayesgp.problem import Problem
+from bayesgp.model.problem import Problem
 from bayesgp.solvers.base import Target
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from bayesgp.data import Data
-from bayesgp.problem import Anchors, Problem
+from bayesgp.model.problem import Anchors, Problem
+from bayesgp.model.specification import Specification
 from bayesgp.solvers.base import Solver
-from bayesgp.specification import Specification
 
 
 @dataclass(frozen=True, eq=False)

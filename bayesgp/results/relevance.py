@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import ks_1samp, qmc, uniform
 
+from bayesgp._utils.progress import Reporter
 from bayesgp.data import Column, Data
-from bayesgp.progress import Reporter
 from bayesgp.results import prediction
 from bayesgp.results.draws import Draws
 from bayesgp.results.quantity import Quantity

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesgp.data.columns import label_index
-from bayesgp.problem import Problem
+from bayesgp.model.problem import Problem
 
 
 class Summary(pd.DataFrame):

@@ -15,11 +15,11 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 from scipy.linalg.lapack import dpotrf, dpstrf
 
+from bayesgp._compiler.graph import Values
+from bayesgp._utils.errors import require_memory
 from bayesgp.data import Data
-from bayesgp.errors import require_memory
 from bayesgp.kernels.base import Kernel
-from bayesgp.ops.covariance import Covariance
-from bayesgp.ops.graph import Values
+from bayesgp.kernels.covariance import Covariance
 from bayesgp.priors.hyperparameters import Registry
 
 _SINGULAR = 1e-12  # A pivot below this, relative to the variance, may be round-off.

@@ -1,11 +1,11 @@
 """Pick the fastest exact solver that applies, and refuse at once what cannot finish."""
 
-from bayesgp.errors import require_memory
+from bayesgp._utils.errors import require_memory
 from bayesgp.priors.hyperparameters import Registry
 from bayesgp.solvers.base import Solver, Task
-from bayesgp.solvers.dense import Dense
-from bayesgp.solvers.kronecker import Kronecker
-from bayesgp.solvers.state_space import StateSpace
+from bayesgp.solvers.dense.solver import Dense
+from bayesgp.solvers.kronecker.solver import Kronecker
+from bayesgp.solvers.state_space.solver import StateSpace
 
 _FEW_ROWS = 300  # Below this, compiling another solver takes longer than it saves.
 _FEW_COLUMNS = 4  # Up to here, a row's neighbours hold most of what the data say about it.

@@ -1,0 +1,70 @@
+"""Check the numbers that users pass, and print them."""
+
+from typing import Any
+
+import numpy as np
+from pytensor.graph import Variable
+
+from bayesgp._utils.days import to_days
+
+
+def show(value: Any) -> str:
+    """A short form of a hyperparameter's setting."""
+    if isinstance(value, np.ndarray):
+        return np.array2string(value, separator=", ", threshold=12, formatter={"all": "{:.4g}".format})
+    if isinstance(value, Variable):
+        return f"<{value.name or 'PyMC expression'}>"
+    return getattr(value, "__name__", None) or repr(value)
+
+
+def is_function(value: Any) -> bool:
+    return callable(value) and not isinstance(value, Variable)
+
+
+def check_count(value: object, name: str) -> None:
+    if value is not None and (not isinstance(value, int | np.integer) or value < 1):
+        raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}.")
+
+
+def check_prob(prob: float, name: str = "prob") -> None:
+    if not 0 < prob < 1:
+        raise ValueError(f"{name} must lie between 0 and 1, not {prob!r}.")
+
+
+def as_numbers(value: Any, what: str) -> np.ndarray:
+    """A read-only float64 copy, with dates and durations in days."""
+    array = np.asarray(to_days(value))
+    if array.dtype.kind not in "fiu":
+        hint = " A duration is a pd.Timedelta, and columns go in `columns=`." * (array.dtype.kind == "U")
+        raise TypeError(
+            f"{what} must be a number, an array, a bg.Prior or a PyMC variable, not {value!r}.{hint}"
+        )
+    array = array.astype(float)
+    array.flags.writeable = False
+    return array
+
+
+def as_vector(value: Any, size: int, what: str) -> np.ndarray:
+    """So many finite numbers, or one for all."""
+    array = as_numbers(value, what)
+    if array.shape not in ((), (size,)) or not np.isfinite(array).all():
+        raise ValueError(f"{what} must be {size} finite number(s), not {value!r}.")
+    return np.broadcast_to(array, size)
+
+
+def as_covariance(value: Any, what: str) -> np.ndarray:
+    """A symmetric, positive semi-definite matrix, judged by its correlations so that units play no part."""
+    matrix = np.atleast_2d(as_numbers(value, what))
+    if matrix.shape == (len(matrix),) * 2 and np.isfinite(matrix).all():
+        sd = np.sqrt(np.maximum(np.abs(matrix.diagonal()), 1e-300))
+        unit = matrix / sd / sd[:, None]
+        if np.abs(unit - unit.T).max() <= 1e-9 and np.linalg.eigvalsh(unit)[0] >= -1e-9 * len(unit):
+            return matrix
+    raise ValueError(f"{what} must be a symmetric, positive semi-definite matrix.")
+
+
+def generator(random_seed: Any) -> np.random.Generator:
+    """From anything that NumPy or PyMC take as a seed. A `RandomState` gives one number, and moves on."""
+    if isinstance(random_seed, np.random.RandomState):
+        random_seed = random_seed.randint(2**63, dtype=np.int64)
+    return np.random.default_rng(random_seed)

@@ -1,0 +1,51 @@
+"""One line that says how far a long job is."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+
+from bayesgp._utils.interrupts import raise_any_interrupt
+
+
+class Reporter:
+    """One line of progress on standard error. Off a terminal, each stage prints once."""
+
+    def __init__(self, progress: Progress | None = None) -> None:
+        self._progress = progress
+        self._task = progress.add_task("", total=None) if progress else None
+
+    def stage(self, description: str, total: int | None = None) -> None:
+        if self._progress is not None and self._task is not None:
+            self._progress.remove_task(self._task)  # A new one forgets the last stage's total and speed.
+            self._task = self._progress.add_task(description, total=total)
+            if not (self._progress.console.is_terminal or self._progress.console.is_jupyter):
+                self._progress.console.print(description, markup=False, highlight=False, soft_wrap=True)
+
+    def advance(self, steps: int = 1) -> None:
+        if self._progress is not None and self._task is not None:
+            self._progress.advance(self._task, steps)
+
+
+@contextmanager
+def reporting(show: bool) -> Iterator[Reporter]:
+    """All long work runs inside this, so it also makes sure that Ctrl-C leaves as a KeyboardInterrupt."""
+    with ExitStack() as stack:
+        progress = None
+        if show:
+            console = Console(stderr=True)
+            columns = (
+                TextColumn("{task.description}", markup=False),
+                BarColumn(),
+                TimeElapsedColumn(),
+                TimeRemainingColumn(),
+            )
+            progress = Progress(*columns, console=console, transient=True, refresh_per_second=4)
+            if console.is_terminal or console.is_jupyter:
+                stack.enter_context(progress)
+        try:
+            yield Reporter(progress)
+        except SystemError as error:
+            raise_any_interrupt(error)
+            raise

@@ -1,0 +1,1 @@
+"""Users' files as tables. Errors name the option that settles them."""

@@ -1,0 +1,1 @@
+"""The samplers and their diagnostics."""

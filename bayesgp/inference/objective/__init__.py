@@ -1,0 +1,1 @@
+"""The log posterior as a compiled function of one vector."""

@@ -1,0 +1,1 @@
+"""A mixture fitted to the posterior, which proposes points and preconditions NUTS."""

@@ -1,0 +1,1 @@
+"""How observations follow from the function."""

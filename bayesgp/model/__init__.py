@@ -1,0 +1,1 @@
+"""A specification, its binding to data, and its form as a PyMC model."""

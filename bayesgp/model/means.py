@@ -1,0 +1,128 @@
+"""The mean function of a GP."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from bayesgp._compiler.graph import evaluate
+from bayesgp._utils.checks import is_function
+from bayesgp._utils.errors import suggestion
+from bayesgp.data import Data
+from bayesgp.kernels.functions import per_row, try_on_data
+from bayesgp.priors import defaults
+from bayesgp.priors.hyperparameters import Registry, check_setting, is_learned
+
+_LEARNED = ("constant", "linear")
+
+
+@dataclass(frozen=True)
+class BoundMean:
+    """`at` maps points to something that broadcasts to rows × outputs.
+
+    `rough` is a first guess at it on the data. A mean given row by row does not `extend` to new points.
+    """
+
+    at: Callable[[Variable], Variable]
+    rough: np.ndarray
+    extends: bool = True
+
+
+def check_mean(mean: Any) -> Any:
+    if isinstance(mean, str) or mean is None:
+        if mean not in _LEARNED:
+            raise ValueError(
+                f"mean must be 'constant', 'linear', a number, a bg.Prior or a function, not {mean!r}."
+                + suggestion(str(mean), _LEARNED)
+            )
+        return mean
+    return mean if is_function(mean) else check_setting(mean, "mean", "real")
+
+
+def _as_column(value: Variable) -> Variable:
+    return value[:, None] if value.ndim == 1 else value
+
+
+def learns_level(mean: Any) -> bool:
+    return isinstance(mean, str) or (not is_function(mean) and is_learned(mean))
+
+
+def bind_mean(mean: Any, data: Data, registry: Registry, output_columns: Sequence[int]) -> BoundMean:
+    """Under a default mean, each category of the `output_columns` has a level of its own."""
+    if isinstance(mean, str):
+        return _bind_default(mean == "linear", data, registry, output_columns)
+    if is_function(mean):
+        values = try_on_data(mean, partial(per_row, mean), data.X, registry)
+        return BoundMean(lambda points: _as_column(per_row(mean, points)), values.reshape(-1, 1))
+    if isinstance(mean, Variable) and np.size(rough := evaluate(mean)) == data.rows > 1:
+        return BoundMean(lambda _: _as_column(mean), rough.reshape(-1, 1), extends=False)
+    default = defaults.level(data.y.mean(axis=0), _spread(data.y))
+    level = registry.add("mean", mean, default, {"output": data.outputs.names})
+    return BoundMean(lambda _: level, mean if isinstance(mean, np.ndarray) else data.y.mean(axis=0))
+
+
+def _spread(y: np.ndarray) -> np.ndarray:
+    return np.where(y.std(axis=0) > 0, y.std(axis=0), 1.0)
+
+
+def _rough_trend(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Least squares for a y of mean zero, held back by 1% so that an exact line leaves the kernel a scale."""
+    if len(X) <= 2 * (X.shape[1] + 1):
+        return np.zeros_like(y)
+    design = (X - X.mean(axis=0)) / _spread(X)
+    return 0.99 * design @ np.linalg.lstsq(design, y)[0]
+
+
+def _bind_default(linear: bool, data: Data, registry: Registry, output_columns: Sequence[int]) -> BoundMean:
+    """A level, and slopes if `linear`, for each category of the first output column. Further ones add offsets."""
+    X, y, columns = data.X, data.y, data.inputs.columns
+    outputs = {"output": data.outputs.names}
+    coords: dict = outputs
+    codes, spread = np.zeros(len(X), int), _spread(y)[None]
+    if output_columns:
+        coords = {"mean_category": columns[output_columns[0]].categories} | outputs
+        codes = X[:, output_columns[0]].astype(int)
+        spread = np.sqrt([defaults.category_variances(codes, output[:, None]) for output in y.T]).T
+    centres = _group_means(y, codes)
+    rough = centres[codes]
+    level = registry.add("mean", None, defaults.level(centres, spread), coords)
+
+    slope = centre = None
+    used = [k for k, column in enumerate(columns) if column.kind != "category"]
+    if linear:
+        # The level is the mean at the centre of the inputs, which makes it independent of the slopes.
+        names = {"slope_column": [columns[k].name for k in used]}
+        slope = registry.add("slope", None, defaults.slope(X[:, used], spread), names | coords)
+        centre = registry.array("centre", registry.anchor("centre", X[:, used].mean(axis=0)), static=[0])
+        for code in range(len(centres)):
+            rows = codes == code
+            rough[rows] += _rough_trend(X[rows][:, used], (y - rough)[rows])
+
+    offsets = {}
+    for k in output_columns[1:]:
+        later = {f"mean_offset{k}_category": columns[k].categories[1:]} | outputs
+        offsets[k] = registry.add(f"mean_offset{k}", None, defaults.level(np.zeros(()), _spread(y)), later)
+        rough = rough + _group_means(y - rough, X[:, k].astype(int))[X[:, k].astype(int)]
+
+    def at(points: Variable) -> Variable:
+        value = level
+        if slope is not None:
+            value = level.ravel() + pt.dot(points[:, used] - centre, slope.reshape((len(used), -1)))
+        if output_columns:  # Each row picks its own category's values.
+            member = pt.eq(points[:, output_columns[0], None], np.arange(float(len(centres))))
+            value = pt.sum(member[:, :, None] * value.reshape((-1, *centres.shape)), axis=1)
+        for k, offset in offsets.items():
+            member = pt.eq(points[:, k, None], np.arange(1.0, len(columns[k].categories))).astype("float64")
+            value = value + pt.dot(member, offset.reshape((-1, y.shape[1])))
+        return value
+
+    return BoundMean(at, rough)
+
+
+def _group_means(y: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return pd.DataFrame(y).groupby(codes).mean().to_numpy()

@@ -1,0 +1,54 @@
+"""What a user says about a GP, before there are any data."""
+
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, Self
+
+from bayesgp._utils.checks import show
+from bayesgp._utils.errors import suggestion
+from bayesgp.kernels.base import Kernel
+from bayesgp.likelihoods.noise import check_noise
+from bayesgp.model.context import ModelContext
+from bayesgp.model.means import check_mean
+from bayesgp.solvers.base import Solver
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Specification:
+    kernel: Kernel
+    mean: Any = "constant"
+    noise_variance: Any = None
+    solver: Solver | str = "auto"
+    _: KW_ONLY
+    noise_sd: Any = None
+    name: str | None = None
+
+    def __new__(cls, *_: Any, **keywords: Any) -> Self:
+        known = [field.name for field in fields(cls)]
+        for key in keywords.keys() - known:
+            raise TypeError(
+                f"GP has no keyword {key!r}; it takes {', '.join(known)}.{suggestion(key, known)}"
+            )
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.kernel, Kernel):
+            raise TypeError(f"kernel must be a kernel, such as bg.Matern52(), not {self.kernel!r}.")
+        if not isinstance(self.solver, Solver) and self.solver != "auto":
+            raise TypeError(f"solver must be 'auto' or a solver, such as bg.Dense(), not {self.solver!r}.")
+        if self.noise_variance is not None and self.noise_sd is not None:
+            raise ValueError("Give either noise_variance or noise_sd, not both.")
+        self.kernel.prefixes()
+        object.__setattr__(self, "_context", ModelContext())
+        object.__setattr__(self, "mean", check_mean(self.mean))
+        for key in ("noise_variance", "noise_sd"):
+            object.__setattr__(self, key, check_noise(getattr(self, key), key))
+
+    @property
+    def context(self) -> ModelContext:
+        return vars(self)["_context"]
+
+    def __repr__(self) -> str:
+        noise = "noise_variance" if self.noise_sd is None else "noise_sd"
+        level = "<learned>" if getattr(self, noise) is None else show(getattr(self, noise))
+        name = f", name={self.name!r}" if self.name else ""
+        return f"GP({self.kernel}, mean={show(self.mean)}, {noise}={level}, solver={self.solver!r}{name})"

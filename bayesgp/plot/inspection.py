@@ -1,0 +1,205 @@
+"""A fit as plots and the explorer see it: at encoded points, and at other hyperparameter values."""
+
+import copy
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from pymc.distributions.continuous import PositiveContinuous
+
+from bayesgp._compiler.graph import is_random
+from bayesgp._utils.errors import suggestion
+from bayesgp._utils.parallel import thread_map, usable_cores
+from bayesgp._utils.progress import Reporter, reporting
+from bayesgp.data import Column
+from bayesgp.fit import Fit
+from bayesgp.inference.optimize.multistart import find_optima
+from bayesgp.model.problem import Problem
+from bayesgp.priors import Default
+from bayesgp.priors.hyperparameters import Hyperparameter
+from bayesgp.results import prediction, prior
+from bayesgp.results.draws import Draws, flatten
+from bayesgp.results.outcome import Outcome, Points, to_tree
+from bayesgp.results.quantity import Quantity, component_names
+
+_SECONDS = 4.0  # What a picture may spend on factorisations before it thins its draws or its grid.
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One number in a hyperparameter. A user's own PyMC variable has no `default`."""
+
+    name: str
+    index: tuple[int, ...]
+    positive: bool
+    learned: bool
+    default: Default | None
+    column: Column  # Its label, and whether it is a date.
+
+    def of(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        """This entry of one point, or of many."""
+        where: Any = (..., *self.index)
+        return np.asarray(arrays[self.name])[where]
+
+
+def _entry_of(default: Default, index: tuple[int, ...]) -> Default:
+    return replace(default, mu=np.asarray(default.mu)[index], sigma=np.asarray(default.sigma)[index])
+
+
+def _freed(problem: Problem, names: Collection[str]) -> Problem:
+    """The same graphs and plan, with these fixed hyperparameters open to change."""
+
+    def free(h: Hyperparameter) -> Hyperparameter:
+        if h.learned or problem.label(h.name) not in names:
+            return h
+        if h.shape:
+            return replace(h, setting=None)
+        default = replace(h.default, mu=np.mean(h.default.mu), sigma=np.mean(h.default.sigma))
+        return replace(h, setting=None, default=default, guesses=None)
+
+    _ = problem.plan
+    freed = copy.copy(problem)
+    freed.registry = replace(problem.registry, hyperparameters=[free(h) for h in problem.hyperparameters])
+    for cached in ("fixed", "unknowns"):
+        vars(freed).pop(cached, None)
+    return freed
+
+
+class Inspection:
+    """Nothing here compiles a new model, except `maximum_likelihood`."""
+
+    def __init__(self, fit: Fit) -> None:
+        if not isinstance(fit, Fit):
+            raise TypeError(
+                f"This takes a fit, from gp.sample, gp.find_MAP or gp.condition, not {type(fit).__name__}."
+            )
+        self.fit, self.data, self.problem = fit, fit.data, fit._problem
+        self._known = {self.problem.label(h.name): h for h in self.problem.hyperparameters}
+        self._open = _freed(self.problem, self._known)
+        self._quantity = Quantity(self._open)
+
+    @classmethod
+    def before_fitting(cls, problem: Problem) -> "Inspection":
+        """With each unknown in the middle of its prior."""
+        middles = {name: problem.registry.typical(symbol) for name, symbol in problem.unknowns.items()}
+        posterior = {name: np.asarray(value)[None, None] for name, value in middles.items()}
+        return cls(Fit(problem, to_tree(problem, Outcome("given", posterior))))
+
+    # Hyperparameters
+
+    @cached_property
+    def point(self) -> Points:
+        """Every hyperparameter, the fixed ones too, at the estimate or at a typical draw."""
+        return {name: h.typical for name, h in self._known.items() if not h.learned} | self.fit._draws.middle
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        """By their labels in `fit.summary()`, such as lengthscale[depth]."""
+        result, kinds = {}, {d.expression: d.column for d in self.problem.registry.derived.values()}
+        for name, symbol in self._open.unknowns.items():
+            shape = np.shape(self.point[name])
+            own = None if is_random(symbol) else next(h for h in self._open.learned if h.symbol is symbol)
+            labels = list(own.coords.values()) if own else [range(size) for size in shape]
+            for index in np.ndindex(shape):
+                inside = ", ".join(str(along[k]) for along, k in zip(labels, index, strict=True))
+                default = _entry_of(own.default, index) if own else None
+                positive = default.positive if default else isinstance(symbol.owner.op, PositiveContinuous)
+                label = f"{name}[{inside}]" if index else name
+                column = replace(kinds.get(symbol) or Column(label), name=label)
+                result[label] = Entry(name, index, positive, name in self.problem.unknowns, default, column)
+        return result
+
+    def entry(self, label: str) -> Entry:
+        if label not in self.entries:
+            raise ValueError(
+                f"There is no hyperparameter {label!r}; there are {list(self.entries)}."
+                + suggestion(str(label), self.entries)
+            )
+        return self.entries[label]
+
+    def moved(self, changes: Mapping[str, float]) -> Points:
+        """`point`, with some entries changed."""
+        point = {name: np.array(value, dtype=float) for name, value in self.point.items()}
+        for label, value in changes.items():
+            entry = self.entry(label)
+            point[entry.name][entry.index] = value
+        return point
+
+    @cached_property
+    def posterior(self) -> Points:
+        """All the draws, along the first axis."""
+        return flatten(self.fit.posterior)
+
+    @property
+    def optima(self) -> Points:
+        """The optima within 20 nats of the best, along the first axis; empty if there was no search."""
+        found = self.fit._tree.children.get("modes")
+        if found is None:
+            return {}
+        heights = np.asarray(found["log_density"])
+        return {name: np.asarray(found[name])[heights > heights.max() - 20] for name in self.problem.unknowns}
+
+    def prior_draws(self, count: int) -> Points:
+        """Of everything that is learned under a proper prior."""
+        return prior.draw_hyperparameters(self.problem, count, np.random.default_rng(0))
+
+    def maximum_likelihood(self, names: Collection[str] = ()) -> Points:
+        """The type-II ML estimate of the unknowns, and of these fixed hyperparameters."""
+        problem, rng = _freed(self.problem, names), np.random.default_rng(0)
+        search, optima = find_optima(problem, "likelihood", None, rng, Reporter(), adapt_solver=False)
+        found = search.objective.constrain(optima[0].point[None])
+        return self.point | {name: values[0] for name, values in found.items()}
+
+    # The likelihood
+
+    def affordable(self, least: int, most: int, points: int = 0) -> int:
+        """How many factorisations, each with predictions at so many points, a picture has time for."""
+        seconds = self.problem.solver.cost(self.problem.task)[0] * (1 + points / self.data.rows) / 2
+        return int(np.clip(_SECONDS / max(seconds, 1e-9), least, most))
+
+    def terms(self, points: Sequence[Points]) -> np.ndarray:
+        """The data fit and the complexity at each point; NaN where the covariance is singular."""
+        seconds, memory = self.problem.solver.cost(self.problem.task)
+
+        def work(point: Points) -> tuple[float, float]:
+            reporter.advance()
+            try:
+                return self._open.terms(self._open.factorize(point))
+            except np.linalg.LinAlgError:
+                return np.nan, np.nan
+
+        with reporting(len(points) > 1 and seconds * len(points) > 6 * _SECONDS) as reporter:
+            reporter.stage("Evaluating the likelihood", len(points))
+            return np.array(thread_map(work, points, usable_cores(None, memory) if seconds > 1e-3 else 1))
+
+    # The function, at points that are already encoded as numbers
+
+    @property
+    def components(self) -> list[str]:
+        return component_names(self.problem.kernel)
+
+    def predict(
+        self, X: np.ndarray, prob: float, component: str | None = None, derivative: str | int | None = None
+    ) -> xr.Dataset:
+        """Averaged over as many evenly spaced draws as a picture needs."""
+        chosen = self.fit._thinned(self.affordable(20, 400, len(X)))
+        with self.fit._reporting(chosen, len(X)) as reporter:
+            return prediction.predict(
+                chosen, self.fit._quantity(component, derivative), X, None, prob, reporter
+            )
+
+    def predict_at(self, point: Points, X: np.ndarray, prob: float) -> xr.Dataset:
+        one = Draws(self._open, [point], np.zeros((1, 1), dtype=int))
+        return prediction.predict(one, self._quantity, X, None, prob, Reporter())
+
+    def draw(self, X: np.ndarray, count: int, rng: np.random.Generator, before_data: bool) -> np.ndarray:
+        if before_data:
+            return prior.draw_prior(self.problem, count, rng, X)
+        return prediction.draw_functions(self.fit._draws, self.fit._quantity(), X, count, rng, Reporter())
+
+    def covariance(self, point: Points, X: np.ndarray, X2: np.ndarray | None = None) -> np.ndarray:
+        """The kernel's own matrix, before any conditioning."""
+        return self.problem.task.covariance.matrix(self._open.values(point), X, X2)

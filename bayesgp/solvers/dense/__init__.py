@@ -1,0 +1,1 @@
+"""One Cholesky factorisation of the whole matrix."""

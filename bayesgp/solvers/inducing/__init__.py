@@ -1,0 +1,1 @@
+"""A variational bound from inducing points."""

@@ -1,0 +1,1 @@
+"""An eigendecomposition for each axis of a grid."""

@@ -1,0 +1,1 @@
+"""Nearest neighbours and small regressions on them, which the approximate solvers share."""

@@ -1,0 +1,1 @@
+"""A Kalman filter and smoother along one column."""

@@ -1,0 +1,95 @@
+"""The Gaussian log density and its gradient through the Kalman filter."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from pytensor.gradient import disconnected_type
+from pytensor.graph import Apply, Variable
+
+from bayesgp._compiler.arrays import LOG_TWO_PI, log_density
+from bayesgp._compiler.backend import CompiledOp, Pullback
+from bayesgp.solvers.state_space import kalman
+from bayesgp.solvers.state_space.dynamics import Dynamics, jax_matrices
+
+
+class StateSpaceLogDensity(CompiledOp):
+    """(gaps, order, noise, residual, theta) -> (log density, the filter's state before each block).
+
+    `order` sorts the rows, and `gaps` come before the sorted rows. `noise` has one entry or n, and
+    `residual` is rows × outputs. The function is the first entry of the state. The density is -inf where
+    S is not positive definite.
+    """
+
+    __props__ = ("dynamics", "outputs")
+    dynamics: Dynamics
+    outputs: int
+    output_ndims = (0, 2)
+
+    def routine(self) -> Callable:
+        forward = kalman.specialize(self.dynamics, self.outputs).forward
+
+        def state_space(gaps: Any, order: Any, noise: Any, residual: Any, theta: Any) -> Any:
+            squares, log_determinant, starts = forward((gaps, order, noise, residual, theta))
+            return log_density(squares, residual.shape[1] * log_determinant, residual.size), starts
+
+        return state_space
+
+    def perform_jax(self, *inputs: Any) -> Any:
+        import jax.numpy as jnp
+
+        return _jax_density(self.dynamics, *inputs[:2])(*inputs[2:]), jnp.zeros((0, 0))
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[k >= 2, False] for k in range(len(node.inputs))]
+
+    def pullback(self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Any) -> Any:
+        gradients = _StateSpacePullback(self.dynamics, self.outputs)(cotangents[0], *outputs, *inputs)
+        return [disconnected_type(), disconnected_type(), *gradients]
+
+
+class _StateSpacePullback(Pullback):
+    __props__ = ("dynamics", "outputs")
+    dynamics: Dynamics
+    outputs: int
+    of = slice(5, None)
+
+    def routine(self) -> Callable:
+        gradient = kalman.specialize(self.dynamics, self.outputs).gradient
+
+        def state_space_pullback(cotangent: Any, density: Any, starts: Any, *given: Any) -> Any:
+            _, _, noise, residual, theta = given
+            results = np.zeros(len(noise)), np.zeros(residual.shape), np.zeros(len(theta))
+            if cotangent.item() != 0.0 and density.item() > -np.inf:
+                gradient(cotangent.item(), starts, given, results)
+            return results
+
+        return state_space_pullback
+
+    def perform_jax(self, *inputs: Any) -> Any:
+        import jax
+
+        return jax.vjp(_jax_density(self.dynamics, *inputs[3:5]), *inputs[5:])[1](inputs[0])
+
+
+def _jax_density(dynamics: Dynamics, gaps: Any, order: Any) -> Callable:
+    """The steps of `ops/kalman.py`, for JAX to differentiate."""
+    import jax
+    import jax.numpy as jnp
+
+    def step(state: Any, row: Any) -> Any:
+        A, Q, noise, y = row
+        P, mean = A @ state[0] @ A.T + Q, A @ state[1]
+        v, r, s = P[0], y - mean[0], P[0, 0] + noise
+        P = (P - jnp.outer(v / s, v)).at[0].set(v * (noise / s))
+        state = jnp.triu(P) + jnp.triu(P, 1).T, mean + jnp.outer(v / s, r)
+        return state, -0.5 * jnp.sum(r**2 / s + jnp.log(s) + LOG_TWO_PI)
+
+    def density(noise: Any, residual: Any, theta: Any) -> Any:
+        matrices = jax.vmap(lambda gap: jax_matrices(dynamics, gap, theta))(gaps)
+        rows = *matrices, jnp.broadcast_to(noise, len(order))[order], jnp.asarray(residual)[order]
+        start = jnp.zeros((dynamics.size, dynamics.size)), jnp.zeros((dynamics.size, residual.shape[1]))
+        total = jax.lax.scan(step, start, rows)[1].sum()
+        return jnp.where(jnp.isfinite(total), total, -jnp.inf)
+
+    return density

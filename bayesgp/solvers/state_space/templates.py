@@ -1,0 +1,52 @@
+"""What the Kalman filter and the smoother share: how they are compiled, and how they read a block of rows.
+
+Their functions are templates, compiled for each kind of state with the names in capitals as constants. For
+a small state the loops then unroll, and the state stays in registers.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from bayesgp._compiler.backend import FAST_MATH, jit, with_globals
+from bayesgp.solvers.state_space.dynamics import BLOCK, Dynamics, transitions
+
+
+class Templates:
+    """`names` holds the constants, and each helper once it is defined, for the templates that follow."""
+
+    def __init__(self, dynamics: Dynamics, outputs: int) -> None:
+        self._key, size = (dynamics, outputs), dynamics.size
+        self.names: dict[str, Any] = {"SIZE": size, "SQUARE": size**2, "OUTPUTS": outputs}
+        self.names["ROWS"], self.names["COLUMNS"] = np.transpose(dynamics.transition).copy()
+        self.names["Q_ROWS"], self.names["Q_COLUMNS"] = np.transpose(dynamics.process_noise).copy()
+        self.names |= {"ENTRIES": len(dynamics.entries.results), "TRANSITIONS": transitions(dynamics.entries)}
+
+    def helper(self, function: Callable, inline: bool = True, name: str = "", **changes: Any) -> None:
+        options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+        compile_ = numba.njit(forceinline=inline, fastmath=FAST_MATH, **options)
+        self.names[name or function.__name__] = compile_(with_globals(function, self.names | changes))
+
+    def entry(self, function: Callable) -> Any:
+        """A routine for Python and for Ops to call. It compiles on its first call, and is cached on disk."""
+        return jit(self._key, fastmath=FAST_MATH)(with_globals(function, self.names))
+
+
+@jit()
+def gather(first: int, gaps: Any, order: Any, noise: Any, residual: Any, block: Any) -> int:
+    """Fill the rows of `block` with one block's gaps, noise and residuals. Returns its length.
+
+    `order` lists the rows of `noise` and `residual` from first to last. It has -1 for a point without an
+    observation, whose noise and residuals mean nothing.
+    """
+    count, rows, own_gaps = min(BLOCK, len(order) - first), order[first:], gaps[first:]
+    for j in range(np.uint64(count)):
+        block[0, j], block[1, j] = own_gaps[j], noise[0]
+    for j in range(np.uint64(count if len(noise) > 1 else 0)):
+        block[1, j] = noise[np.uint64(max(rows[j], 0))]
+    for k in range(residual.shape[1]):
+        for j in range(np.uint64(count)):
+            block[2 + k, j] = residual[np.uint64(max(rows[j], 0)), k]
+    return count

@@ -1,0 +1,69 @@
+"""Marginalising and conditioning a joint Gaussian: the two steps of which a GP is made."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesgp._utils.checks import as_covariance, as_vector, generator
+
+
+class Gaussian(NamedTuple):
+    """A multivariate normal distribution. It unpacks as `mean, covariance`."""
+
+    mean: np.ndarray
+    covariance: np.ndarray
+
+    @property
+    def sd(self) -> np.ndarray:
+        return np.sqrt(np.maximum(self.covariance.diagonal(), 0.0))
+
+    @property
+    def root(self) -> np.ndarray:
+        """A matrix L with LLᵀ equal to the covariance, which may be singular."""
+        scale = _scale(self.covariance)
+        spread, axes = np.linalg.eigh(self.covariance / np.outer(scale, scale))
+        return scale[:, None] * axes * np.sqrt(np.maximum(spread, 0.0))
+
+    def draw(self, draws: int = 1, random_seed: Any = None) -> np.ndarray:
+        """An array of draws × entries."""
+        return self.mean + generator(random_seed).standard_normal((draws, len(self.mean))) @ self.root.T
+
+
+def _scale(covariance: np.ndarray) -> np.ndarray:
+    """The sds, by which to divide so that no entry's units decide what counts as zero."""
+    return np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), 1.0))
+
+
+def _read(mean: Any, covariance: Any, entries: Any, what: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    matrix, given = as_covariance(covariance, "covariance"), np.atleast_1d(entries)
+    try:
+        chosen = np.arange(len(matrix))[given if given.size else []]
+    except IndexError as error:
+        raise ValueError(f"{what} must be positions among {len(matrix)} entries, not {entries!r}.") from error
+    if chosen.ndim > 1 or len(set(chosen)) < len(chosen):
+        raise ValueError(f"{what} must list each entry at most once, not {entries!r}.")
+    return as_vector(mean, len(matrix), "mean"), matrix, chosen
+
+
+def marginalize_gaussian(mean: Any, covariance: Any, keep: Any) -> Gaussian:
+    """The distribution of the entries at the positions `keep`, in that order."""
+    mean, covariance, keep = _read(mean, covariance, keep, "keep")
+    return Gaussian(mean[keep], covariance[np.ix_(keep, keep)])
+
+
+def condition_gaussian(mean: Any, covariance: Any, observed: Any, values: Any) -> Gaussian:
+    """The distribution of the other entries a, given that those at the positions `observed`, b, have `values`.
+
+    Its mean is μ_a + Σ_ab Σ_bb⁻¹ (values - μ_b), and its covariance Σ_aa - Σ_ab Σ_bb⁻¹ Σ_ba.
+    """
+    mean, covariance, b = _read(mean, covariance, observed, "observed")
+    a, scale = np.setdiff1d(np.arange(len(mean)), b), _scale(covariance)[b]
+    gap = (as_vector(values, len(b), "values") - mean[b]) / scale
+    own, cross = covariance[np.ix_(b, b)] / np.outer(scale, scale), covariance[np.ix_(a, b)] / scale
+    spread, axes = np.linalg.eigh(own)
+    free = spread > 1e-15 * len(b) * spread.max(initial=0.0)
+    if np.abs(gap @ axes[:, ~free]).max(initial=0.0) > 1e-5:
+        raise ValueError("The covariance ties the observed entries together, and the values break that tie.")
+    whiten = axes[:, free] / np.sqrt(spread[free])
+    cross = cross @ whiten
+    return Gaussian(mean[a] + cross @ (gap @ whiten), covariance[np.ix_(a, a)] - cross @ cross.T)
