@@ -19,15 +19,13 @@ from bayesgp.data import Data, read_errors, require_one_order
 from bayesgp.inference.evidence import Evidence, integrate
 from bayesgp.inference.proposal.adaptation import explore
 from bayesgp.inference.update import update
-from bayesgp.model.problem import Problem
+from bayesgp.model.problem import Anchors, Problem
 from bayesgp.model.pymc_model import standalone_model
 from bayesgp.results import loo, notes, prediction, summary
 from bayesgp.results.derived import derived
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import METHODS, Outcome, to_tree
-from bayesgp.results.quantity import Quantity
-from bayesgp.results.recipe import Recipe
-from bayesgp.solvers.base import require_joint_memory
+from bayesgp.solvers.base import Target, require_joint_memory
 from bayesgp.storage import netcdf
 
 _PATIENCE = 10.0  # Work that is expected to take more seconds than this shows its progress.
@@ -39,7 +37,7 @@ class Fit:
     def __init__(self, problem: Problem, tree: xr.DataTree) -> None:
         self._problem, self._tree = problem, tree
         self._draws = Draws.of(problem, tree["posterior"])
-        self._quantities: dict[tuple, Quantity] = {}
+        self._spec, self._data = problem.spec, problem.observations
 
     @classmethod
     def _of(cls, problem: Problem, outcome: Outcome) -> "Fit":
@@ -49,12 +47,14 @@ class Fit:
             outcome.warnings + notes.on_fit(fit._draws),
             outcome.remarks + notes.on_rows(problem),
         )
-        if (error := problem.plan.error(problem.draw(fit._draws.middle))) is not None:
+        if not problem.solver.exact:
+            conditional = problem.condition(fit._draws.middle)
+            error = conditional.factorization.approximation_error(conditional.residual)
             fit._tree.attrs["approximation_error"] = error.value
             (warnings if error.advice else remarks).append(f"{error.meaning} {error.advice or ''}".strip())
         fit._tree.attrs |= {
             "notes": json.dumps(warnings + remarks),
-            "jitter": float(problem.jitter(fit._draws.middle)[0]),
+            "jitter": problem.jitter_at(fit._draws.middle),
         }
         for message in warnings:
             warn(message)
@@ -65,12 +65,12 @@ class Fit:
     @property
     def gp(self) -> Any:
         """The specification."""
-        return self._problem.spec
+        return self._spec
 
     @property
     def data(self) -> Data:
         """`X`, `y` and `yerr` as float64 arrays, and the columns' names and kinds."""
-        return self._problem.observations
+        return self._data
 
     @property
     def solver(self) -> Any:
@@ -153,7 +153,7 @@ class Fit:
             header.append(f"Log marginal likelihood {self.log_marginal_likelihood:.3f}")
         if self.method not in ("fixed", "given"):
             header.append("Converged" if self.converged else "NOT converged")
-        if self._problem.noise.zero:
+        if self._problem.likelihood.noise_free:
             header.append(f"Jitter {self.jitter:.2g}")
         if dated := [
             column.name for column in self.data.inputs.columns if column.kind in ("date", "duration")
@@ -177,22 +177,22 @@ class Fit:
         write_atomically(path, netcdf.to_bytes(self._problem, self._tree, self.idata))
 
     @classmethod
-    def _from(cls, recipe: Recipe, tree: xr.DataTree) -> "Fit":
+    def _unbuilt(cls, spec: Any, data: Data, anchors: Anchors, tree: xr.DataTree) -> "Fit":
         """A fit that builds its graphs only once something needs them."""
         fit = cls.__new__(cls)
-        fit._recipe, fit._tree, fit._quantities = recipe, tree, {}
+        fit._spec, fit._data, fit._anchors, fit._tree = spec, data, anchors, tree
         return fit
 
     def __reduce__(self) -> tuple:
-        return self._from, (self._recipe, self._tree)
+        return self._unbuilt, (self._spec, self._data, self._anchors, self._tree)
 
     @cached_property
-    def _recipe(self) -> Recipe:
-        return Recipe.of(self._problem)
+    def _anchors(self) -> Anchors:
+        return self._problem.anchors
 
     @cached_property
     def _problem(self) -> Problem:
-        return self._recipe.problem()
+        return Problem(self._spec, self._data, self._anchors)
 
     @cached_property
     def _draws(self) -> Draws:
@@ -207,14 +207,7 @@ class Fit:
             raise ValueError(
                 "A posterior has no single marginal likelihood. Use fit.evidence() or fit.loo()."
             )
-        data_fit, complexity = self._problem.terms(self._problem.factorize(self._draws.points[0]))
-        return pd.Series(
-            {
-                "data_fit": data_fit,
-                "complexity": complexity,
-                "constant": self._problem.constant,
-            }
-        )
+        return pd.Series(self._problem.likelihood.terms(self._problem.condition(self._draws.points[0])))
 
     @property
     def log_marginal_likelihood(self) -> float:
@@ -233,7 +226,7 @@ class Fit:
         if any(map(is_flat, self.model.free_RVs)):
             raise ValueError("A flat prior has no evidence. Give every hyperparameter a proper prior.")
         rng = generator(random_seed)
-        with reporting(5000 * problem.solver.cost(problem.task)[0] > _PATIENCE) as reporter:
+        with reporting(5000 * problem.cost[0] > _PATIENCE) as reporter:
             landscape = explore(problem, None, rng, reporter, adapt_solver=False)
             sampled = self.method in ("NUTS", "independence")
             draws = landscape.objective.unconstrain(flatten(self.posterior)) if sampled else None
@@ -258,10 +251,10 @@ class Fit:
         return self._draws.index.size * self.data.y.size <= loo.MOST_ENTRIES
 
     @cached_property
-    def _loo_terms(self) -> tuple[np.ndarray, np.ndarray]:
+    def _loo_terms(self) -> Any:
         with self._reporting(self._draws) as reporter:
             reporter.stage("Leaving out each row", len(self._draws.points))
-            return loo.conditionals(self._draws, slice(None), reporter)
+            return loo.left_out(self._draws, slice(None), reporter)
 
     def loo_predictive(self, draws: int | None = None) -> xr.Dataset:
         """Each row given all the others: `mean`, `sd`, `residual`, `pit`, `log_density` and `pareto_k`."""
@@ -288,9 +281,10 @@ class Fit:
     def _reporting(self, draws: Draws, points: int = 0) -> Any:
         return reporting(draws.seconds * (1 + points / self.data.rows) / 2 > _PATIENCE)
 
-    def _quantity(self, component: str | None = None, derivative: str | int | None = None) -> Quantity:
-        key = component, None if derivative is None else self.data.inputs.position(derivative)
-        return self._quantities.setdefault(key, Quantity(self._problem, *key))
+    def _target(self, component: str | None = None, derivative: str | int | None = None) -> Target:
+        return self._problem.target(
+            component, None if derivative is None else self.data.inputs.position(derivative)
+        )
 
     def predict(
         self,
@@ -328,20 +322,20 @@ class Fit:
         `f_mean`, `f_sd`, `f_lower` and `f_upper` for the function, and `y_sd`, `y_lower` and `y_upper`
         for a new observation, where its noise is known.
         """
-        X, chosen, quantity = (
+        X, chosen, target = (
             self.data.inputs.read(X_new, "X_new"),
             self._thinned(draws),
-            self._quantity(component, derivative),
+            self._target(component, derivative),
         )
         require_one_order(X_new=X_new, yerr=yerr)
         level = None if threshold is None else float(as_vector(threshold, 1, "threshold")[0])
         if covariance:
             require_joint_memory(len(X))
         with self._reporting(chosen, len(X)) as reporter:
-            result = prediction.predict(chosen, quantity, X, read_errors(yerr, len(X)), prob, reporter, level)
+            result = prediction.predict(chosen, target, X, read_errors(yerr, len(X)), prob, reporter, level)
             if covariance:
                 matrices = prediction.covariance(
-                    chosen, quantity, X, result["f_mean"].values.reshape(len(X), -1), reporter
+                    chosen, target, X, result["f_mean"].values.reshape(len(X), -1), reporter
                 )
                 array = xr.DataArray(matrices, dims=("output", "point", "other_point"))
                 result["f_cov"] = array if len(matrices) > 1 else array[0]
@@ -362,7 +356,7 @@ class Fit:
 
         chosen = self._thinned(draws)
         with self._reporting(chosen, 2000 * self.data.X.shape[1]) as reporter:
-            return total_effects(chosen, self._quantity(), reporter)
+            return total_effects(chosen, reporter)
 
     def log_density(
         self, X_test: Any, y_test: Any, yerr: Any = None, *, draws: int | None = None
@@ -370,7 +364,7 @@ class Fit:
         """The log predictive density of each row, averaged over the posterior."""
         test, chosen = self.data.like(X_test, y_test, yerr), self._thinned(draws)
         with self._reporting(chosen, test.rows) as reporter:
-            return prediction.log_density(chosen, self._quantity(), test.X, test.y, test.yerr, reporter)
+            return prediction.log_density(chosen, test.X, test.y, test.yerr, reporter)
 
     def draw(
         self,
@@ -383,8 +377,6 @@ class Fit:
     ) -> np.ndarray:
         """Joint draws of the function, as an array of draws × points (× outputs, if there are several)."""
         check_count(draws, "draws")
-        X, quantity = self.data.inputs.read(X_new, "X_new"), self._quantity(component, derivative)
+        X, target = self.data.inputs.read(X_new, "X_new"), self._target(component, derivative)
         with self._reporting(self._thinned(draws), len(X)) as reporter:
-            return prediction.draw_functions(
-                self._draws, quantity, X, draws, generator(random_seed), reporter
-            )
+            return prediction.draw_functions(self._draws, target, X, draws, generator(random_seed), reporter)

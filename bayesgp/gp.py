@@ -16,8 +16,8 @@ from bayesgp.inference.mcmc.sampling import Settings
 from bayesgp.inference.optimize import point
 from bayesgp.inference.optimize.multistart import find_optima
 from bayesgp.inference.proposal.adaptation import explore
-from bayesgp.model.problem import Problem
-from bayesgp.model.pymc_model import add_to_model, foreign_ancestry, standalone_model
+from bayesgp.model.problem import Anchors, Problem
+from bayesgp.model.pymc_model import add_to_model, standalone_model
 from bayesgp.model.specification import Specification
 from bayesgp.results import prior, summary
 from bayesgp.results.draws import read_posterior
@@ -54,7 +54,7 @@ class GP(Specification):
 
     def _problem_to_fit(self, X: Any, y: Any, yerr: Any) -> Problem:
         problem = self._problem(X, y, yerr)
-        origins = [self.context.origin_of(variable) for variable in foreign_ancestry(problem)]
+        origins = [self.context.origin_of(variable) for variable in problem.user_ancestry]
         if any(origin is not None and origin.has_other_terms for origin in origins):
             raise ValueError(
                 "The GP reads variables of a model that has other data or potentials, which this fit would "
@@ -68,7 +68,7 @@ class GP(Specification):
         if y is None:
             y = np.resize([1.0, -1.0], len(read_inputs(X, categorical)[0]))
             y = (y - y.mean()) / (y.std() or 1.0)
-        return Problem(self, Data.read(X, y, None, categorical), solver)
+        return Problem(self, Data.read(X, y, None, categorical), Anchors(solver))
 
     def priors(self, X: Any, y: Any) -> pd.DataFrame:
         """A table of the priors that a fit to these data would use."""
@@ -119,7 +119,7 @@ class GP(Specification):
         if not problem.unknowns:
             return Fit._of(problem, Outcome("fixed", {}))
         kind, rng = "map" if priors else "likelihood", generator(random_seed)
-        slow = problem.solver.cost(problem.task)[0] > 0.02
+        slow = problem.cost[0] > 0.02
         with reporting(slow if progressbar is None else progressbar) as reporter:
             search, optima = find_optima(problem, kind, starts, rng, reporter, cores, maxiter)  # type: ignore[arg-type]
         return Fit._of(search.objective.problem, point.estimate(search, optima))
@@ -171,9 +171,7 @@ class GP(Specification):
             )
         if self.solver == "auto":
             gradients = settings.gradients(usable_cores(cores))
-            require_time(
-                problem.solver, problem.task, problem.registry, gradients, "Fitting an exact posterior"
-            )
+            require_time(problem.solver, problem.system, gradients, "Fitting an exact posterior")
         with reporting(progressbar) as reporter, one_blas_thread:
             landscape = explore(problem, starts, rng, reporter, cores=cores)
             outcome = sampling.sample(landscape, settings, rng, reporter)

@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
+from bayesgp.model.problem import Problem
 from bayesgp.results.draws import read_posterior
 from bayesgp.results.outcome import with_labels
 from bayesgp.storage import netcdf
@@ -33,12 +34,15 @@ def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
         given = encode_specification(gp)
         if different := [key for key in saved if key != "solver" and not agree(saved[key], given.get(key))]:
             raise ValueError(f"gp is not the specification in {path}: it differs in {', '.join(different)}.")
-        if lacking := set(stored.recipe(gp).problem().unknowns) - set(stored.tree["posterior"].data_vars):
+        if lacking := set(Problem(gp, stored.data, stored.anchors()).unknowns) - set(
+            stored.tree["posterior"].data_vars
+        ):
             raise ValueError(
                 f"gp is not the specification in {path}, which has no draws of {sorted(lacking)}."
             )
     with netcdf.reading(path):
-        problem = stored.recipe(gp or GP(**{key: decode(value) for key, value in saved.items()})).problem()
+        spec = gp or GP(**{key: decode(value) for key, value in saved.items()})
+        problem = Problem(spec, stored.data, stored.anchors())
         read_posterior(problem, stored.tree)
     if missing:
         found = netcdf.probe(problem, stored.tree["posterior"])

@@ -65,7 +65,7 @@ def test_grids_with_two_outputs(X, axes):
     weights = inverse @ y @ y.T @ inverse / 2 - inverse
     d_lengthscale = np.einsum("ij,ijk->k", weights * K, (X[:, None] - X) ** 2) / lengthscale**3
     expected = d_lengthscale, np.sum(weights * K) / 1.3, np.trace(weights), -inverse @ y
-    wanted = [problem.kernel.lengthscale, problem.kernel.variance, problem.row_noise, problem.y]
+    wanted = [problem.kernel.lengthscale, problem.kernel.variance, problem.likelihood.row_noise, problem.y]
     gradients = Evaluator(pytensor.grad(problem.log_likelihood, wanted))(problem.values({}))
     for pair in zip(gradients, expected, strict=True):
         assert_allclose(*pair, rtol=1e-8, atol=1e-8)

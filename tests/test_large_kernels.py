@@ -74,7 +74,7 @@ def test_a_polynomial_steps_over_its_zero_coefficients(coefficients):
     kernel, x = bg.ExpQuad(5.0).polynomial(coefficients), X[:, 0]
     expected = np.polynomial.polynomial.polyval(np.exp(-((x[:, None] - x) ** 2) / 50), coefficients)
     np.testing.assert_allclose(evaluate(kernel(x)), expected, rtol=1e-12)
-    assert len(bg.GP(kernel)._problem(x, Y, None).task.covariance.program.steps) < 50
+    assert len(bg.GP(kernel)._problem(x, Y, None).system.covariance.program.steps) < 50
 
 
 def test_more_changepoints_leave_pytensor_no_more_to_compile(monkeypatch):

@@ -187,6 +187,18 @@ def test_leave_one_out(case):
     case.check(case.fit.loo().elpd_i, reference.brute_force_loo(case.covariance(), case.residual))
 
 
+def test_one_factorisation_serves_any_right_hand_side(case):
+    problem, S = case.fit._problem, case.covariance()
+    factorization, rhs = problem.condition(case.values).factorization, np.cos(np.outer(case.y, [1, 2, 3]))
+    solved, precisions = np.linalg.solve(S, rhs), np.linalg.inv(S).diagonal()
+    case.check(factorization.solve(rhs), solved)
+    case.check(factorization.terms(rhs), [np.sum(rhs * solved) / 2, 3 * np.linalg.slogdet(S)[1] / 2])
+    errors, variances = factorization.leave_one_out(rhs)
+    case.check(errors, solved / precisions[:, None])
+    case.check(variances, 1 / precisions)
+    case.check(factorization.mean(problem.function, case.new, rhs), case.kernel(case.new, case.X) @ solved)
+
+
 def test_joint_draws(case):
     (mean, covariance), count = case.conditional(), 20_000
     draws = case.fit.draw(case.new, count, random_seed=0)

@@ -168,7 +168,7 @@ def test_blocks_join_up(rows):
     assert_allclose(found.f_cov, joint, atol=1e-8)
 
     problem, inverse = fit._problem, np.linalg.inv(S)
-    wanted = [problem.kernel.lengthscale, problem.kernel.variance, problem.row_noise, problem.y]
+    wanted = [problem.kernel.lengthscale, problem.kernel.variance, problem.likelihood.row_noise, problem.y]
     gradients = Evaluator(pytensor.grad(problem.log_likelihood, wanted))(problem.values({}))
     weights = (np.outer(inverse @ y, inverse @ y) - inverse) / 2
     changes = matern32(x[:, None] - x, 2.0 + 1e-30j).imag / 1e-30, S - np.diag(noise)

@@ -14,7 +14,7 @@ from precise import STEP, cosine, exact, matern, oscillator, slope
 
 import bayesgp as bg
 from bayesgp._compiler.graph import Evaluator
-from bayesgp.solvers.base import Draw, Target
+from bayesgp.solvers.base import Target
 from bayesgp.solvers.state_space import solver as state_space
 
 EPSILON = np.finfo(float).eps
@@ -88,9 +88,7 @@ class Case:
     def factorization(self):
         """The noise goes straight to the solver, past the model's floor."""
         problem = self.problem
-        return problem.plan.factorize(
-            Draw(problem.values(self.values), self.noise, problem.data.y, np.ones(1))
-        )
+        return problem.plan.factorize(problem.values(self.values), self.noise)
 
     def conditional(self, formula, derivative):
         def kernel(lag):
@@ -176,9 +174,11 @@ def test_likelihood_and_gradient_under_jax(name):
 def test_leave_one_out_terms(case):
     _, inverse, solved, _ = case.reference
     precisions = inverse.diagonal().astype(float)
-    assert_allclose(case.factorization.inverse_diagonal(), precisions, rtol=1e-6)
+    assert_allclose(1 / case.factorization.leave_one_out(case.problem.data.y)[1], precisions, rtol=1e-6)
     assert_allclose(
-        (case.factorization.solved()[:, 0] - solved.astype(float)) / np.sqrt(precisions), 0, atol=1e-6
+        (case.factorization.solve(case.problem.data.y)[:, 0] - solved.astype(float)) / np.sqrt(precisions),
+        0,
+        atol=1e-6,
     )
 
 
@@ -187,14 +187,21 @@ def check_conditional(case, kernel, formula, derivative):
     target, points, count = Target(kernel, 1, derivative), NEW[:, None], 4000
     mean, covariance = case.conditional(formula, derivative)
     sd = np.sqrt(covariance.diagonal())
-    found_mean, found_variance = case.factorization.conditional(target, points)
+    found_mean, found_variance = case.factorization.conditional(target, points, case.problem.data.y)
     assert_allclose(found_mean[:, 0] / sd, mean / sd, rtol=10 * EPSILON, atol=1e-7)
     assert_allclose(np.sqrt(found_variance), sd, rtol=1e-8)
     assert_allclose(
-        (case.factorization.joint(target, points)[1] - covariance) / np.outer(sd, sd), 0, atol=1e-8
+        (case.factorization.joint(target, points, case.problem.data.y)[1] - covariance) / np.outer(sd, sd),
+        0,
+        atol=1e-8,
     )
 
-    draws = (case.factorization.sample(target, points, count, np.random.default_rng(0))[..., 0] - mean) / sd
+    draws = (
+        case.factorization.sample(target, points, case.problem.data.y, count, np.random.default_rng(0))[
+            ..., 0
+        ]
+        - mean
+    ) / sd
     assert_allclose(draws.mean(0), 0, atol=4.5 / np.sqrt(count))
     assert_allclose(draws.T @ draws / count, covariance / np.outer(sd, sd), atol=6 / np.sqrt(count))
 
@@ -260,7 +267,7 @@ def test_the_derivatives_of_the_oscillator_at_any_lag(quality):
     assert_allclose(target.prior.diagonal(given, points), (2 * np.pi) ** 2, rtol=1e-12)
 
     weights = pt.dvector()
-    column = problem.task.covariance.symbolic(pt.constant(points), pt.zeros((1, 1)))[:, 0]
+    column = problem.system.covariance.symbolic(pt.constant(points), pt.zeros((1, 1)))[:, 0]
     gradient = Evaluator(
         pytensor.grad(column @ weights, [problem.unknowns[name] for name in ("period", "quality")])
     )

@@ -17,6 +17,7 @@ from bayesgp.inference.optimize import point
 from bayesgp.inference.optimize.local import DEPTH, Optimum, Search, within_reach
 from bayesgp.inference.optimize.multistart import find_optima, with_adapted_solver
 from bayesgp.inference.proposal.adaptation import laplace_mixture, survey
+from bayesgp.likelihoods.base import Conditional
 from bayesgp.model.problem import Anchors, Problem
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import Outcome, Points
@@ -63,10 +64,12 @@ def _resample(
 
 
 def _log_likelihoods(draws: Draws, reporter: Reporter) -> np.ndarray:
-    values = np.empty(len(draws.points))
-    draws.each(
-        lambda k, factorization: values.__setitem__(k, -sum(draws.problem.terms(factorization))), reporter
-    )
+    values, likelihood = np.empty(len(draws.points)), draws.problem.likelihood
+
+    def work(k: int, conditional: Conditional) -> None:
+        values[k] = -sum(likelihood.terms(conditional).values())
+
+    draws.each(work, reporter)
     return values[draws.index]
 
 
@@ -81,11 +84,11 @@ def update(
     before, method = old.problem, tree.attrs["method"]
     solver, anchors = None if before.solver.exact else before.solver, before.anchors
     if method in ("fixed", "given"):  # These values must go on meaning what they meant.
-        problem = Problem.to_fit(before.spec, data, solver, replace(anchors, jitter=None))
+        problem = Problem.to_fit(before.spec, data, replace(anchors, solver=solver, jitter=None))
         return problem, _update_given(old, tree, problem, rng, reporter)
 
     # Default priors follow the data, as they would in a fresh fit, and so does the search.
-    problem = Problem.to_fit(before.spec, data, solver, Anchors(user_data=anchors.user_data))
+    problem = Problem.to_fit(before.spec, data, Anchors(solver, shared_values=anchors.shared_values))
     modes = _arrays(tree, "modes") if _same_hyperparameters(before, problem) else {}
     resume = None
     if modes:

@@ -47,3 +47,8 @@ def output_columns(kernel: Kernel, schema: Schema) -> list[int]:
         else:
             offset |= own
     return sorted(crossed - offset)
+
+
+def component_names(kernel: Kernel) -> list[str]:
+    """The names that stand for an additive part of a kernel."""
+    return [node.name for _, node in kernel.walk() if node.name and kernel.component(node.name)]

@@ -51,11 +51,10 @@ def _steps(outputs: Sequence[Variable]) -> list:
 def _behaviour(problem: Problem) -> list:
     """What the user's functions, kernel classes and PyMC variables compute, whatever they are called."""
     pair = problem.kernel.pair(problem.X, problem.X.type("other"), pt.dvector("same"))
-    graph = _steps([pair, problem.row_mean, problem.row_noise, *problem.foreign_in_priors])
-    priors = [v for h in problem.learned for v in getattr(h.setting, "params", {}).values()]
+    graph = _steps([pair, problem.row_mean, *problem.likelihood.inputs])
     return [
         graph,
-        _steps([v for v in priors if isinstance(v, Variable)]),
+        _steps(problem.prior_inputs),
         [h.default for h in problem.learned],
     ]
 
@@ -92,4 +91,6 @@ def reuse(path: Path, stamp: str, gp: GP) -> Fit | None:
         stored = netcdf.read(path)
     except (FileNotFoundError, ValueError):
         return None
-    return Fit._from(stored.recipe(gp), stored.tree) if stored.tree.attrs.get("stamp") == stamp else None
+    if stored.tree.attrs.get("stamp") != stamp:
+        return None
+    return Fit._unbuilt(gp, stored.data, stored.anchors(), stored.tree)

@@ -174,7 +174,7 @@ def fit_many(
         if isinstance(result, Result) and result.file is not None:
             write_atomically(paths[key], result.file)
         results[key] = (
-            result if isinstance(result, str) else Fit._from(replace(result.recipe, spec=gp), result.tree)
+            result if isinstance(result, str) else Fit._unbuilt(gp, result.data, result.anchors, result.tree)
         )
         reporter.advance()
 

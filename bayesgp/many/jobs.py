@@ -2,7 +2,7 @@
 
 import pickle
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -11,8 +11,9 @@ import xarray as xr
 
 from bayesgp._utils.errors import FitWarning
 from bayesgp._utils.parallel import one_blas_thread
+from bayesgp.data import Data
 from bayesgp.methods import fit_by
-from bayesgp.results.recipe import Recipe
+from bayesgp.model.problem import Anchors
 from bayesgp.storage import netcdf
 
 # One copy of the specification in each worker, so that PyMC variables in it keep their compiled code.
@@ -33,10 +34,11 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """The recipe lacks its specification, which the caller has. The caller also writes `file`, so
+    """A fit without its specification, which the caller has. The caller also writes `file`, so
     workers need no shared disk."""
 
-    recipe: Recipe
+    data: Data
+    anchors: Anchors
     tree: xr.DataTree
     file: bytes | None
 
@@ -56,6 +58,6 @@ def work(job: Job) -> Result | str:
             if job.stamp is not None:
                 fit._tree.attrs["stamp"] = job.stamp
                 file = bytes(netcdf.to_bytes(fit._problem, fit._tree, fit.idata))
-        return Result(replace(fit._recipe, spec=None), fit._tree, file)  # type: ignore[arg-type]
+        return Result(fit.data, fit._anchors, fit._tree, file)
     except Exception as error:
         return describe(error)

@@ -1,16 +1,17 @@
 """The mean function of a GP."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytensor
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp._compiler.graph import evaluate
+from bayesgp._compiler.graph import Evaluator, evaluate
 from bayesgp._utils.checks import is_function
 from bayesgp._utils.errors import suggestion
 from bayesgp.data import Data
@@ -31,6 +32,24 @@ class BoundMean:
     at: Callable[[Variable], Variable]
     rough: np.ndarray
     extends: bool = True
+    _evaluators: dict[int | None, Evaluator] = field(default_factory=dict)
+
+    def evaluator(self, X: Variable, outputs: int, derivative: int | None) -> Evaluator:
+        """Of the mean at new points `X`, or of its slope along the column at position `derivative`."""
+        if not self.extends:
+            raise ValueError(
+                "The mean was given row by row, so it is unknown at new points. Give it as a function."
+            )
+        if derivative not in self._evaluators:
+            value = self.at(X)
+            if derivative is not None:
+                value = value + pt.zeros((X.shape[0], outputs))
+                slopes = [
+                    pytensor.grad(value[:, k].sum(), X, disconnected_inputs="ignore") for k in range(outputs)
+                ]
+                value = pt.stack([slope[:, derivative] for slope in slopes], axis=1)
+            self._evaluators[derivative] = Evaluator([value])
+        return self._evaluators[derivative]
 
 
 def check_mean(mean: Any) -> Any:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor
-import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp._compiler.graph import sources, substitute
@@ -45,6 +44,16 @@ def _dims(model: pm.Model, problem: Problem, coords: Any) -> tuple[str, ...]:
     return tuple(dims)
 
 
+def _names_in(model: pm.Model, problem: Problem) -> dict[str, str]:
+    """The GP's names for its variables. Those that the model uses already, and then `y`, take gp2_, gp3_, ..."""
+    names = {name: problem.label(name) for name in ("y", *(h.name for h in problem.learned))}
+    taken = [name for name, label in names.items() if model.name_for(label) in model.named_vars]
+    if not taken:
+        return names
+    number = next(k for k in count(2) if model.name_for(f"gp{k}_{names['y']}") not in model.named_vars)
+    return names | {name: f"gp{number}_{names[name]}" for name in ("y", *taken)}
+
+
 def add_priors(
     problem: Problem, model: pm.Model, own_priors: bool = True
 ) -> tuple[dict[Variable, Variable], dict[Variable, str]]:
@@ -52,10 +61,10 @@ def add_priors(
 
     With `own_priors` false the defaults stand in for the user's, which frees an optimiser of their limits.
     """
-    numbers, created = model_inputs(problem, own_priors), {}
+    numbers, names, created = model_inputs(problem, own_priors), _names_in(model, problem), {}
 
     def shared(name: str, shape: tuple) -> Variable:
-        label = model.name_for(f"{problem.label('y')}.{name}")  # JAX samplers need distinct names.
+        label = model.name_for(f"{names['y']}.{name}")  # JAX samplers need distinct names.
         variable = pytensor.shared(np.asarray(numbers[name]), name=label, shape=shape, borrow=True)
         created[variable] = name
         return variable
@@ -65,7 +74,7 @@ def add_priors(
         for h in problem.learned:
             own_numbers = prior_numbers(h, own_priors)
             params = {key: shared(f"{h.name}_prior_{key}", np.shape(v)) for key, v in own_numbers.items()}
-            name, positive = problem.label(h.name), h.default.positive
+            name, positive = names[h.name], h.default.positive
             options = {"shape": h.shape, "dims": _dims(model, problem, h.coords) or None}
             if own_priors and isinstance(h.setting, Prior):
                 inputs[h.symbol] = distributions.add_own(name, h.setting, positive, params, **options)
@@ -74,51 +83,41 @@ def add_priors(
     return inputs, created
 
 
-def _avoid_clashes(problem: Problem, model: pm.Model) -> None:
-    """Where the model already uses some of the GP's names, those and `y` take the prefix gp2_, gp3_, ..."""
-    y, _ = problem.label("y"), problem.unknowns  # The second refuses a clash with what the GP itself reads.
-    names = [y, *(problem.label(h.name) for h in problem.learned)]
-    if taken := [name for name in names if model.name_for(name) in model.named_vars]:
-        number = next(k for k in count(2) if model.name_for(f"gp{k}_{y}") not in model.named_vars)
-        problem.renamed = {name: f"gp{number}_{name}" for name in (y, *taken)}
-
-
 def add_to_model(problem: Problem, model: pm.Model, own_priors: bool = True) -> dict[Variable, str]:
     """Add the priors and the likelihood. Returns the shared variables, as `add_priors` does."""
-    _avoid_clashes(problem, model)
+    name = _names_in(model, problem)["y"]
     inputs, created = add_priors(problem, model, own_priors)
     with model:
-        _add_likelihood(problem, model, inputs)
+        _add_likelihood(name, problem, model, inputs)
     return created
 
 
-def _add_likelihood(problem: Problem, model: pm.Model, inputs: dict[Variable, Variable]) -> None:
-    data, X = problem.data, problem.X
-    single = data.y.shape[1] == 1
-    covariance = problem.task.covariance.symbolic(X) + pt.diag(problem.row_noise + pt.zeros(X.shape[:1]))
-    parts = [problem.log_likelihood, problem.row_mean, covariance, problem.output_scale]
+def _add_likelihood(name: str, problem: Problem, model: pm.Model, inputs: dict[Variable, Variable]) -> None:
+    """One observed variable, whose parameters are all the symbols that the problem's graphs read."""
+    single = problem.data.y.shape[1] == 1
+    covariance = problem.system.covariance.symbolic(problem.X)
+    parts = [problem.log_likelihood, problem.row_mean, covariance, problem.jitter, *problem.likelihood.inputs]
     symbols = [v for v in sources(parts) if v is not problem.y]
 
-    def restore(expression: Variable, params: tuple, extra: dict) -> Variable:
+    def with_parameters(expression: Variable, params: tuple, extra: dict) -> Variable:
         typed = {s: s.type.filter_variable(p) for s, p in zip(symbols, params, strict=True)}
         return substitute(expression, typed | extra)
 
     def logp(value: Variable, *params: Variable) -> Variable:
         y = problem.y.type.filter_variable(value[:, None] if single else value)
-        return restore(problem.log_likelihood, params, {problem.y: y})
+        return with_parameters(problem.log_likelihood, params, {problem.y: y})
 
     def dist(*arguments: Variable) -> Variable:
-        mean, matrix, scale = (restore(part, arguments[:-1], {}) for part in parts[1:])
-        normal = pm.Normal.dist(shape=(matrix.shape[0], data.y.shape[1]))
-        draws = mean + scale * (pt.linalg.cholesky(matrix) @ normal)
+        random = problem.likelihood.random(problem.row_mean, covariance, problem.jitter)
+        draws = with_parameters(random, arguments[:-1], {})  # The last argument is the size.
         return draws[:, 0] if single else draws
 
     cores = [f"({','.join(f'p{k}_{axis}' for axis in range(s.ndim))})" for k, s in enumerate(symbols)]
-    coords = {"row": problem.observations.counted_rows.tolist()} | (
-        {} if single else {"output": data.outputs.names}
-    )
+    coords: dict = {"row": problem.observations.counted_rows.tolist()}
+    if not single:
+        coords["output"] = problem.data.outputs.names
     pm.CustomDist(
-        problem.label("y"),
+        name,
         *(inputs.get(symbol, symbol) for symbol in symbols),
         logp=logp,
         dist=dist,
@@ -132,30 +131,16 @@ def _add_likelihood(problem: Problem, model: pm.Model, inputs: dict[Variable, Va
 def standalone_model(problem: Problem, own_priors: bool = True) -> tuple[pm.Model, dict[Variable, str]]:
     """A new model of this GP alone, with the user's PyMC variables that it reads, and their parents."""
     model = pm.Model(model=None)
-    for variable in foreign_ancestry(problem):
+    for variable in problem.user_ancestry:
         if not variable.name:
             raise ValueError(
                 f"The PyMC variable {variable} has no name. Create it in a `with pm.Model():` block."
+            )
+        if variable.name in problem.unknowns and problem.unknowns[variable.name] is not variable:
+            raise ValueError(
+                f"Your PyMC variable and the GP both use the name {variable.name!r}. Give the GP a `name`."
             )
         origin = problem.spec.context.origin_of(variable)
         options = {} if origin is None else {"default_transform": origin.transforms[variable.name]}
         model.register_rv(variable, variable.name, **options)
     return model, add_to_model(problem, model, own_priors)
-
-
-def foreign_ancestry(problem: Problem) -> list[Variable]:
-    """The user's random variables behind the GP, parents first."""
-    found: dict[Variable, None] = {}
-
-    def visit(variable: Variable) -> None:
-        for parent in sources(variable.owner.inputs):
-            if parent.owner is not None:
-                visit(parent)
-        if (
-            variable.name or variable in problem.foreign
-        ):  # Others are parts of a distribution, as in a mixture.
-            found[variable] = None
-
-    for variable in (*problem.foreign, *problem.foreign_in_priors):
-        visit(variable)
-    return list(found)

@@ -126,7 +126,7 @@ class Explorer(widgets.VBox):
         if np.isfinite(data_fit + complexity):
             self.prediction = self._view.predict_at(point, self._line.points(self._x), 0.95)
             self._bands = self._line.draw_band(self._ax, self._x, self.prediction, self._output, "C0")
-            total = data_fit + complexity + self._view.problem.constant
+            total = data_fit + complexity + self._view.problem.likelihood.constant
             title = f"data fit {data_fit:.4g}     complexity {complexity:.4g}     log marginal likelihood {-total:.4g}"
         else:
             self._bands, title = [], "The covariance is singular here. Allow for some variance or noise."

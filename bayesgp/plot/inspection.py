@@ -1,6 +1,5 @@
 """A fit as plots and the explorer see it: at encoded points, and at other hyperparameter values."""
 
-import copy
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,13 +16,12 @@ from bayesgp._utils.progress import Reporter, reporting
 from bayesgp.data import Column
 from bayesgp.fit import Fit
 from bayesgp.inference.optimize.multistart import find_optima
+from bayesgp.kernels.structure import component_names
 from bayesgp.model.problem import Problem
 from bayesgp.priors import Default
-from bayesgp.priors.hyperparameters import Hyperparameter
 from bayesgp.results import prediction, prior
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import Outcome, Points, to_tree
-from bayesgp.results.quantity import Quantity, component_names
 
 _SECONDS = 4.0  # What a picture may spend on factorisations before it thins its draws or its grid.
 
@@ -49,25 +47,6 @@ def _entry_of(default: Default, index: tuple[int, ...]) -> Default:
     return replace(default, mu=np.asarray(default.mu)[index], sigma=np.asarray(default.sigma)[index])
 
 
-def _freed(problem: Problem, names: Collection[str]) -> Problem:
-    """The same graphs and plan, with these fixed hyperparameters open to change."""
-
-    def free(h: Hyperparameter) -> Hyperparameter:
-        if h.learned or problem.label(h.name) not in names:
-            return h
-        if h.shape:
-            return replace(h, setting=None)
-        default = replace(h.default, mu=np.mean(h.default.mu), sigma=np.mean(h.default.sigma))
-        return replace(h, setting=None, default=default, guesses=None)
-
-    _ = problem.plan
-    freed = copy.copy(problem)
-    freed.registry = replace(problem.registry, hyperparameters=[free(h) for h in problem.hyperparameters])
-    for cached in ("fixed", "unknowns"):
-        vars(freed).pop(cached, None)
-    return freed
-
-
 class Inspection:
     """Nothing here compiles a new model, except `maximum_likelihood`."""
 
@@ -77,9 +56,6 @@ class Inspection:
                 f"This takes a fit, from gp.sample, gp.find_MAP or gp.condition, not {type(fit).__name__}."
             )
         self.fit, self.data, self.problem = fit, fit.data, fit._problem
-        self._known = {self.problem.label(h.name): h for h in self.problem.hyperparameters}
-        self._open = _freed(self.problem, self._known)
-        self._quantity = Quantity(self._open)
 
     @classmethod
     def before_fitting(cls, problem: Problem) -> "Inspection":
@@ -93,15 +69,17 @@ class Inspection:
     @cached_property
     def point(self) -> Points:
         """Every hyperparameter, the fixed ones too, at the estimate or at a typical draw."""
-        return {name: h.typical for name, h in self._known.items() if not h.learned} | self.fit._draws.middle
+        return {
+            name: h.typical for name, h in self.problem.by_label.items() if not h.learned
+        } | self.fit._draws.middle
 
     @cached_property
     def entries(self) -> dict[str, Entry]:
         """By their labels in `fit.summary()`, such as lengthscale[depth]."""
         result, kinds = {}, {d.expression: d.column for d in self.problem.registry.derived.values()}
-        for name, symbol in self._open.unknowns.items():
+        for name, symbol in self.problem.symbols.items():
             shape = np.shape(self.point[name])
-            own = None if is_random(symbol) else next(h for h in self._open.learned if h.symbol is symbol)
+            own = None if is_random(symbol) else self.problem.by_label[name]
             labels = list(own.coords.values()) if own else [range(size) for size in shape]
             for index in np.ndindex(shape):
                 inside = ", ".join(str(along[k]) for along, k in zip(labels, index, strict=True))
@@ -148,7 +126,7 @@ class Inspection:
 
     def maximum_likelihood(self, names: Collection[str] = ()) -> Points:
         """The type-II ML estimate of the unknowns, and of these fixed hyperparameters."""
-        problem, rng = _freed(self.problem, names), np.random.default_rng(0)
+        problem, rng = self.problem.freeing(names), np.random.default_rng(0)
         search, optima = find_optima(problem, "likelihood", None, rng, Reporter(), adapt_solver=False)
         found = search.objective.constrain(optima[0].point[None])
         return self.point | {name: values[0] for name, values in found.items()}
@@ -157,17 +135,18 @@ class Inspection:
 
     def affordable(self, least: int, most: int, points: int = 0) -> int:
         """How many factorisations, each with predictions at so many points, a picture has time for."""
-        seconds = self.problem.solver.cost(self.problem.task)[0] * (1 + points / self.data.rows) / 2
+        seconds = self.problem.cost[0] * (1 + points / self.data.rows) / 2
         return int(np.clip(_SECONDS / max(seconds, 1e-9), least, most))
 
     def terms(self, points: Sequence[Points]) -> np.ndarray:
         """The data fit and the complexity at each point; NaN where the covariance is singular."""
-        seconds, memory = self.problem.solver.cost(self.problem.task)
+        seconds, memory = self.problem.cost
 
         def work(point: Points) -> tuple[float, float]:
             reporter.advance()
             try:
-                return self._open.terms(self._open.factorize(point))
+                terms = self.problem.likelihood.terms(self.problem.condition(point))
+                return terms["data_fit"], terms["complexity"]
             except np.linalg.LinAlgError:
                 return np.nan, np.nan
 
@@ -188,18 +167,18 @@ class Inspection:
         chosen = self.fit._thinned(self.affordable(20, 400, len(X)))
         with self.fit._reporting(chosen, len(X)) as reporter:
             return prediction.predict(
-                chosen, self.fit._quantity(component, derivative), X, None, prob, reporter
+                chosen, self.fit._target(component, derivative), X, None, prob, reporter
             )
 
     def predict_at(self, point: Points, X: np.ndarray, prob: float) -> xr.Dataset:
-        one = Draws(self._open, [point], np.zeros((1, 1), dtype=int))
-        return prediction.predict(one, self._quantity, X, None, prob, Reporter())
+        one = Draws(self.problem, [point], np.zeros((1, 1), dtype=int))
+        return prediction.predict(one, self.problem.function, X, None, prob, Reporter())
 
     def draw(self, X: np.ndarray, count: int, rng: np.random.Generator, before_data: bool) -> np.ndarray:
         if before_data:
             return prior.draw_prior(self.problem, count, rng, X)
-        return prediction.draw_functions(self.fit._draws, self.fit._quantity(), X, count, rng, Reporter())
+        return prediction.draw_functions(self.fit._draws, self.fit._target(), X, count, rng, Reporter())
 
     def covariance(self, point: Points, X: np.ndarray, X2: np.ndarray | None = None) -> np.ndarray:
         """The kernel's own matrix, before any conditioning."""
-        return self.problem.task.covariance.matrix(self._open.values(point), X, X2)
+        return self.problem.system.covariance.matrix(self.problem.values(point), X, X2)

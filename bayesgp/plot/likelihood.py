@@ -139,7 +139,7 @@ def surface(fit: Fit, x: str, y: str, ax: Any = None, *, limits: Any = (None, No
     side = int(np.sqrt(view.affordable(144, 2500)))
     (xs, x_log), (ys, y_log) = _grid(view, x, limits[0], side), _grid(view, y, limits[1], side)
     terms = view.terms([view.moved({x: a, y: b}) for b in ys for a in xs])
-    height = -terms.sum(axis=1).reshape(side, side) - view.problem.constant
+    height = -terms.sum(axis=1).reshape(side, side) - view.problem.likelihood.constant
     result, (panel,) = panels(ax)
     depth = max(
         min(_DEPTH, np.nanmax(height) - np.nanmin(height)),

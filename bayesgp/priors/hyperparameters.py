@@ -1,6 +1,6 @@
 """How hyperparameters are declared, checked, and turned into symbols once the data are known."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -118,6 +118,7 @@ class Registry:
     """Collects the hyperparameters of a model, and the arrays that its graph reads.
 
     `anchors` and `defaults` may come filled in from an earlier fit, whose model is then built again as it was.
+    The hyperparameters named in `free` are learned, whatever numbers they were given.
     """
 
     hyperparameters: list[Hyperparameter] = field(default_factory=list)
@@ -126,6 +127,7 @@ class Registry:
     periods: dict[Variable, Scales] = field(default_factory=dict)  # The user's own variables too.
     anchors: dict[str, Any] = field(default_factory=dict)
     defaults: Mapping[str, Default] = field(default_factory=dict)
+    free: Collection[str] = ()
 
     def anchor[T](self, name: str, value: T) -> T:
         """A choice made from the data that fixes what hyperparameters mean, such as the centre of a slope.
@@ -166,9 +168,13 @@ class Registry:
             return value.reshape(()) if found else value
         if isinstance(setting, np.ndarray) and setting.size == 1:
             setting, shape, coords = setting.reshape(()), (), {}
+            default = replace(default, mu=np.mean(default.mu), sigma=np.mean(default.sigma))
+            guesses = None
         else:
             mu, sigma = (np.broadcast_to(np.squeeze(v), shape) for v in (default.mu, default.sigma))
             default = self.defaults.get(name) or replace(default, mu=mu * 1.0, sigma=sigma * 1.0)
+        if name in self.free:
+            setting = None
         if any(name == other.name for other in self.hyperparameters):
             raise ValueError(f"Two hyperparameters are named {name!r}; give their kernels different names.")
         symbol = pt.tensor(name, dtype="float64", shape=shape)

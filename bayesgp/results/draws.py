@@ -1,6 +1,7 @@
 """The posterior as a weighted set of distinct hyperparameter values."""
 
 import re
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,10 +13,12 @@ import xarray as xr
 from bayesgp._utils.days import is_timed
 from bayesgp._utils.parallel import thread_map, usable_cores
 from bayesgp._utils.progress import Reporter
+from bayesgp.likelihoods.base import Conditional
 from bayesgp.model.problem import Problem
 from bayesgp.priors.hyperparameters import Hyperparameter
 from bayesgp.results.outcome import Points, per_output
-from bayesgp.solvers.base import Factorization
+
+_ENTRIES_AT_A_TIME = 5_000_000
 
 
 def flatten(posterior: Any) -> Points:
@@ -60,17 +63,48 @@ class Draws:
     @property
     def seconds(self) -> float:
         """Roughly how long it takes to factorise at all of them."""
-        return len(self.points) * self.problem.solver.cost(self.problem.task)[0]
+        return len(self.points) * self.problem.cost[0]
 
-    def each(self, work: Callable[[int, Factorization], None], reporter: Reporter, only: Any = None) -> None:
-        """Call `work` with the number and the factorisation of each distinct draw, on all cores."""
+    def each(self, work: Callable[[int, Conditional], None], reporter: Reporter, only: Any = None) -> None:
+        """Call `work` with the number and the conditional of each distinct draw, on all cores."""
 
         def run(k: int) -> None:
-            work(k, self.problem.factorize(self.points[k]))
+            work(k, self.problem.condition(self.points[k]))
             reporter.advance()
 
-        memory = self.problem.solver.cost(self.problem.task)[1]
-        thread_map(run, range(len(self.points)) if only is None else only, usable_cores(None, memory))
+        chosen = range(len(self.points)) if only is None else only
+        thread_map(run, chosen, usable_cores(None, self.problem.cost[1]))
+
+    def stack(self, of: Callable[[Conditional], list], reporter: Reporter) -> list:
+        """`of` gives named tuples of arrays for one draw. Returns those tuples with an axis for the distinct draws."""
+        stacks: list = []
+        lock = threading.Lock()
+
+        def work(k: int, conditional: Conditional) -> None:
+            results = of(conditional)
+            with lock:  # The first result shows the shapes.
+                for result in results[len(stacks) :]:
+                    stacks.append(result._make(np.empty((len(self.points), *a.shape)) for a in result))
+            for stacked, result in zip(stacks, results, strict=True):
+                for whole, array in zip(stacked, result, strict=True):
+                    whole[k] = array
+
+        self.each(work, reporter)
+        return stacks
+
+    def average(self, of: Callable[[Conditional], np.ndarray], size: int, reporter: Reporter) -> Any:
+        """The posterior mean of arrays of this size. Summing in order keeps it reproducible."""
+        total, weights, batch = 0.0, self.weights, max(usable_cores(), _ENTRIES_AT_A_TIME // size)
+        parts: dict[int, np.ndarray] = {}
+
+        def work(k: int, conditional: Conditional) -> None:
+            parts[k] = weights[k] * of(conditional)
+
+        for start in range(0, len(weights), batch):
+            self.each(work, reporter, only=range(start, min(start + batch, len(weights))))
+            for k in sorted(parts):
+                total += parts.pop(k)
+        return total
 
 
 def _stored_names(problem: Problem, tree: Any, posterior: Any) -> dict[str, str]:
@@ -83,7 +117,9 @@ def _stored_names(problem: Problem, tree: Any, posterior: Any) -> dict[str, str]
     pattern = re.compile(rf"((?:.+::)?)((?:gp\d+_)?)(?:{'|'.join(map(re.escape, [y, *own]))})")
     prefixes = {match.groups() for name in (*posterior, *observed) if (match := pattern.fullmatch(name))}
     options = {
-        scope + number + y: {n: scope + number * (scope + number + n in posterior) + n for n in own}
+        scope + number + y: {
+            n: scope + number + n if scope + number + n in posterior else scope + n for n in own
+        }
         for scope, number in prefixes
     }
     options = {key: names for key, names in options.items() if all(n in posterior for n in names.values())}

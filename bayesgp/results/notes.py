@@ -6,31 +6,8 @@ from bayesgp.data import Data
 from bayesgp.kernels.structure import leaves
 from bayesgp.model.problem import Problem
 from bayesgp.results.draws import Draws
-from bayesgp.results.outcome import Points
 
-_UNLIKE = 5.0  # The ratio of two outputs' sds from which one variance cannot serve both.
 _STEADY = 0.8  # The correlation of y with the input from which it has a trend.
-
-
-def _on_noise(problem: Problem, point: Points) -> list[str]:
-    data, draw, notes = problem.data, problem.draw(point), []
-    learned = any(h.role == "noise" for h in problem.learned)
-    stated, floor = problem.stated_noise_at(point), problem.jitter(point)[0]
-    # Learned noise sinks to the floor on noise-free data, which is as it should be.
-    sunk = learned and floor < 1e-5 * data.y[:, 0].var()
-    if np.any((stated > 0) & (stated < 3 * floor)) and not sunk:
-        notes.append(
-            f"The noise variance is raised to a floor (jitter) of {floor:.2g}, which round-off calls for beside "
-            "the kernel's variance. If the kernel is far larger than y, centre or rescale the inputs."
-        )
-    if problem.noise.zero and data.yerr is None and problem.solver.exact:
-        misses = np.abs(floor * problem.factorize(point).solved()).max(axis=1)
-        if misses.max() > 1e-2 * np.abs(draw.residual).max():
-            notes.append(
-                f"The model has no noise, yet misses row {misses.argmax()} by {misses.max():.3g}: this kernel "
-                "cannot pass through the data. Allow for noise, or use a rougher kernel."
-            )
-    return notes
 
 
 def _on_columns(problem: Problem) -> list[str]:
@@ -57,16 +34,6 @@ def _on_columns(problem: Problem) -> list[str]:
     return notes
 
 
-def _on_outputs(problem: Problem) -> list[str]:
-    sds, names = (problem.data.y - problem.mean.rough).std(axis=0), problem.data.outputs.names
-    if problem.scale is not None or not problem.unknowns or not sds.max() > _UNLIKE * sds.min():
-        return []
-    return [
-        f"The columns {names[sds.argmax()]!r} and {names[sds.argmin()]!r} of y differ in scale, yet share the "
-        "variance or noise that was set. Leave both out, and each column gets a scale of its own."
-    ]
-
-
 def on_rows(problem: Problem) -> list[str]:
     """Remarks, which call for no action."""
     if not (copies := problem.observations.rows - problem.data.rows):
@@ -76,7 +43,10 @@ def on_rows(problem: Problem) -> list[str]:
 
 def on_fit(draws: Draws) -> list[str]:
     """At a typical draw."""
-    return _on_noise(draws.problem, draws.middle) + _on_columns(draws.problem) + _on_outputs(draws.problem)
+    problem, point = draws.problem, draws.middle
+    conditional = problem.condition(point) if problem.likelihood.noise_free and problem.solver.exact else None
+    on_noise = problem.likelihood.notes(problem.values(point), problem.jitter_at(point), conditional)
+    return on_noise + _on_columns(problem)
 
 
 def on_forecast(data: Data, X: np.ndarray, mean: np.ndarray) -> list[str]:

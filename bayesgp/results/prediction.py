@@ -1,81 +1,57 @@
-"""Predictions at new points: the mixture, over the draws, of each draw's Gaussian conditional."""
+"""Predictions at new points: the mixture, over the draws, of each draw's conditional."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import xarray as xr
-from scipy.special import logsumexp, ndtr, ndtri
+from scipy.special import logsumexp
 
 from bayesgp._utils.checks import check_prob
 from bayesgp._utils.errors import require_memory
-from bayesgp._utils.parallel import thread_map, usable_cores
+from bayesgp._utils.parallel import usable_cores
 from bayesgp._utils.progress import Reporter
 from bayesgp.data import Schema
-from bayesgp.likelihoods.quantiles import mixture_quantiles
+from bayesgp.likelihoods.base import Conditional, Predictive
+from bayesgp.likelihoods.normal import Normal
 from bayesgp.results.draws import Draws
-from bayesgp.results.loo import log_densities_of
 from bayesgp.results.outcome import per_output
-from bayesgp.results.quantity import Quantity
-from bayesgp.solvers.base import Factorization, require_joint_memory
+from bayesgp.results.slopes import check_slope
+from bayesgp.solvers.base import Target, require_joint_memory
 
-_CHUNK_ENTRIES = 6_000_000  # Points × draws held at a time.
+_CHUNK_ENTRIES = 5_000_000  # Points × draws held at a time.
 
 
 def _chunks(
-    draws: Draws, quantity: Quantity, X: np.ndarray, noisy: bool, reporter: Reporter
-) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
-    """Rows of X, with each draw's means, variances and noise variances: draws × points × outputs."""
-    count, outputs = len(draws.points), draws.problem.data.y.shape[1]
-    size = max(1, _CHUNK_ENTRIES // (count * outputs))
+    draws: Draws,
+    target: Target,
+    X: np.ndarray,
+    yerr: np.ndarray | None,
+    reporter: Reporter,
+    observed: bool,
+    floored: bool = False,
+) -> Iterator[tuple[slice, list[Predictive]]]:
+    """Rows of X, with the distribution of the target and, if `observed`, of y: draws × points × outputs."""
+    problem, count = draws.problem, len(draws.points)
+    size = max(1, _CHUNK_ENTRIES // (count * problem.data.y.shape[1]))
     reporter.stage(f"Predicting at {len(X):,} points from {count:,} draws", count * -(-len(X) // size))
+
+    def distributions(rows: slice, conditional: Conditional) -> list[Predictive]:
+        mean, variance = conditional.moments(target, X[rows])
+        function = Normal(mean + problem.mean_at(target, conditional.values, X[rows]), variance)
+        if not observed:
+            return [function]
+        errors = None if yerr is None else yerr[rows]
+        return [function, problem.likelihood.predictive(conditional, X[rows], errors, *function, floored)]
+
     for start in range(0, len(X), size):
-        points = X[start : start + size]
-        means, variances, noises = np.zeros((3, count, len(points), outputs))
-
-        def work(k: int, factorization: Factorization, points=points, out=(means, variances, noises)) -> None:  # type: ignore[no-untyped-def]
-            values, scale = factorization.draw.values, factorization.draw.scale
-            out[0][k] = quantity.mean(values, points)
-            if quantity.target is not None:
-                mean, variance = factorization.conditional(quantity.target, points)
-                out[0][k] += scale * mean
-                out[1][k] = scale**2 * np.maximum(variance, 0.0)[:, None]
-            if noisy:
-                out[2][k] = scale**2 * quantity.noise(values, points)[..., None]
-
-        draws.each(work, reporter)
-        yield slice(start, start + size), means, variances, noises
-
-
-def _summarize(weights: np.ndarray, means: np.ndarray, variances: np.ndarray, prob: float) -> np.ndarray:
-    """The mean, sd, lower and upper quantile of the mixture: 4 × points × outputs."""
-    z = ndtri((1 + prob) / 2)
-    if len(weights) == 1:
-        sd = np.sqrt(variances[0])
-        return np.array([means[0], sd, means[0] - z * sd, means[0] + z * sd])
-
-    def block(start: int) -> np.ndarray:
-        part = means[:, start : start + 128]
-        centres = np.ascontiguousarray(part.reshape(len(weights), -1).T)
-        spreads = np.ascontiguousarray(variances[:, start : start + 128].reshape(len(weights), -1).T)
-        mean = centres @ weights
-        centres = centres - mean[:, None]
-        sd, sds = np.sqrt((spreads + centres**2) @ weights), np.sqrt(spreads)
-        ends = [
-            mixture_quantiles(weights, centres, sds, (1 + s * prob) / 2, s * z, s * z * sd) for s in (-1, 1)
-        ]
-        return np.reshape([mean, sd, *(mean + end for end in ends)], (4, *part.shape[1:]))
-
-    return np.concatenate(thread_map(block, range(0, means.shape[1], 128), usable_cores()), axis=1)
-
-
-def _chance_above(weights: np.ndarray, means: np.ndarray, variances: np.ndarray, level: float) -> np.ndarray:
-    return np.tensordot(weights, ndtr((means - level) / np.sqrt(variances + 1e-300)), 1)
+        rows = slice(start, start + size)
+        yield rows, draws.stack(partial(distributions, rows), reporter)
 
 
 def predict(
     draws: Draws,
-    quantity: Quantity,
+    target: Target,
     X: np.ndarray,
     yerr: np.ndarray | None,
     prob: float,
@@ -83,16 +59,16 @@ def predict(
     threshold: float | None = None,
 ) -> xr.Dataset:
     check_prob(prob)
-    data, noisy, weights = draws.problem.data, quantity.noise_known(yerr), draws.weights
-    quantity.check_slope(draws.problem.values(draws.points[0]), X)
-    results = np.empty((1 + noisy, 4 + (threshold is not None), len(X), data.y.shape[1]))
-    for rows, means, variances, noises in _chunks(draws, quantity, X, noisy, reporter):
-        noises += variances + (0.0 if yerr is None else yerr[rows, None] ** 2)
-        for result, spread in zip(results, (variances, noises), strict=False):
-            result[:4, rows] = _summarize(weights, means, spread, prob)
+    problem, weights = draws.problem, draws.weights
+    check_slope(problem.data, target, problem.values(draws.points[0]), X)
+    observed = target.is_whole and not problem.likelihood.unknown_at_new_rows(yerr)
+    results = np.empty((2 if observed else 1, 4 if threshold is None else 5, len(X), problem.data.y.shape[1]))
+    for rows, distributions in _chunks(draws, target, X, yerr, reporter, observed):
+        for result, distribution in zip(results, distributions, strict=True):
+            result[:4, rows] = distribution.mixture(weights, prob)
             if threshold is not None:
-                result[4, rows] = _chance_above(weights, means, spread, threshold)
-    return _dataset(results, data.inputs, data.outputs.names, X, prob)
+                result[4, rows] = np.tensordot(weights, distribution.survival(threshold), 1)
+    return _dataset(results, problem.data.inputs, problem.data.outputs.names, X, prob)
 
 
 def normal_prediction(
@@ -100,11 +76,10 @@ def normal_prediction(
 ) -> xr.Dataset:
     """One Gaussian at each point, in the form of `predict`."""
     check_prob(prob)
-    results = [
-        _summarize(np.ones(1), mean[None, :, None], variance[None, :, None] + more, prob)
-        for more in (0, noise)
-    ]
-    return _dataset(np.array(results), inputs, ["y"], X, prob)
+    normals = [Normal(mean[None, :, None], variance[None, :, None] + more) for more in (0, noise)]
+    return _dataset(
+        np.array([normal.mixture(np.ones(1), prob) for normal in normals]), inputs, ["y"], X, prob
+    )
 
 
 def _dataset(
@@ -127,90 +102,58 @@ def _dataset(
     )
 
 
-def _average(draws: Draws, of: Callable[[Factorization], np.ndarray], size: int, reporter: Reporter) -> Any:
-    """The weighted mean over the draws of arrays of this size. Summing in order keeps it reproducible."""
-    total, weights, batch = 0.0, draws.weights, max(usable_cores(), _CHUNK_ENTRIES // size)
-    parts: dict[int, np.ndarray] = {}
-
-    def work(k: int, factorization: Factorization) -> None:
-        parts[k] = weights[k] * of(factorization)
-
-    for start in range(0, len(weights), batch):
-        draws.each(work, reporter, only=range(start, min(start + batch, len(weights))))
-        for k in sorted(parts):
-            total += parts.pop(k)
-    return total
-
-
-def mean(draws: Draws, quantity: Quantity, X: np.ndarray, reporter: Reporter) -> np.ndarray:
+def mean(draws: Draws, target: Target, X: np.ndarray, reporter: Reporter) -> np.ndarray:
     """The predictive mean alone: points × outputs."""
 
-    def of(factorization: Factorization) -> np.ndarray:
-        deviation = factorization.mean(quantity.target, X) if quantity.target else 0.0
-        return quantity.mean(factorization.draw.values, X) + factorization.draw.scale * deviation
+    def of(conditional: Conditional) -> np.ndarray:
+        return conditional.mean(target, X) + draws.problem.mean_at(target, conditional.values, X)
 
-    return _average(draws, of, len(X) * draws.problem.data.y.shape[1], reporter)
+    return draws.average(of, len(X) * draws.problem.data.y.shape[1], reporter)
 
 
 def covariance(
-    draws: Draws, quantity: Quantity, X: np.ndarray, centre: np.ndarray, reporter: Reporter
+    draws: Draws, target: Target, X: np.ndarray, centre: np.ndarray, reporter: Reporter
 ) -> np.ndarray:
     """The covariance of the mixture about its mean `centre`: outputs × points × points."""
     require_joint_memory(int(len(X) * np.sqrt(centre.shape[1] + usable_cores())))
     reporter.stage("Predicting the covariance", len(draws.points))
 
-    def of(factorization: Factorization) -> np.ndarray:
-        deviation, own = factorization.joint(quantity.target, X) if quantity.target else (0.0, 0.0)
-        scale = factorization.draw.scale
-        gap = (scale * deviation + quantity.mean(factorization.draw.values, X) - centre).T
-        return scale[:, None, None] ** 2 * own + gap[:, :, None] * gap[:, None]
+    def of(conditional: Conditional) -> np.ndarray:
+        deviation, own = conditional.joint(target, X)
+        gap = (deviation + draws.problem.mean_at(target, conditional.values, X) - centre).T
+        return own + gap[:, :, None] * gap[:, None]
 
-    return _average(draws, of, centre.size * len(X), reporter)
+    return draws.average(of, centre.size * len(X), reporter)
 
 
 def log_density(
-    draws: Draws,
-    quantity: Quantity,
-    X: np.ndarray,
-    y: np.ndarray,
-    yerr: np.ndarray | None,
-    reporter: Reporter,
+    draws: Draws, X: np.ndarray, y: np.ndarray, yerr: np.ndarray | None, reporter: Reporter
 ) -> np.ndarray:
-    if not quantity.noise_known(yerr):
-        fix = (
-            "Pass `yerr` for them."
-            if draws.problem.noise.extends
-            else "Give the noise as a function of the inputs."
-        )
-        raise ValueError(
-            f"The noise of the new rows is unknown, since that of the data was given row by row. {fix}"
-        )
+    problem = draws.problem
+    if reason := problem.likelihood.unknown_at_new_rows(yerr):
+        raise ValueError(reason)
     result, log_weights = np.empty(y.shape), np.log(draws.weights)[:, None, None]
-    floor = np.array([draws.problem.jitter(point) for point in draws.points])[:, None]
-    for rows, means, variances, noises in _chunks(draws, quantity, X, True, reporter):
-        total = variances + np.hypot(noises + (0.0 if yerr is None else yerr[rows, None] ** 2), floor)
-        result[rows] = logsumexp(log_weights + log_densities_of(y[rows] - means, np.sqrt(total)), axis=0)
+    for rows, (_, observation) in _chunks(draws, problem.function, X, yerr, reporter, True, floored=True):
+        result[rows] = logsumexp(log_weights + observation.log_density(y[rows]), axis=0)
     return per_output(result)
 
 
 def draw_functions(
-    draws: Draws, quantity: Quantity, X: np.ndarray, count: int, rng: np.random.Generator, reporter: Reporter
+    draws: Draws, target: Target, X: np.ndarray, count: int, rng: np.random.Generator, reporter: Reporter
 ) -> np.ndarray:
     """count × points (× outputs). Each function comes from a posterior draw picked at random."""
-    outputs = draws.problem.data.y.shape[1]
+    problem, outputs = draws.problem, draws.problem.data.y.shape[1]
     require_memory(16 * count * len(X) * outputs, f"{count:,} draws at {len(X):,} points")
-    quantity.check_slope(draws.problem.values(draws.points[0]), X)
+    check_slope(problem.data, target, problem.values(draws.points[0]), X)
     picked = rng.choice(draws.index.ravel(), count)
     streams = dict(zip(needed := np.unique(picked), rng.spawn(len(needed)), strict=True))
     reporter.stage("Drawing functions", len(needed))
     result = np.empty((count, len(X), outputs))
 
-    def work(k: int, factorization: Factorization) -> None:
+    def work(k: int, conditional: Conditional) -> None:
         rows = np.flatnonzero(picked == k)
-        result[rows] = quantity.mean(factorization.draw.values, X)
-        if quantity.target is not None:
-            deviations = factorization.sample(quantity.target, X, len(rows), streams[k])
-            result[rows] += factorization.draw.scale * deviations
+        deviations = conditional.sample(target, X, len(rows), streams[k])
+        result[rows] = problem.mean_at(target, conditional.values, X) + deviations
 
     draws.each(work, reporter, only=list(needed))
     return per_output(result)

@@ -1,17 +1,18 @@
 """Leave-one-out results over the posterior: PSIS reweights the draws for each row that is left out."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 from arviz_stats.utils import ELPDDataLOO
-from scipy.special import logsumexp, ndtr
+from scipy.special import logsumexp
 
 from bayesgp._utils.errors import warn
 from bayesgp._utils.pareto import pareto_smoothed
 from bayesgp.results.draws import Draws
-from bayesgp.results.loo import log_densities_of
+from bayesgp.results.loo import take
 from bayesgp.results.outcome import per_output, row_dims
 
 
@@ -24,7 +25,7 @@ class ApproximateLOO(ELPDDataLOO):
 
 def _log_weights(log_densities: np.ndarray, relative_ess: float) -> tuple[np.ndarray, np.ndarray]:
     """Normalised weights over the draws (the last axis) with each row left out, and their Pareto k."""
-    weights, k = -log_densities, np.zeros(log_densities.shape[:-1])
+    weights, k = np.ascontiguousarray(-log_densities), np.zeros(log_densities.shape[:-1])
     if log_densities.shape[-1] > 1:
         for row in np.ndindex(k.shape):
             weights[row], k[row] = pareto_smoothed(weights[row], relative_ess)
@@ -39,37 +40,36 @@ def _relative_ess(draws: Draws) -> float:
     return float(np.mean(array_stats.ess(table.T[:, draws.index], method="mean")) / draws.index.size)
 
 
-def predictive(draws: Draws, terms: Iterator[tuple[np.ndarray, np.ndarray]]) -> xr.Dataset:
+def _summarize(distribution: Any, y: np.ndarray, relative_ess: float) -> list[np.ndarray]:
+    """`distribution` is draws × rows × outputs. Returns the variables of `predictive`, in order."""
+    log_densities = distribution.log_density(y)
+    log_weights, k = _log_weights(np.moveaxis(log_densities, 0, -1), relative_ess)
+    log_weights = np.moveaxis(log_weights, -1, 0)
+    weights, errors = np.exp(log_weights), y - distribution.mean
+    error = np.sum(weights * errors, axis=0)
+    return [
+        error,
+        np.sqrt(np.sum(weights * (distribution.variance + (errors - error) ** 2), axis=0)),
+        np.sum(weights * distribution.cdf(y), axis=0),
+        logsumexp(log_weights + log_densities, axis=0),
+        logsumexp(log_densities, axis=0) - np.log(len(log_densities)),
+        k,
+    ]
+
+
+def predictive(draws: Draws, blocks: Iterator[Any]) -> xr.Dataset:
     """For each row given all others: mean, sd, PIT, log density, the fit's own log density, and Pareto k."""
-    parts, relative_ess = [], _relative_ess(draws)
-    for all_errors, all_sds in terms:
-        for start in range(0, all_errors.shape[1], step := max(1, 1_000_000 // draws.index.size)):
-            errors, sds = (
-                np.moveaxis(v[draws.index.ravel(), start : start + step], 0, -1)
-                for v in (all_errors, all_sds)
-            )
-            log_densities = log_densities_of(errors, sds)
-            log_weights, k = _log_weights(log_densities, relative_ess)
-            weights = np.exp(log_weights)
-            error = np.vecdot(weights, errors)
-            sd = np.sqrt(np.vecdot(weights, sds**2 + (errors - error[..., None]) ** 2))
-            left_out, kept = (
-                logsumexp(log_weights + log_densities, axis=-1),
-                logsumexp(log_densities, axis=-1),
-            )
-            parts.append(
-                [
-                    error,
-                    sd,
-                    np.vecdot(weights, ndtr(errors / sds)),
-                    left_out,
-                    kept - np.log(draws.index.size),
-                    k,
-                ]
-            )
+    parts, relative_ess, y = [], _relative_ess(draws), draws.problem.observations.y
+    step, done = max(1, 1_000_000 // draws.index.size), 0
+    for block in blocks:
+        for start in range(0, block[0].shape[1], step):
+            distribution = take(block, (draws.index.ravel(), slice(start, start + step)))
+            count = distribution[0].shape[1]
+            parts.append(_summarize(distribution, y[done : done + count], relative_ess))
+            done += count
     names = ("residual", "sd", "pit", "log_density", "fitted_log_density", "pareto_k")
     arrays = dict(zip(names, np.concatenate(parts, axis=1), strict=True))
-    arrays["mean"] = draws.problem.observations.y - arrays["residual"]
+    arrays["mean"] = y - arrays["residual"]
     dims, coords = row_dims(draws.problem)
     return xr.Dataset({name: (dims, per_output(values)) for name, values in arrays.items()}, coords)
 

@@ -8,7 +8,6 @@ from bayesgp._utils.progress import Reporter
 from bayesgp.data import Column, Data
 from bayesgp.results import prediction
 from bayesgp.results.draws import Draws
-from bayesgp.results.quantity import Quantity
 
 _REPLICATES, _FIRST_POINTS, _MOST_POINTS = 8, 64, 4096  # Points in each replicate.
 _AIM = 0.003  # The standard error of the integration.
@@ -55,7 +54,7 @@ def _jansen(plain: np.ndarray, moved: np.ndarray) -> np.ndarray:
     return np.mean(np.mean((moved - plain) ** 2, axis=-2) / (2 * plain.var(axis=-2) + 1e-300), axis=-1)
 
 
-def _of_mean(draws: Draws, quantity: Quantity, reporter: Reporter) -> tuple[np.ndarray, np.ndarray]:
+def _of_mean(draws: Draws, reporter: Reporter) -> tuple[np.ndarray, np.ndarray]:
     """The shares, and their errors from replicates of a scrambled Sobol sequence.
 
     The points are doubled for as long as a column needs it.
@@ -69,7 +68,7 @@ def _of_mean(draws: Draws, quantity: Quantity, reporter: Reporter) -> tuple[np.n
             data, np.array([engine.random(count or _FIRST_POINTS) for engine in engines]), unsettled
         )
         reporter.stage(f"Predicting at {points[..., 0].size:,} points", len(draws.points))
-        more = prediction.mean(draws, quantity, points.reshape(-1, columns), reporter)
+        more = prediction.mean(draws, draws.problem.function, points.reshape(-1, columns), reporter)
         means = np.concatenate([means, more.reshape(*points.shape[:3], -1)], axis=2)
         estimates = _jansen(means[0], means[1:])
         shares[unsettled] = estimates.mean(axis=1)
@@ -79,22 +78,22 @@ def _of_mean(draws: Draws, quantity: Quantity, reporter: Reporter) -> tuple[np.n
     return shares, errors
 
 
-def _spread_of_functions(
-    draws: Draws, quantity: Quantity, moved: np.ndarray, reporter: Reporter
-) -> np.ndarray:
+def _spread_of_functions(draws: Draws, moved: np.ndarray, reporter: Reporter) -> np.ndarray:
     """The sd of these columns' shares over functions that the posterior allows."""
     data, rng = draws.problem.data, np.random.default_rng(0)
     points = _design(data, qmc.Sobol(2 * data.X.shape[1], rng=rng).random(_FUNCTION_POINTS), moved)
-    values = prediction.draw_functions(draws, quantity, np.concatenate(points), _FUNCTIONS, rng, reporter)
+    values = prediction.draw_functions(
+        draws, draws.problem.function, np.concatenate(points), _FUNCTIONS, rng, reporter
+    )
     plain, *others = values.reshape(_FUNCTIONS, *points.shape[:2], -1).swapaxes(0, 1)
     return _jansen(plain, np.array(others)).std(axis=1, ddof=1)
 
 
-def total_effects(draws: Draws, quantity: Quantity, reporter: Reporter) -> Relevance:
-    shares, errors = _of_mean(draws, quantity, reporter)
+def total_effects(draws: Draws, reporter: Reporter) -> Relevance:
+    shares, errors = _of_mean(draws, reporter)
     order, names = np.argsort(-shares, kind="stable"), draws.problem.data.inputs.names
     for leading in np.array_split(order, -(-len(order) // _COLUMNS_AT_A_TIME)):
-        errors[leading] = np.hypot(errors[leading], _spread_of_functions(draws, quantity, leading, reporter))
+        errors[leading] = np.hypot(errors[leading], _spread_of_functions(draws, leading, reporter))
     result = Relevance(shares[order], [names[k] for k in order], name="relevance")
     result.attrs["standard_error"] = dict(zip(names, errors.tolist(), strict=True))
     return result

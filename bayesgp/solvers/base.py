@@ -27,12 +27,22 @@ _SINGULAR = 1e-12  # A pivot below this, relative to the variance, may be round-
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """A function to predict: that of a bound kernel, which may be one additive part of the model's
-    kernel, or its slope along the column at position `derivative`."""
+    """A function to predict: that of a bound kernel, or its slope along the column at position `derivative`.
+
+    The kernel may be one additive part of the model's. Solvers see that alone; the two flags say which of the
+    kernel's function and the model's mean go into the result.
+    """
 
     kernel: Kernel
     columns: int
     derivative: int | None = None
+    with_kernel: bool = True
+    with_mean: bool = True
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is the function itself, and so has observations."""
+        return self.with_kernel and self.with_mean and self.derivative is None
 
     def _slope(self, value: Variable, x: Variable) -> Variable:
         if self.derivative is None:
@@ -56,12 +66,13 @@ class Target:
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
-    """What a solver is asked to solve: the data, and the model's function on them as a `Target`."""
+class System:
+    """S before its hyperparameters have values: the data, and the model's function on them."""
 
     data: Data
     function: Target
     noise_varies: bool  # Whether rows can differ in their noise.
+    registry: Registry
 
     @property
     def kernel(self) -> Kernel:
@@ -71,16 +82,6 @@ class Task:
     @property
     def covariance(self) -> Covariance:
         return self.function.cross
-
-
-@dataclass(frozen=True, eq=False)
-class Draw:
-    """One set of hyperparameters, and what follows from it on the data."""
-
-    values: Values
-    noise: np.ndarray  # One variance, or one for each row. Always positive.
-    residual: np.ndarray  # y less the mean, over the scale: rows × outputs.
-    scale: np.ndarray  # The unit of each output.
 
 
 def require_definite(*terms: float) -> None:
@@ -94,43 +95,63 @@ def unexplained(prior: np.ndarray, explained: np.ndarray) -> np.ndarray:
 
 
 class Factorization(ABC):
-    """S for one draw, as operations. Results are for the function less its mean."""
+    """S for one set of hyperparameters, as operations.
 
-    def __init__(self, draw: Draw) -> None:
-        self.draw = draw
+    `noise` is one variance, or one for each row, and is always positive. A right-hand side `rhs` has a row for
+    each row of the data and any number of columns. Conditionals take each column as observations of a function
+    of mean zero.
+    """
 
-    @abstractmethod
-    def terms(self) -> tuple[float, float]:
-        """The data fit ½ eᵀS⁻¹e and the complexity ½ log|S|, summed over the outputs."""
-
-    @abstractmethod
-    def solved(self) -> np.ndarray:
-        """S⁻¹e, rows × outputs."""
+    def __init__(self, values: Values, noise: np.ndarray) -> None:
+        self.values, self.noise = values, noise
 
     @abstractmethod
-    def inverse_diagonal(self) -> np.ndarray:
-        """The diagonal of S⁻¹."""
+    def terms(self, rhs: np.ndarray) -> tuple[float, float]:
+        """The data fit ½ eᵀS⁻¹e and the complexity ½ log|S|, summed over the columns e."""
 
     @abstractmethod
-    def conditional(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean (points × outputs) and the variance (points) given the data, in bounded memory."""
+    def solve(self, rhs: np.ndarray) -> np.ndarray:
+        """S⁻¹ rhs."""
 
-    def mean(self, target: Target, X: np.ndarray) -> np.ndarray:
+    @abstractmethod
+    def leave_one_out(self, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each entry less its mean given the other rows, and each row's variance given them, noise included."""
+
+    @abstractmethod
+    def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean (points × columns) and the variance (points), in bounded memory."""
+
+    def mean(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> np.ndarray:
         """The mean alone, which can be far cheaper."""
-        return self.conditional(target, X)[0]
+        return self.conditional(target, X, rhs)[0]
 
     @abstractmethod
-    def joint(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the full covariance (points × points) given the data."""
+    def joint(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the full covariance (points × points)."""
 
-    def sample(self, target: Target, X: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Joint draws given the data: count × points × outputs."""
+    def sample(
+        self, target: Target, X: np.ndarray, rhs: np.ndarray, count: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Joint draws: count × points × columns."""
         require_joint_memory(len(X))
-        return gaussian_draws(*self.joint(target, X), count, rng)
+        return gaussian_draws(*self.joint(target, X, rhs), count, rng)
+
+    def refined_solver(self, rhs: np.ndarray) -> "Solver | None":
+        """An approximate solver better adapted to these hyperparameters, if that is worth a second search."""
+        return None
+
+    def approximation_error(self, rhs: np.ndarray) -> "ApproximationError":
+        """How far an approximate solver is from exact here."""
+        return ApproximationError(0.0, "The solver is exact.")
+
+
+def from_precision(solved: np.ndarray, inverse_diagonal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`leave_one_out` from S⁻¹e and the diagonal of S⁻¹ (Sundararajan and Keerthi 2001)."""
+    return solved / inverse_diagonal[:, None], 1 / inverse_diagonal
 
 
 class Plan(ABC):
-    """A solver, prepared for one task. Threads share it."""
+    """A solver, prepared for one system. Threads share it."""
 
     # An array in the registry, if the log density is the sum of those with its slices in its place.
     summands: Variable | None = None
@@ -144,16 +165,8 @@ class Plan(ABC):
         """
 
     @abstractmethod
-    def factorize(self, draw: Draw) -> Factorization:
-        """Raises `numpy.linalg.LinAlgError` where S is not positive definite."""
-
-    def refined(self, draw: Draw) -> "Solver | None":
-        """A solver better adapted to hyperparameters near an optimum, if that is worth a second search."""
-        return None
-
-    def error(self, draw: Draw) -> "ApproximationError | None":
-        """How far the plan is from exact at these hyperparameters."""
-        return None
+    def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
+        """This, or the first use of the result, raises `LinAlgError` where S is not positive definite."""
 
 
 @dataclass(frozen=True)
@@ -171,20 +184,20 @@ class Solver(ABC):
 
     exact: ClassVar[bool] = True
 
-    def settled(self, task: Task, registry: Registry) -> "Solver":
+    def settled(self, system: System) -> "Solver":
         """This solver, with the settings that depend on the model filled in."""
         return self
 
-    def objection(self, task: Task) -> str | None:
+    def objection(self, system: System) -> str | None:
         """Why this solver does not apply, or None if it does."""
         return None
 
     @abstractmethod
-    def cost(self, task: Task) -> tuple[float, float]:
+    def cost(self, system: System) -> tuple[float, float]:
         """Rough seconds on one core, and bytes, for one value and gradient."""
 
     @abstractmethod
-    def prepare(self, task: Task, registry: Registry) -> Plan:
+    def prepare(self, system: System) -> Plan:
         """Do once what does not depend on the hyperparameters."""
 
 

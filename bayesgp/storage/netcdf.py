@@ -18,7 +18,6 @@ from bayesgp._compiler.graph import Evaluator
 from bayesgp._utils.errors import require_memory
 from bayesgp.data import Data
 from bayesgp.model.problem import Anchors, Problem
-from bayesgp.results.recipe import Recipe
 from bayesgp.storage.encoding import decode, encode, encode_specification, externals
 
 FORMAT = 2
@@ -35,8 +34,9 @@ def probe(problem: Problem, posterior: Any) -> list[np.ndarray]:
         pt.constant(X[left]), pt.constant(X[right]), pt.constant(1.0 * (left == right))
     )
     point = {name: posterior[name].values[0, 0] for name in problem.unknowns}
-    draw = problem.draw(point)
-    return [Evaluator([pairs])(draw.values)[0], np.resize(draw.noise, len(X))[rows], draw.residual[rows]]
+    conditional = problem.condition(point)
+    noise = np.resize(conditional.factorization.noise, len(X))
+    return [Evaluator([pairs])(conditional.values)[0], noise[rows], conditional.residual[rows]]
 
 
 def _storable(dataset: xr.Dataset) -> xr.Dataset:
@@ -54,17 +54,17 @@ def _storable(dataset: xr.Dataset) -> xr.Dataset:
 
 def to_bytes(problem: Problem, tree: xr.DataTree, idata: xr.DataTree) -> memoryview:
     """`tree` is the fit's own, and `idata` adds groups to it."""
-    recipe = Recipe.of(problem)
+    anchors, data = problem.anchors, problem.observations
     description = {
-        "specification": encode_specification(recipe.spec),
-        "solver": encode(recipe.solver),
-        "default_priors": encode(recipe.anchors.defaults),
-        "anchors": encode(recipe.anchors.choices),
-        "jitter": recipe.anchors.jitter,
-        "user_data": encode(recipe.anchors.user_data),
-        "inputs": encode(recipe.data.inputs),
-        "outputs": encode(recipe.data.outputs),
-        "data_digest": recipe.data.digest,
+        "specification": encode_specification(problem.spec),
+        "solver": encode(anchors.solver),
+        "default_priors": encode(anchors.defaults),
+        "anchors": encode(anchors.choices),
+        "jitter": anchors.jitter,
+        "user_data": encode(anchors.shared_values),
+        "inputs": encode(data.inputs),
+        "outputs": encode(data.outputs),
+        "data_digest": data.digest,
     }
     if any(externals(description["specification"])):
         description["probe"] = encode(probe(problem, tree["posterior"]))
@@ -96,13 +96,13 @@ class Stored:
     data: Data
     description: dict[str, Any]
 
-    def recipe(self, spec: Any) -> Recipe:
+    def anchors(self) -> Anchors:
+        """A solver that is the user's own code is left to the specification."""
         used = self.description["solver"]
-        solver = spec.solver if any(externals(used)) else decode(used)
         parts = (
             decode(self.description[key]) for key in ("anchors", "default_priors", "jitter", "user_data")
         )
-        return Recipe(spec, self.data, solver, Anchors(*parts))
+        return Anchors(None if any(externals(used)) else decode(used), *parts)
 
 
 def _from_format_1(groups: dict, description: dict[str, Any], data: Data) -> tuple[dict, dict[str, Any]]:

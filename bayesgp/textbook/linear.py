@@ -157,7 +157,8 @@ class BayesianLinearRegression:
         fit = GP(kernel, mean, self._noise, Dense()).condition(
             design, np.vstack([data.y for data in self._batches])
         )
-        coefficients = fit._problem.factorize({}).solved()[:, 0]
+        conditional = fit._problem.condition({})
+        coefficients = conditional.factorization.solve(conditional.residual)[:, 0]
         return Dual(coefficients, prior.mean + prior.covariance @ design.T @ coefficients, fit)
 
     def __repr__(self) -> str:

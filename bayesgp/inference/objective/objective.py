@@ -24,15 +24,15 @@ class Objective:
 
     def __init__(self, problem: Problem, kind: Kind, cores: int | None = None) -> None:
         self.problem, self.kind = problem, kind
-        self.seconds, memory = problem.solver.cost(problem.task)
+        self.seconds, memory = problem.cost
         self.cores = usable_cores(cores, memory)
         self._compiled = compiled_model(problem, own_priors=kind != "likelihood")
         self.size, self.names = self._compiled.size, self._compiled.names
         self.coordinates = self._compiled.coordinates  # Where each variable is in a point.
         self._numbers = numbers = model_inputs(problem, own_priors=kind != "likelihood")
         self._inputs = {symbol: np.asarray(numbers[name]) for name, symbol in self._compiled.symbols.items()}
-        self._inputs |= problem.user_data
-        self._arguments = self._compiled.arguments(_WEIGHTS[kind], numbers, problem.user_data)
+        self._inputs |= problem.shared_values
+        self._arguments = self._compiled.arguments(_WEIGHTS[kind], numbers, problem.shared_values)
         self._on, self._off = np.array(1.0), np.array(0.0)
 
     def altered(self, kind: Kind, numbers: Mapping[str, np.ndarray], cost: float) -> Self:
@@ -42,7 +42,7 @@ class Objective:
         """
         other = copy.copy(self)
         other._arguments = self._compiled.arguments(
-            _WEIGHTS[kind], self._numbers | dict(numbers), self.problem.user_data
+            _WEIGHTS[kind], self._numbers | dict(numbers), self.problem.shared_values
         )
         other.seconds = cost * self.seconds
         return other

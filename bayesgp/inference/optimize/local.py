@@ -80,7 +80,7 @@ class Search:
         found = Optimum(best, highest, start.iterations + result.nit, result.nit < left, start.starts)
         nearby = [self.objective.value(best + sign * 1e-11 * self.scale) for sign in (-1, 1)]
         found = replace(found, round_off=min(float(np.ptp([highest, *nearby])), 1.0))
-        if (problem := self.objective.problem).solver.cost(problem.task)[0] < _COSTLY:
+        if self.objective.problem.cost[0] < _COSTLY:
             return found
         unit = axes / self.scale[:, None]
         variances, directions = np.linalg.eigh(unit @ result.hess_inv.todense() @ unit.T)

@@ -101,7 +101,10 @@ def with_adapted_solver(
     """An approximate solver fitted to the best optimum, and the optima under it."""
     for _ in range(2):
         objective, problem = search.objective, search.objective.problem
-        if (solver := problem.plan.refined(problem.draw(objective.named(optima[0].point)))) is None:
+        if problem.solver.exact:
+            break
+        conditional = problem.condition(objective.named(optima[0].point))
+        if (solver := conditional.factorization.refined_solver(conditional.residual)) is None:
             break
         rivals = within_reach(optima, DEPTH + 0.01 * problem.data.y.size)
         reporter.stage(f"Climbing again with {solver}", len(rivals))

@@ -138,7 +138,8 @@ class PeriodSearch:
         point = self._objective.named(best.point)
         value = float(point[period.name][period.index])
         # S⁻¹e is what the model leaves unexplained, whitened, so a trend or red noise hides no peak in it.
-        unexplained = self._objective.problem.factorize(point).solved()[:, 0]
+        conditional = self._objective.problem.condition(point)
+        unexplained = conditional.factorization.solve(conditional.residual)[:, 0]
         self._climb(best, period, period.guesses(unexplained)[:_PEAKS_TRIED], 2)
         self._climb(best, period, value / np.arange(2, 6), 2)
         self._climb(best, period, period.aliases(value, 1), 0)

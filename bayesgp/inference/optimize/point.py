@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 
-from bayesgp._compiler.graph import evaluate
+from bayesgp._compiler.graph import Evaluator, evaluate
 from bayesgp.inference.optimize.local import Optimum, Search
 from bayesgp.model.problem import Problem
 from bayesgp.priors import Prior
@@ -21,8 +22,12 @@ def _signature(problem: Problem, point: dict[str, np.ndarray]) -> np.ndarray:
     rng = np.random.default_rng(0)
     rows = X[rng.integers(len(X), size=12)]
     step = [(column.kind != "category") for column in problem.data.inputs.columns] * np.ptp(X, axis=0)
-    matrix = problem.task.covariance.matrix(values, rows + step * np.geomspace(1e-4, 0.3, 12)[:, None], rows)
-    return np.append(matrix.max() - matrix, problem.draw(point).noise.mean())
+    matrix = problem.system.covariance.matrix(
+        values, rows + step * np.geomspace(1e-4, 0.3, 12)[:, None], rows
+    )
+    return np.append(
+        matrix.max() - matrix, Evaluator([pt.mean(v) for v in problem.likelihood.inputs])(values)
+    )
 
 
 def _log_own_priors(problem: Problem, point: dict[str, np.ndarray]) -> float:

@@ -55,7 +55,7 @@ def candidates(
     for name in objective.names:
         if name not in scaled and name not in own:
             raise ValueError(f"{name} has a flat prior, so there is nowhere to start. Give it a proper one.")
-    residual = (problem.data.y - problem.mean.rough)[:, 0]
+    residual = problem.likelihood.rough_residual[:, 0]
     for period in periods:
         if len(guesses := period.guesses(residual)[:_PERIODS_GUESSED]):
             for named in (scaled, own):

@@ -43,7 +43,7 @@ def scouts(objective: Objective) -> list[Scout]:
             [Scout(objective.over(objective.terms[::stride], "posterior"), 1 / stride)] if stride >= 3 else []
         )
     costly = isinstance(problem.solver, Dense) and rows >= _DENSE_FROM and objective.kind != "posterior"
-    if not (costly and problem.mean.extends and problem.noise.extends):
+    if not (costly and problem.mean.extends and problem.likelihood.extends):
         return []
     by_row = {s.name: array for s, array in problem.registry.arrays.items() if s.type.shape[:1] == (None,)}
 

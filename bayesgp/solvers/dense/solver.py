@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from pytensor.graph import Variable
 
 from bayesgp._compiler import lapack
 from bayesgp._compiler.backend import plain
-from bayesgp.priors.hyperparameters import Registry
+from bayesgp._compiler.graph import Values
+from bayesgp._utils.errors import require_memory
 from bayesgp.solvers.base import (
-    Draw,
     Factorization,
     Plan,
     Solver,
+    System,
     Target,
-    Task,
+    from_precision,
     require_definite,
     unexplained,
 )
@@ -29,71 +29,67 @@ _BLOCK_POINTS = 512  # New points at a time: enough for BLAS, and few enough to 
 class Dense(Solver):
     """Exact, for any kernel and any inputs. Time grows as rows³, and memory as rows²."""
 
-    def cost(self, task: Task) -> tuple[float, float]:
-        n = task.data.rows
+    def cost(self, system: System) -> tuple[float, float]:
+        n = system.data.rows
         return n**3 / 7e10 + n**2 / 2e8, 8.0 * n * (n + _BLOCK_POINTS)
 
-    def prepare(self, task: Task, registry: Registry) -> Plan:
-        return _DensePlan(task)
+    def prepare(self, system: System) -> Plan:
+        return _DensePlan(system)
 
 
 @dataclass(frozen=True)
 class _DensePlan(Plan):
-    task: Task
+    system: System
 
     def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
-        covariance = self.task.covariance
+        covariance = self.system.covariance
         return DenseLogDensity(covariance.program)(*covariance.operands(X), noise, residual.T)[0]
 
-    def factorize(self, draw: Draw) -> Factorization:
-        return _Cholesky(self.task, draw)
+    def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
+        return _Cholesky(self.system, values, noise)
 
 
 class _Cholesky(Factorization):
-    def __init__(self, task: Task, draw: Draw) -> None:
-        super().__init__(draw)
-        self._X, self._covariance = task.data.X, task.covariance
-        self._solved = draw.residual.T.copy()
-        self._squares = lapack.solve_rows(self._factor, self._solved)
-
-    @cached_property
-    def _factor(self) -> np.ndarray:
-        factor = self._covariance.triangle(self.draw.values, self._X)
-        self._log_determinant = lapack.cholesky(factor, plain(self.draw.noise))
+    def __init__(self, system: System, values: Values, noise: np.ndarray) -> None:
+        super().__init__(values, noise)
+        self._X = system.data.X
+        self._factor = system.covariance.triangle(values, self._X)
+        self._log_determinant = lapack.cholesky(self._factor, plain(noise))
         require_definite(self._log_determinant)
-        return factor
 
-    def terms(self) -> tuple[float, float]:
-        return self._squares / 2, len(self._solved) * self._log_determinant / 2
+    def terms(self, rhs: np.ndarray) -> tuple[float, float]:
+        return lapack.solve_rows(self._factor, rhs.T.copy()) / 2, rhs.shape[1] * self._log_determinant / 2
 
-    def solved(self) -> np.ndarray:
-        return self._solved.T
+    def solve(self, rhs: np.ndarray) -> np.ndarray:
+        lapack.solve_rows(self._factor, solved := rhs.T.copy())
+        return solved.T
 
-    def inverse_diagonal(self) -> np.ndarray:
-        inverse = self._factor
-        del self._factor  # Inverting it in place saves a second matrix. Any later use factorises again.
+    def leave_one_out(self, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        require_memory(self._factor.nbytes, "Leaving out each row")
+        inverse = self._factor.copy()
         lapack.invert_factor(inverse)
-        return lapack.row_squares(inverse)
+        return from_precision(self.solve(rhs), lapack.row_squares(inverse))
 
     def _blocks(self, target: Target, X: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Some of the points at a time, with their covariances with the rows."""
         for start in range(0, len(X), _BLOCK_POINTS):
             block = slice(start, start + _BLOCK_POINTS)
-            yield block, target.cross.matrix(self.draw.values, X[block], self._X)
+            yield block, target.cross.matrix(self.values, X[block], self._X)
 
-    def mean(self, target: Target, X: np.ndarray) -> np.ndarray:
-        return np.vstack([cross @ self._solved.T for _, cross in self._blocks(target, X)])
+    def mean(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> np.ndarray:
+        solved = self.solve(rhs)
+        return np.vstack([cross @ solved for _, cross in self._blocks(target, X)])
 
-    def conditional(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean, explained = np.empty((len(X), len(self._solved))), np.empty(len(X))
+    def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        solved, mean, explained = self.solve(rhs), np.empty((len(X), rhs.shape[1])), np.empty(len(X))
         for block, cross in self._blocks(target, X):
-            mean[block] = cross @ self._solved.T
+            mean[block] = cross @ solved
             lapack.whiten_by_substitution(self._factor, cross)
             explained[block] = np.vecdot(cross, cross)
-        return mean, unexplained(target.prior.diagonal(self.draw.values, X), explained)
+        return mean, unexplained(target.prior.diagonal(self.values, X), explained)
 
-    def joint(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        cross = target.cross.matrix(self.draw.values, X, self._X)
-        mean = cross @ self._solved.T
+    def joint(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cross = target.cross.matrix(self.values, X, self._X)
+        mean = cross @ self.solve(rhs)
         lapack.whiten_by_substitution(self._factor, cross)
-        return mean, target.prior.matrix(self.draw.values, X) - cross @ cross.T
+        return mean, target.prior.matrix(self.values, X) - cross @ cross.T

@@ -46,48 +46,53 @@ def _sizes(factors: tuple) -> np.ndarray:
 
 
 @jit(fastmath=FAST_MATH)
-def _invert(spectrum: np.ndarray, noise: float, rotated: np.ndarray) -> tuple[float, float]:
-    """Overwrite K's eigenvalues with those of S⁻¹, and e with S⁻¹e. Returns Σ eᵀS⁻¹e and log|S|."""
-    cells, squares, log_determinant = np.uint64(len(spectrum)), 0.0, sum_of_logs(spectrum, noise)
-    for i in range(cells):
+def _invert(spectrum: np.ndarray, noise: float) -> float:
+    """Overwrite K's eigenvalues with those of S⁻¹. Returns log|S|."""
+    log_determinant = sum_of_logs(spectrum, noise)
+    for i in range(np.uint64(len(spectrum))):
         spectrum[i] = 1.0 / (spectrum[i] + noise)
-    for start in range(0, len(rotated), len(spectrum)):
-        output = rotated[start:]
-        for i in range(cells):
-            squares += output[i] * output[i] * spectrum[i]
-            output[i] *= spectrum[i]
-    return squares, log_determinant
+    return log_determinant
 
 
 @jit()
-def diagonalize(factors: tuple, order: np.ndarray, noise: float, residual: np.ndarray) -> Any:
-    """Σ eᵀS⁻¹e; log|S|, which is not finite unless S is positive definite; the factors' eigenvectors and
-    eigenvalues, flat and end to end; and in their basis, the diagonal of S⁻¹ and S⁻¹e (outputs × cells)."""
-    (cells, outputs), sizes = residual.shape, _sizes(factors)
-    start = corner = 0
+def diagonalize(factors: tuple, noise: float) -> Any:
+    """log|S|, which is not finite unless S is positive definite; the factors' eigenvectors and eigenvalues,
+    flat and end to end; and the eigenvalues of S⁻¹."""
+    sizes, start, corner = _sizes(factors), 0, 0
     for n in sizes:
         start, corner = start + n, corner + n * n
-    values, vectors, spectrum, rotated = (
-        np.empty(start),
-        np.empty(corner),
-        np.ones(1),
-        np.empty(residual.size),
-    )
-    for k in range(outputs):
-        for i in range(cells):
-            rotated[i * outputs + k] = residual[order[i], k]
+    values, vectors, spectrum = np.empty(start), np.empty(corner), np.ones(1)
     start = corner = 0
-    for axis, n in enumerate(sizes):  # Each turn rotates the first axis, and moves it to the end.
-        basis, own = vectors[corner : corner + n * n], values[start : start + n]
-        eigen(factors[axis], own, basis.reshape(n, n))
+    for axis, n in enumerate(sizes):
+        own = values[start : start + n]
+        eigen(factors[axis], own, vectors[corner : corner + n * n].reshape(n, n))
         lowest = -_ROUND_OFF * own.sum()
         for i in range(n):
             own[i] = 0.0 if lowest < own[i] < 0 else own[i]
         spectrum = _outer(spectrum, own)
-        rotated = _multiply(rotated, True, basis, True, (len(rotated) // n, n, n))
         start, corner = start + n, corner + n * n
-    squares, log_determinant = _invert(spectrum, noise, rotated)
-    return squares, log_determinant, vectors, values, spectrum, rotated
+    return _invert(spectrum, noise), vectors, values, spectrum
+
+
+@jit(fastmath=FAST_MATH)
+def solve_rotated(
+    vectors: Any, sizes: Any, order: Any, precisions: Any, rhs: Any
+) -> tuple[float, np.ndarray]:
+    """Σ eᵀS⁻¹e over the columns e of `rhs`, and S⁻¹e in the eigenvectors' basis (columns × cells)."""
+    (cells, columns), rotated = rhs.shape, np.empty(rhs.size)
+    for k in range(columns):
+        for i in range(cells):
+            rotated[i * columns + k] = rhs[order[i], k]
+    corner, squares = 0, 0.0
+    for n in sizes:  # Each turn rotates the first axis, and moves it to the end.
+        rotated = _multiply(rotated, True, vectors[corner : corner + n * n], True, (len(rotated) // n, n, n))
+        corner += n * n
+    for k in range(columns):
+        column = rotated[k * cells :]
+        for i in range(np.uint64(cells)):
+            squares += column[i] * column[i] * precisions[i]
+            column[i] *= precisions[i]
+    return squares, rotated
 
 
 @jit()
@@ -163,9 +168,10 @@ class KroneckerLogDensity(CompiledOp):
 
     def routine(self) -> Callable:
         def kronecker(order: Any, noise: Any, residual: Any, *factors: Any) -> Any:
-            found = diagonalize(factors, order, noise.item(), residual)
-            density = log_density(found[0], residual.shape[1] * found[1], residual.size)
-            return density, found[2], found[3], found[4], found[5]
+            log_determinant, vectors, values, precisions = diagonalize(factors, noise.item())
+            squares, solved = solve_rotated(vectors, _sizes(factors), order, precisions, residual)
+            density = log_density(squares, residual.shape[1] * log_determinant, residual.size)
+            return density, vectors, values, precisions, solved
 
         return kronecker
 

@@ -7,29 +7,29 @@ import numpy as np
 from pytensor.graph import Variable
 
 from bayesgp._compiler.backend import plain
+from bayesgp._compiler.graph import Values
 from bayesgp.kernels.basic import White
-from bayesgp.priors.hyperparameters import Registry
 from bayesgp.solvers.base import (
-    Draw,
     Factorization,
     Plan,
     Solver,
+    System,
     Target,
-    Task,
+    from_precision,
     require_definite,
     unexplained,
 )
 from bayesgp.solvers.kronecker.grid import Grid, column_groups, find_grid, labels, split
-from bayesgp.solvers.kronecker.ops import KroneckerLogDensity, diagonalize, restore
+from bayesgp.solvers.kronecker.ops import KroneckerLogDensity, diagonalize, restore, solve_rotated
 
 _BLOCK_ENTRIES = 2**20  # New points at a time, times what each needs.
-_grids: WeakKeyDictionary[Task, Grid | None] = WeakKeyDictionary()
+_grids: WeakKeyDictionary[System, Grid | None] = WeakKeyDictionary()
 
 
-def _grid(task: Task) -> Grid | None:
-    if task not in _grids:
-        _grids[task] = find_grid(task.data.X, column_groups(task.kernel, task.function.columns))
-    return _grids[task]
+def _grid(system: System) -> Grid | None:
+    if system not in _grids:
+        _grids[system] = find_grid(system.data.X, column_groups(system.kernel, system.function.columns))
+    return _grids[system]
 
 
 @dataclass(frozen=True)
@@ -39,39 +39,39 @@ class Kronecker(Solver):
     Time grows as the rows times the length of an axis, plus that length cubed. Memory grows as the rows.
     """
 
-    def objection(self, task: Task) -> str | None:
-        if len(column_groups(task.kernel, task.function.columns)) < 2:
+    def objection(self, system: System) -> str | None:
+        if len(column_groups(system.kernel, system.function.columns)) < 2:
             return (
                 "the kernel is not a product over two or more columns, as ExpQuad() and "
                 "Matern52(columns=0) * Matern52(columns=1) are"
             )
-        if task.noise_varies:
+        if system.noise_varies:
             return "it needs the same noise in every row"
-        if task.kernel.has(White):
+        if system.kernel.has(White):
             return "White is not a product over columns"
-        if _grid(task) is None:
+        if _grid(system) is None:
             return "the rows are not a complete grid, with each cell as often as any other"
         return None
 
-    def cost(self, task: Task) -> tuple[float, float]:
-        grid, entries = _grid(task), task.data.y.size
-        sizes = np.array([len(rows) for rows in grid.rows] if grid else [task.data.rows], float)
+    def cost(self, system: System) -> tuple[float, float]:
+        grid, entries = _grid(system), system.data.y.size
+        sizes = np.array([len(rows) for rows in grid.rows] if grid else [system.data.rows], float)
         seconds = np.sum(sizes**3 / 7e9 + sizes**2 / 4e7 + entries * sizes / 1e10) + entries * 2e-8
         return float(seconds), 8.0 * float(8 * np.sum(sizes**2) + 12 * entries)
 
-    def prepare(self, task: Task, registry: Registry) -> Plan:
-        grid = _grid(task)
+    def prepare(self, system: System) -> Plan:
+        grid = _grid(system)
         assert grid is not None
-        return _KroneckerPlan(task, grid, registry)
+        return _KroneckerPlan(system, grid)
 
 
 class _KroneckerPlan(Plan):
-    def __init__(self, task: Task, grid: Grid, registry: Registry) -> None:
-        self.task, self.grid = task, grid
-        self.points = [task.data.X[rows] for rows in grid.rows]
+    def __init__(self, system: System, grid: Grid) -> None:
+        self.system, self.grid = system, grid
+        self.points = [system.data.X[rows] for rows in grid.rows]
         self.sizes = np.array([len(rows) for rows in grid.rows])
-        self._order = registry.array("order", grid.order)
-        self._axes = [registry.array(f"axis{k}", X, static=[1]) for k, X in enumerate(self.points)]
+        self._order = system.registry.array("order", grid.order)
+        self._axes = [system.registry.array(f"axis{k}", X, static=[1]) for k, X in enumerate(self.points)]
         self._factors: dict[Target, list[Target]] = {}
 
     def factors(self, target: Target) -> list[Target]:
@@ -86,12 +86,12 @@ class _KroneckerPlan(Plan):
         return self._factors[target]
 
     def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
-        factors = zip(self.factors(self.task.function), self._axes, strict=True)
+        factors = zip(self.factors(self.system.function), self._axes, strict=True)
         matrices = [factor.cross.symbolic(points) for factor, points in factors]
         return KroneckerLogDensity()(self._order, noise[0], residual, *matrices)[0]
 
-    def factorize(self, draw: Draw) -> Factorization:
-        return _Eigen(self, draw)
+    def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
+        return _Eigen(self, values, noise)
 
 
 def _row_products(blocks: list[np.ndarray]) -> np.ndarray:
@@ -103,27 +103,32 @@ def _row_products(blocks: list[np.ndarray]) -> np.ndarray:
 
 
 class _Eigen(Factorization):
-    def __init__(self, plan: _KroneckerPlan, draw: Draw) -> None:
-        super().__init__(draw)
-        self._plan, self._outputs, sizes = plan, draw.residual.shape[1], plan.sizes
-        factors = zip(plan.factors(plan.task.function), plan.points, strict=True)
-        matrices = tuple(factor.cross.matrix(draw.values, X) for factor, X in factors)
-        self._squares, self._log_determinant, self._vectors, _, self._precisions, self._solved = diagonalize(
-            matrices, plan.grid.order, float(draw.noise[0]), plain(draw.residual)
-        )
-        require_definite(self._squares, self._log_determinant)
+    def __init__(self, plan: _KroneckerPlan, values: Values, noise: np.ndarray) -> None:
+        super().__init__(values, noise)
+        self._plan, sizes = plan, plan.sizes
+        factors = zip(plan.factors(plan.system.function), plan.points, strict=True)
+        matrices = tuple(factor.cross.matrix(values, X) for factor, X in factors)
+        self._log_determinant, self._vectors, _, self._precisions = diagonalize(matrices, float(noise[0]))
+        require_definite(self._log_determinant)
         flat = np.split(self._vectors, np.cumsum(sizes**2)[:-1])
         self._bases = [basis.reshape(size, size) for basis, size in zip(flat, sizes, strict=True)]
         self._longest = int(sizes.argmax())
 
-    def terms(self) -> tuple[float, float]:
-        return self._squares / 2, self._outputs * self._log_determinant / 2
+    def _solve_rotated(self, rhs: np.ndarray) -> tuple[float, np.ndarray]:
+        plan = self._plan
+        return solve_rotated(self._vectors, plan.sizes, plan.grid.order, self._precisions, plain(rhs))
 
-    def solved(self) -> np.ndarray:
-        return restore(self._vectors, self._plan.sizes, self._plan.grid.order, self._solved, 1.0)
+    def terms(self, rhs: np.ndarray) -> tuple[float, float]:
+        return self._solve_rotated(rhs)[0] / 2, rhs.shape[1] * self._log_determinant / 2
 
-    def inverse_diagonal(self) -> np.ndarray:
-        return restore(self._vectors**2, self._plan.sizes, self._plan.grid.order, self._precisions, 1.0)[:, 0]
+    def solve(self, rhs: np.ndarray) -> np.ndarray:
+        return restore(
+            self._vectors, self._plan.sizes, self._plan.grid.order, self._solve_rotated(rhs)[1], 1.0
+        )
+
+    def leave_one_out(self, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        diagonal = restore(self._vectors**2, self._plan.sizes, self._plan.grid.order, self._precisions, 1.0)
+        return from_precision(self.solve(rhs), diagonal[:, 0])
 
     def _crosses(self, target: Target, X: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each axis, the longest first: the rotated covariance of the distinct places among the points
@@ -135,7 +140,7 @@ class _Eigen(Factorization):
             places = labels(X.T[group]) if group else np.zeros(len(X), int)
             distinct = np.empty((places.max() + 1, X.shape[1]))
             distinct[places] = X
-            result.append((factor.cross.matrix(self.draw.values, distinct, points) @ basis.T, places))
+            result.append((factor.cross.matrix(self.values, distinct, points) @ basis.T, places))
         return [result.pop(self._longest), *result]
 
     def _by_longest(self, cells: np.ndarray) -> np.ndarray:
@@ -145,14 +150,15 @@ class _Eigen(Factorization):
         return moved.reshape(len(moved), sizes.max(), -1)
 
     def _prior(self, target: Target, X: np.ndarray) -> np.ndarray:
-        return np.prod(
-            [factor.prior.diagonal(self.draw.values, X) for factor in self._plan.factors(target)], 0
-        )
+        return np.prod([factor.prior.diagonal(self.values, X) for factor in self._plan.factors(target)], 0)
 
-    def conditional(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        solved, precisions = self._by_longest(self._solved), self._by_longest(self._precisions)[0]
-        mean, explained = np.empty((len(X), self._outputs)), np.empty(len(X))
-        step = max(1, _BLOCK_ENTRIES // max(precisions.shape[0], precisions.shape[1] * self._outputs))
+    def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        solved, precisions = (
+            self._by_longest(self._solve_rotated(rhs)[1]),
+            self._by_longest(self._precisions)[0],
+        )
+        mean, explained = np.empty((len(X), rhs.shape[1])), np.empty(len(X))
+        step = max(1, _BLOCK_ENTRIES // max(precisions.shape[0], precisions.shape[1] * rhs.shape[1]))
         # Points that share a place on the longest axis share most of the work, so they go together.
         ranked = np.lexsort([np.zeros(len(X)), *X.T[self._plan.grid.groups[self._longest]]])
         for block in np.split(ranked, range(step, len(X), step)):
@@ -162,11 +168,11 @@ class _Eigen(Factorization):
             explained[block] = np.vecdot((first**2 @ precisions)[places], np.square(rest, out=rest))
         return mean, unexplained(self._prior(target, X), explained)
 
-    def joint(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def joint(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         first, *others = [cross[places] for cross, places in self._crosses(target, X)]
         covariance = np.ones((len(X), len(X)))
         for factor in self._plan.factors(target):
-            covariance *= factor.prior.matrix(self.draw.values, X)
+            covariance *= factor.prior.matrix(self.values, X)
         rest, roots = _row_products(others), np.sqrt(self._by_longest(self._precisions)[0])
         step = max(1, max(_BLOCK_ENTRIES // len(X), 512) // rest.shape[1])
         for start in range(0, len(roots), step):
@@ -174,4 +180,4 @@ class _Eigen(Factorization):
                 _row_products([first[:, start : start + step], rest]) * roots[start : start + step].ravel()
             )
             covariance -= whitened @ whitened.T
-        return np.vecdot(first @ self._by_longest(self._solved), rest).T, covariance
+        return np.vecdot(first @ self._by_longest(self._solve_rotated(rhs)[1]), rest).T, covariance

@@ -7,7 +7,7 @@ from bayesgp._compiler import loops
 from bayesgp._compiler.graph import Values
 from bayesgp._utils.parallel import usable_cores
 from bayesgp.priors.hyperparameters import Registry
-from bayesgp.solvers.base import Task
+from bayesgp.solvers.base import System
 
 _BITS = 32  # Positions are rounded to this many, so that round-off does not decide between equal distances.
 _PROBES = 32
@@ -20,31 +20,33 @@ def typical_values(registry: Registry) -> Values:
     return {h.symbol: h.typical for h in registry.hyperparameters} | registry.arrays
 
 
-def paired(task: Task, values: Values, X: np.ndarray, X2: np.ndarray) -> np.ndarray:
+def paired(system: System, values: Values, X: np.ndarray, X2: np.ndarray) -> np.ndarray:
     """The kernel between each point and its partner, as different rows: without any `White` part."""
     result = np.empty(len(X))
-    loops.pairs(task.covariance.program)(result, *task.covariance.arrays(values, X, X2), np.zeros(len(X)))
+    loops.pairs(system.covariance.program)(result, *system.covariance.arrays(values, X, X2), np.zeros(len(X)))
     return result
 
 
-def column_weights(task: Task, values: Values) -> np.ndarray:
+def column_weights(system: System, values: Values) -> np.ndarray:
     """Factors for the columns under which equal steps change the function equally.
 
     They come from the variance of its increments, so any kernel has them. For a stationary kernel
     they are proportional to the inverse length scales, and for a column that it ignores, zero.
     """
-    X, span = task.data.X, np.ptp(task.data.X, axis=0)
+    X, span = system.data.X, np.ptp(system.data.X, axis=0)
     if len(span) == 1:
         return np.ones(1)
     probes = np.quantile(X, (np.arange(_PROBES) + 0.5) / _PROBES, axis=0, method="lower")
     start, curves = np.tile(probes, (len(_STEPS), 1)), []
-    for k, column in enumerate(task.data.inputs.columns):
+    for k, column in enumerate(system.data.inputs.columns):
         moved = start.copy()
         if column.kind == "category":
             moved[:, k], span[k] = (moved[:, k] + 1) % len(column.categories), 1.0
         else:
             moved[:, k] += np.repeat(_STEPS, _PROBES) * span[k]
-        a, b, across = (paired(task, values, *ends) for ends in ((start,) * 2, (moved,) * 2, (start, moved)))
+        a, b, across = (
+            paired(system, values, *ends) for ends in ((start,) * 2, (moved,) * 2, (start, moved))
+        )
         increments = np.nan_to_num(a + b - 2 * across, posinf=0.0, neginf=0.0).reshape(-1, _PROBES)
         curves.append(np.maximum.accumulate(np.maximum(increments.mean(axis=1), 0.0)))
     level, weights = 0.01 * np.max(curves), np.ones(len(span))

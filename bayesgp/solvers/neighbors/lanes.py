@@ -28,6 +28,11 @@ def pack(sets: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(padded.reshape(-1, LANES, sets.shape[1]).swapaxes(1, 2))
 
 
+def unpack(packed: np.ndarray, count: int) -> np.ndarray:
+    """The reverse of `pack`, for so many sets."""
+    return packed.swapaxes(1, 2).reshape(-1, packed.shape[1])[:count]
+
+
 @intrinsic
 def subtract_products(_: Any, total: Any, a: Any, b: Any) -> Any:
     """total -= (a * b).sum(0). Written as loops, the running total would not stay in registers."""
