@@ -17,7 +17,8 @@ from bayesgp._utils.files import write_atomically
 from bayesgp._utils.progress import reporting
 from bayesgp.data import Data, read_errors, require_one_order
 from bayesgp.inference.evidence import Evidence, integrate
-from bayesgp.inference.proposal.adaptation import explore
+from bayesgp.inference.optimize.multistart import find_optima
+from bayesgp.inference.proposal.adaptation import Adaptation
 from bayesgp.inference.update import update
 from bayesgp.model.problem import Anchors, Problem
 from bayesgp.model.pymc_model import standalone_model
@@ -227,10 +228,10 @@ class Fit:
             raise ValueError("A flat prior has no evidence. Give every hyperparameter a proper prior.")
         rng = generator(random_seed)
         with reporting(5000 * problem.cost[0] > _PATIENCE) as reporter:
-            landscape = explore(problem, None, rng, reporter, adapt_solver=False)
+            search, optima = find_optima(problem, "posterior", None, rng, reporter, adapt_solver=False)
             sampled = self.method in ("NUTS", "independence")
-            draws = landscape.objective.unconstrain(flatten(self.posterior)) if sampled else None
-            return integrate(landscape, draws, error, rng, reporter)
+            draws = search.objective.unconstrain(flatten(self.posterior)) if sampled else None
+            return integrate(Adaptation(search, optima, rng, reporter), draws, error, rng, reporter)
 
     def update(
         self, X: Any, y: Any, yerr: Any = None, *, random_seed: Any = None, progressbar: bool = False

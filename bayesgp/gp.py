@@ -12,10 +12,10 @@ from bayesgp._utils.progress import reporting
 from bayesgp.data import Data, read_inputs
 from bayesgp.fit import Fit
 from bayesgp.inference.mcmc import sampling
-from bayesgp.inference.mcmc.sampling import Settings
+from bayesgp.inference.mcmc.settings import Settings
 from bayesgp.inference.optimize import point
 from bayesgp.inference.optimize.multistart import find_optima
-from bayesgp.inference.proposal.adaptation import explore
+from bayesgp.inference.proposal.adaptation import Adaptation
 from bayesgp.model.problem import Anchors, Problem
 from bayesgp.model.pymc_model import add_to_model, standalone_model
 from bayesgp.model.specification import Specification
@@ -107,9 +107,9 @@ class GP(Specification):
         Parameters
         ----------
         starts
-            How many climbs, from points scaled to the data: 8, or fewer on large data.
+            How many local optimisations, from points scaled to the data: 8 to 24, or fewer on large data.
         maxiter
-            The most iterations in each climb.
+            The most iterations in each.
         progressbar
             By default, progress shows on data large enough to need it.
         """
@@ -128,7 +128,7 @@ class GP(Specification):
         self,
         X: Any,
         y: Any,
-        sampler: str = "nuts",
+        sampler: str = "auto",
         *,
         yerr: Any = None,
         draws: int | None = None,
@@ -142,14 +142,15 @@ class GP(Specification):
         random_seed: Any = None,
         progressbar: bool = True,
     ) -> Fit:
-        """The full posterior: find its modes, precondition on them, and sample.
+        """The full posterior: find its modes, fit a mixture to it, and sample with that mixture held fixed.
 
         Ctrl-C returns the draws made so far, with `fit.interrupted` set.
 
         Parameters
         ----------
         sampler
-            "nuts", or "independence", which is faster for up to about ten hyperparameters and hands over
+            "nuts", "independence", or "auto": NUTS on small problems, and otherwise whichever warm-up shows
+            to be faster. Both are exact, and `fit.method` says which ran. The independence sampler hands over
             to NUTS where its proposal does not fit.
         draws
             Draws for each chain. Left out, sampling goes on until the bulk and tail ESS of every
@@ -157,9 +158,9 @@ class GP(Specification):
         tune
             Warm-up steps for each chain. Preconditioning makes the default of 60 enough.
         target_accept
-            Left out, it starts at 0.9 and rises after divergences.
+            For NUTS, which "auto" then runs. Left out, it starts at 0.9 and rises after divergences.
         starts
-            How many climbs look for modes: 12 to 24, or fewer on large data.
+            How many local optimisations look for modes: 8 to 24, or fewer on large data.
         """
         settings = Settings(sampler, draws, tune, chains, target_accept, target_ess, max_draws)
         for name, value in {"starts": starts, "cores": cores}.items():
@@ -169,13 +170,15 @@ class GP(Specification):
             raise ValueError(
                 "Every hyperparameter is fixed, so there is nothing to sample. Use gp.condition."
             )
+        workers = usable_cores(cores, problem.cost[1])
+        gradients = settings.gradients(sum(int(np.prod(h.shape)) for h in problem.learned)) / workers
         if self.solver == "auto":
-            gradients = settings.gradients(usable_cores(cores))
             require_time(problem.solver, problem.system, gradients, "Fitting an exact posterior")
         with reporting(progressbar) as reporter, one_blas_thread:
-            landscape = explore(problem, starts, rng, reporter, cores=cores)
-            outcome = sampling.sample(landscape, settings, rng, reporter)
-        return Fit._of(landscape.objective.problem, outcome)
+            reporter.expect(gradients * problem.cost[0])
+            search, optima = find_optima(problem, "posterior", starts, rng, reporter, cores)
+            outcome = sampling.sample(Adaptation(search, optima, rng, reporter), settings, rng, reporter)
+        return Fit._of(search.objective.problem, outcome)
 
     def condition(self, X: Any, y: Any, posterior: Any = None, *, yerr: Any = None) -> Fit:
         """A fit from hyperparameters that are all fixed, or from a DataTree of draws, as from `pm.sample`.

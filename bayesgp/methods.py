@@ -10,6 +10,7 @@ from bayesgp.gp import GP
 _METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "ml": ("find_MAP", {"priors": False}),
     "map": ("find_MAP", {"priors": True}),
+    "auto": ("sample", {"sampler": "auto"}),
     "nuts": ("sample", {"sampler": "nuts"}),
     "independence": ("sample", {"sampler": "independence"}),
 }

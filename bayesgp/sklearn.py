@@ -35,7 +35,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     mean, noise_variance, noise_sd, solver
         As for `bg.GP`.
     method
-        "map", "ml" (type-II maximum likelihood), or for the full posterior, "nuts" or "independence".
+        "map", "ml" (type-II maximum likelihood), or for the full posterior, "auto", "nuts" or "independence".
     options
         More keywords for `GP.find_MAP` or `GP.sample`, such as `{"starts": 4}`.
     random_state

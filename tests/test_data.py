@@ -115,5 +115,12 @@ def test_labels_that_save_also_load(labels, tmp_path):
     assert loaded.derived["correlation"].shape == (1, 1, 3, 3)
 
 
+def test_a_fit_with_true_and_false_as_categories_loads(tmp_path):
+    X = pd.DataFrame({"x": np.arange(6.0), "treated": [True, False] * 3})
+    gp = bg.GP(bg.ExpQuad(2, variance=1) * bg.Coregion("treated", B=np.eye(2)), noise_sd=0.1)
+    gp.condition(X, np.sin(X["x"]), {"mean": [1.0, 5.0]}).save(tmp_path / "fit.nc")
+    assert bg.load(tmp_path / "fit.nc").predict({"x": 99, "treated": True}).f_mean.item() == 5
+
+
 def test_weights_with_no_tail_to_fit_count_as_bad():
     assert pareto_k(np.r_[np.zeros(900), np.ones(100) * 5]) > 0.7

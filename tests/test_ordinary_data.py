@@ -109,6 +109,13 @@ def test_a_season_that_grows_linearly_keeps_its_size_at_the_centre():
     assert rmse(bg.GP(bg.Periodic(period=1) * bg.Linear()).find_MAP(t[:60], y[:60]), t[60:], f[60:]) < 0.15
 
 
+def test_a_plane_has_a_slope_along_columns_in_any_unit():
+    rng = np.random.default_rng(0)
+    X = rng.normal([4e4, 0.05], [1e4, 0.01], (80, 2))
+    fit = bg.GP(bg.Linear()).find_MAP(X, X @ [5e-5, 100] + 0.1 * rng.normal(size=80))
+    assert_allclose([fit.predict(X[:1], derivative=k).f_mean.item() for k in (0, 1)], [5e-5, 100], rtol=0.06)
+
+
 def test_with_a_fixed_mean_a_line_passes_through_the_origin():
     x = np.linspace(5, 6, 8)
     assert bg.GP(bg.Linear(), 0.0, 0.01).find_MAP(x, 2 * x + 1).predict([0.0]).f_mean.item() == 0
@@ -130,6 +137,16 @@ def test_irregular_times_resolve_periods_below_their_spacing(period, prior):
     )
     fit = bg.GP(bg.Periodic(period=prior)).find_MAP(t, y)
     assert fit.posterior["period"].item() == pytest.approx(period, rel=1e-4)
+
+
+def test_a_period_is_found_from_bursts_of_rows_and_as_a_function_of_a_variable():
+    rng = np.random.default_rng(3)
+    t = (rng.uniform(0, 300, 25)[:, None] + 0.01 * np.arange(4)).ravel()
+    y = np.sin(2 * np.pi * t / 3.3) + 0.1 * rng.normal(size=100)
+    assert bg.GP(bg.Periodic()).find_MAP(t, y).posterior["period"].item() == pytest.approx(3.3, rel=1e-3)
+    with pm.Model():
+        fit = bg.GP(bg.Periodic(period=pm.math.exp(pm.Normal("log_period", 2, 1.5)))).find_MAP(t, y)
+    assert np.exp(fit.posterior["log_period"].item()) == pytest.approx(3.3, rel=1e-3)
 
 
 def test_aliases_and_multiples_are_weighed_as_by_quadrature():
@@ -190,8 +207,22 @@ def test_copies_of_rows_count_once(decimals, tmp_path):
     copied.save(tmp_path / "fit.nc")
     for fit in (copied, bg.load(tmp_path / "fit.nc")):
         assert noise_sd(fit) == pytest.approx(noise_sd(plain))
-        assert fit.data.rows == 76 and "16 row(s) are exact copies" in fit.notes[0]
+        assert fit.data.rows == 76 and "16 row(s) are copies" in fit.notes[0]
         assert_allclose(fit.loo_predictive()["mean"], plain.loo_predictive()["mean"].values[rows])
+
+
+@pytest.mark.parametrize("written", [lambda a: a.astype(np.float32), lambda a: a.round(4)])
+def test_copies_that_differ_in_their_last_digits_count_once(written):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 2))
+    y = np.sin(X[:, 0]) + 0.3 * rng.normal(size=60)
+    merged = DEFAULT.find_MAP(np.vstack([X, written(X[:20])]), np.r_[y, written(y[:20])])
+    assert noise_sd(merged) == pytest.approx(noise_sd(DEFAULT.find_MAP(X, y)))
+
+
+def test_rows_that_are_close_by_chance_are_not_copies():
+    x = np.random.default_rng(0).uniform(0, 10, (20_000, 1))
+    assert_allclose(ties.find_originals(x, np.sin(x)), np.arange(20_000))
 
 
 def test_under_a_fixed_noise_every_row_counts():
@@ -250,7 +281,7 @@ def test_columns_of_y_have_their_own_scales():
         S = scale**2 * (k(x, x) + noise * np.eye(50))
         mean, covariance = reference.conditional(S, scale**2 * k(new, x), scale**2 * k(new, new), residual)
         assert_allclose(result.f_mean[:, j], point["mean"][j] + mean)
-        assert_allclose(result.f_cov[j], covariance, rtol=1e-6, atol=1e-12)
+        assert_allclose(result.f_cov[j], covariance, rtol=1e-6, atol=1e-12 * covariance.max())
         assert_allclose(result.y_sd[:, j] ** 2, covariance.diagonal() + scale**2 * noise)
         assert_allclose(fit.loo().elpd_i[:, j], reference.brute_force_loo(S, residual), rtol=1e-6)
         total += reference.log_likelihood(S, residual)

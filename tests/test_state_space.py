@@ -243,8 +243,9 @@ def test_too_few_harmonics_are_reported_and_raised():
     with pytest.warns(bg.FitWarning, match=r"use solver=bg.StateSpace\(harmonics=\d+\)"):
         fit = given(gp, X, Y[:, 0], {"lengthscale": 0.3})
     problem = fit._problem
-    assert problem.plan.refined(problem.draw({"lengthscale": 0.3})).harmonics > fit.solver.harmonics
-    assert problem.plan.refined(problem.draw({"lengthscale": 2.0})) is None
+    short, long = (problem.condition({"lengthscale": value}).factorization for value in (0.3, 2.0))
+    assert short.refined_solver(Y).harmonics > fit.solver.harmonics
+    assert long.refined_solver(Y) is None
 
 
 @pytest.mark.parametrize("settings", [{"tolerance": 0.0}, {"tolerance": "tight"}, {"harmonics": 0}])

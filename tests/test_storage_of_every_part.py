@@ -46,8 +46,11 @@ def test_a_loaded_fit_predicts_identically(kernel, solver, columns, tmp_path):
     }
     fit = gp.condition(X, Y, xr.Dataset(draws))
     # As after a search, which adapts an approximation to the optimum.
-    if (adapted := problem.plan.refined(problem.draw(fit._draws.points[0]))) is not None:
-        fit = bg.Fit(type(problem)(gp, problem.data, adapted), fit._tree)
+    conditional = problem.condition(fit._draws.points[0])
+    if not problem.solver.exact and (
+        adapted := conditional.factorization.refined_solver(conditional.residual)
+    ):
+        fit = bg.Fit(problem.with_solver(adapted), fit._tree)
     fit.save(tmp_path / "fit.nc")
     for again in (bg.load(tmp_path / "fit.nc"), pickle.loads(pickle.dumps(fit))):
         assert (again.solver, again.gp.solver, repr(again.gp)) == (fit.solver, gp.solver, repr(gp))

@@ -222,3 +222,13 @@ def test_parquet_with_the_dates_in_its_index(read, tmp_path):
 
 def test_text_never_becomes_a_formula():
     assert "".join(to_csv(pd.DataFrame({"=a": ["@b", "c"], "d": [-1, 2]}))) == "'=a,d\n'@b,-1\nc,2\n"
+
+
+def test_months_as_six_digits_are_refused_and_points_that_may_group_get_a_note(tmp_path):
+    (path := tmp_path / "data.csv").write_text(
+        "day;level\n" + "".join(f"20240{k};1{k}.012\n" for k in range(1, 9))
+    )
+    with pytest.raises(ValueError, match="--date-format '%Y%m'"):
+        read_table(path, {"day": "quantity"}, Layout())
+    table, notes = read_table(path, {"level": "number"}, Layout())
+    assert table["level"][0] == 11.012 and "--thousands '.'" in notes[0]

@@ -1,5 +1,6 @@
 """One line that says how far a long job is."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -7,6 +8,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
 from bayesgp._utils.interrupts import raise_any_interrupt
+
+_WORTH_TELLING = 20.0  # Seconds.
 
 
 class Reporter:
@@ -22,6 +25,16 @@ class Reporter:
             self._task = self._progress.add_task(description, total=total)
             if not (self._progress.console.is_terminal or self._progress.console.is_jupyter):
                 self._progress.console.print(description, markup=False, highlight=False, soft_wrap=True)
+
+    def expect(self, seconds: float) -> None:
+        """Say at the start how long a long job should take. The line stays above the progress bar."""
+        if self._progress is not None and seconds >= _WORTH_TELLING:
+            rounded = (
+                f"{seconds / 3600:.1f} hours"
+                if seconds >= 5400
+                else f"{math.ceil(seconds / 60):.0f} minute(s)"
+            )
+            self._progress.console.print(f"Expected time: about {rounded}.", markup=False, highlight=False)
 
     def advance(self, steps: int = 1) -> None:
         if self._progress is not None and self._task is not None:

@@ -19,6 +19,7 @@ app = typer.Typer(
 
 
 class Method(StrEnum):
+    auto = "auto"
     nuts = "nuts"
     independence = "independence"
     map = "map"
@@ -61,7 +62,7 @@ def fit(
     y: Annotated[str, _option("The column to predict.", "COLUMN")],
     out: Annotated[Path, _option("The folder for fit.nc, predictions.csv and report.html.", file_okay=False)],
     kernel: Annotated[str, _option('Such as "Matern52() + Periodic(period=365.25)".', "EXPR")] = "Matern52()",
-    method: Annotated[Method, _option("A sampler, MAP, or type-II ML.", case_sensitive=False)] = Method.nuts,
+    method: Annotated[Method, _option("A sampler, MAP, or type-II ML.", case_sensitive=False)] = Method.auto,
     solver: Annotated[str, _option('Such as "Dense()" or "Vecchia(neighbors=20)".', "EXPR")] = "auto",
     mean: Annotated[str, _option("constant, linear, a number or a Prior.", "EXPR")] = "constant",
     noise_sd: Annotated[

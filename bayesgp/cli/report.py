@@ -96,7 +96,7 @@ def _diagnostics(fit: Fit, summary: pd.DataFrame) -> list[str]:
             f"The optimiser {'converged' if fit.converged else 'did not converge'}, at a log marginal likelihood of "
             f"{fit.log_marginal_likelihood:.2f}. Its starts led to {max(len(fit.modes), 1)} distinct optimum(s).",
             "A point estimate ignores the uncertainty of the hyperparameters, so its intervals tend to be too "
-            "narrow, most of all on small data. --method nuts averages over them.",
+            "narrow, most of all on small data. --method auto averages over them.",
         ]
     found = [f"{fit.posterior.sizes['chain']} chains made {fit.posterior.sizes['draw']:,} draws each."]
     if "r_hat" in summary:

@@ -10,6 +10,7 @@ import pandas as pd
 # Of rounded replicates, at most this many pairs tie for each pair that is one step apart, unless the noise is
 # under a sixth of a step. Then they share their rounding error, and are as good as copies.
 _TIES_BY_CHANCE = 5
+_NEARLY = 2e-4  # In sds of a column: the difference up to which two values may be one, written twice.
 _HARMLESS = 0.1  # So few ties among pairs of replicates hardly move the noise.
 
 
@@ -44,12 +45,39 @@ def _pairs_one_step_apart(sites: np.ndarray, y: np.ndarray) -> float:
     return float(np.sum(counts[1:] * counts[:-1] * adjacent))
 
 
+def _snapped(table: np.ndarray, reach: float) -> np.ndarray:
+    """With the values of each column that lie within so many tolerances of each other made equal."""
+    result = np.empty_like(table)
+    for k, column in enumerate(table.T):
+        values, places = np.unique(column, return_inverse=True)
+        tolerance = min(_NEARLY * column.std(), 0.05 * np.ptp(values) / len(values))
+        starts = np.append(True, np.diff(values) > reach * tolerance)
+        result[:, k] = values[starts][starts.cumsum() - 1][places]
+    return result
+
+
+def _with_near_copies_equal(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A copy that went through float32 or through text differs in its last digits.
+
+    Rows that are close by chance are at least ten times as many within ten times the tolerance. Copies are not.
+    """
+    table = np.hstack([X, y])
+
+    def repeats(rows: np.ndarray) -> int:
+        return len(rows) - 1 - _groups(*rows.T).max()
+
+    exact, near = repeats(table), repeats(snapped := _snapped(table, 1))
+    if near - exact < 2 or repeats(_snapped(table, 10)) - exact > 1.5 * (near - exact):
+        return X, y
+    return snapped[:, : X.shape[1]], snapped[:, X.shape[1] :]
+
+
 def find_originals(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     """For each row, the first row of which it is a copy, or itself. X holds all else that describes a row.
 
     Equal rows are copies unless they are replicates that tie by chance, which the other replicates show.
     """
-    rows = np.arange(len(y))
+    rows, (X, y) = np.arange(len(y)), _with_near_copies_equal(X, y)
     sites = _groups(*X.T) if X.shape[1] else np.zeros(len(y), int)
     records = _groups(sites, *y.T)
     ties, values = _pairs(records), _groups(*y.T)

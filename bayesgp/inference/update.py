@@ -12,11 +12,12 @@ from bayesgp._utils.progress import Reporter
 from bayesgp.data import Data
 from bayesgp.inference.mcmc import sampling
 from bayesgp.inference.mcmc.diagnostics import MAX_RHAT, MIN_ESS, diagnose, divergence_note
+from bayesgp.inference.mcmc.settings import Settings
 from bayesgp.inference.objective.objective import Kind
 from bayesgp.inference.optimize import point
 from bayesgp.inference.optimize.local import DEPTH, Optimum, Search, within_reach
 from bayesgp.inference.optimize.multistart import find_optima, with_adapted_solver
-from bayesgp.inference.proposal.adaptation import laplace_mixture, survey
+from bayesgp.inference.proposal.adaptation import Adaptation, laplace_mixture
 from bayesgp.likelihoods.base import Conditional
 from bayesgp.model.problem import Anchors, Problem
 from bayesgp.results.draws import Draws, flatten
@@ -109,8 +110,8 @@ def update(
         return problem, result
     with one_blas_thread:
         search, optima = with_adapted_solver(search, optima, reporter)
-        settings = sampling.Settings(method.lower(), chains=max(len(old.index), 2))
-        outcome = sampling.sample(survey(search, optima, rng, reporter), settings, rng, reporter)
+        settings = Settings(chains=max(len(old.index), 2))
+        outcome = sampling.sample(Adaptation(search, optima, rng, reporter), settings, rng, reporter)
     remark = f"The earlier draws could not be reweighted, as {result}, so the posterior was sampled again."
     return search.objective.problem, replace(outcome, remarks=[remark, *outcome.remarks])
 
@@ -146,9 +147,7 @@ def _reweight(
     shares = np.zeros(len(optima))
     masses, mixture = np.zeros(len(optima)), laplace_mixture(search, optima)
     masses[mixture.modes] = mixture.weights
-    shares[mixture.modes] = (
-        softmax(mixture.log_parts(draws), axis=0) @ softmax(lp - old_lp, axis=None).ravel()
-    )
+    shares[mixture.modes] = mixture.responsibilities(draws) @ softmax(lp - old_lp, axis=None).ravel()
     sunk = (
         lp.max() < optima[0].value - objective.size - 3
     )  # A posterior's draws lie about size / 2 below its top.

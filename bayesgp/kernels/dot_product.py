@@ -33,7 +33,9 @@ class _DotProduct(Kernel):
         if not (scale_learned and context.mean_learned and registry.anchor("centre_dot_products", True)):
             return super()._bind(context)
         X = without_strays(context.X)
-        origin, spread = registry.anchor(name, np.array([X.mean(axis=0), X.std(axis=0)]))
+        origin, spread = registry.anchor(
+            name, np.array([X.mean(axis=0), np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)])
+        )
         centred = self._centred(context, registry.array(name, np.array([origin, spread]), static=[0, 1]))
         bound = centred._bind_parameters(replace(context, X=context.X - origin))
         return bound._bind_variance(context)
@@ -46,28 +48,37 @@ class _DotProduct(Kernel):
 class Linear(_DotProduct):
     """xᵀx', or xᵀAx' for a fixed positive semi-definite matrix `A`: linear functions.
 
-    While its variance and the GP's mean are both learned, x is measured from the centre of the data, and as a
-    factor it has an intercept too. Otherwise its functions pass through the origin.
+    While its variance and the GP's mean are both learned, x is measured from the centre of the data, columns
+    without an `A` are weighed by their inverse variances, and as a factor it has an intercept too. Otherwise its
+    functions pass through the origin.
     """
 
     round_off = 1.0
-    intercept: Variable | None = None  # The variance of a line at the origin, over that of its slopes.
+    weights: Variable | None = None  # The variance of each column's slope, over `variance`.
+    intercept: Variable | None = None  # Likewise, that of a line's value at the origin.
 
     def __init__(self, *, A: Any = None, **keywords: Any) -> None:
         super().__init__(**keywords)
         self.A = A if A is None or isinstance(A, Variable) else as_covariance(A, "A of Linear")
 
     def formula(self, x1: Variable, x2: Variable) -> Variable:
-        value = pt.sum((x1 if self.A is None else x1 @ self.A) * x2, axis=-1)
+        if self.A is not None:
+            x1 = x1 @ self.A
+        value = pt.sum(x1 * x2 if self.weights is None else self.weights * x1 * x2, axis=-1)
         return value if self.intercept is None else self.intercept + value
 
     def _centred(self, context: Context, moments: Variable) -> Self:
         centred = super()._centred(context, moments)
+        squares = pt.sqr(moments[1])
+        if self.A is not None:
+            squares = squares * pt.diagonal(pt.as_tensor(self.A))
+        elif len(context.schema.names) > 1:  # Any column may explain as much as any other, whatever its unit.
+            common = pt.exp(pt.mean(pt.log(squares)))
+            centred, squares = centred._with(weights=common / squares), common * pt.ones_like(squares)
         if context.beside_mean:  # The mean is its intercept.
             return centred
         # A line may be as far from zero at the centre as it moves within the data.
-        weights = 1.0 if self.A is None else pt.diagonal(pt.as_tensor(self.A))
-        return centred._with(intercept=pt.sum(weights * pt.sqr(moments[1])))
+        return centred._with(intercept=pt.sum(squares))
 
     def _bind(self, context: Context) -> Self:
         if isinstance(self.A, np.ndarray) and len(self.A) != context.X.shape[1]:

@@ -52,6 +52,22 @@ def peaks(x: np.ndarray, y: np.ndarray, low: float, high: float) -> Peaks:
     return Peaks(frequency[order], power[order])
 
 
+def explained(x: np.ndarray, y: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """The share of y's variance that a sinusoid and a level explain (Zechmeister and Kürster 2009).
+
+    The heights of `peaks` come close to this only where the times cover all phases evenly.
+    """
+    y, shares = y - y.mean(), []
+    for frequency in frequencies:
+        phase = 2 * np.pi * frequency * (x - x.min())
+        design = np.array([np.cos(phase), np.sin(phase)])
+        design -= design.mean(axis=1, keepdims=True)
+        projection = design @ y
+        gram = design @ design.T + 1e-9 * len(y) * np.eye(2)
+        shares.append(projection @ np.linalg.solve(gram, projection) / (y @ y))
+    return np.array(shares)
+
+
 def without_trend(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """y less a cubic, whose power would otherwise leak into every frequency."""
     if len(np.unique(x)) < 8:

@@ -101,7 +101,7 @@ def fit_many(
     by: str | Sequence[str],
     *,
     yerr: str | None = None,
-    method: str = "nuts",
+    method: str = "auto",
     executor: Any = None,
     out: str | os.PathLike | None = None,
     cores: int | None = None,
@@ -116,7 +116,7 @@ def fit_many(
     x, y, by, yerr
         The names of the columns with the inputs, the outputs, the group labels and the known errors.
     method
-        "nuts", "independence", "map" or "ml" (type-II maximum likelihood).
+        A sampler of `GP.sample` ("auto", "nuts" or "independence"), "map", or "ml" (type-II maximum likelihood).
     executor
         Any `concurrent.futures` executor, or a Dask client. By default, a local process on each of `cores`;
         a few small point fits run in this process.

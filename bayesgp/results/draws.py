@@ -136,8 +136,8 @@ def _stored_names(problem: Problem, tree: Any, posterior: Any) -> dict[str, str]
 def _shaped(name: str, array: xr.DataArray, h: Hyperparameter | None) -> np.ndarray:
     array = array.transpose("chain", "draw", ...)
     for dim, labels in zip(array.dims[2:], h.coords.values() if h else (), strict=False):
-        if dim in array.coords and set(array[dim].values.tolist()) == set(labels):
-            array = array.sel({dim: list(labels)})
+        if dim in array.coords and set(found := array[dim].values.tolist()) == set(labels):
+            array = array.isel({dim: [found.index(label) for label in labels]})
     values = array.values.astype(float)
     if h is not None:
         if np.prod(values.shape[2:]) != np.prod(h.shape):

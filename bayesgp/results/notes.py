@@ -17,20 +17,25 @@ def _on_columns(problem: Problem) -> list[str]:
     ]
     if constant and any(h.setting is None and h.role in ("lengthscale", "period") for h in problem.learned):
         notes.append(f"The column(s) {constant} are constant, so the data say nothing of other values there.")
-    fixed = {h.symbol for h in problem.hyperparameters if not h.learned}
+    return notes + _on_days(problem)
+
+
+def _on_days(problem: Problem) -> list[str]:
+    """A fixed period or length scale along dates may have been meant in months or years."""
+    data, notes = problem.data, []
+    fixed = {
+        h.symbol: h for h in problem.hyperparameters if not h.learned and h.role in ("period", "lengthscale")
+    }
     for leaf, columns in leaves(problem.kernel, range(data.X.shape[1])):
-        if (symbol := leaf.settings.get("period")) is None or symbol not in fixed:
-            continue
-        for k, period in zip(columns, np.resize(problem.fixed[symbol], len(columns)), strict=True):
-            column = data.inputs.columns[k]
-            if (
-                column.kind == "date"
-                and period < (gap := np.diff(np.unique(data.X[:, k])).min(initial=np.inf)) < np.inf
-            ):
-                notes.append(
-                    f"Along {column.name!r}, a period is in days, and {period:g} is shorter than any gap between "
-                    f"the rows ({gap:.3g} or more). A year is period=365.25."
-                )
+        for h in (fixed[symbol] for symbol in leaf.settings.values() if symbol in fixed):
+            for k, value in zip(columns, np.resize(h.typical, len(columns)), strict=True):
+                column, gaps = data.inputs.columns[k], np.diff(np.unique(data.X[:, k]))
+                shortest, name = (1.0, "period") if h.role == "period" else (0.5, "length scale")
+                if column.kind == "date" and len(gaps) and value < shortest * gaps.min():
+                    notes.append(
+                        f"Along {column.name!r}, a {name} is in days, and {value:g} is shorter than any gap between "
+                        f"the rows ({gaps.min():.3g} or more). A year is {h.role}=365.25."
+                    )
     return notes
 
 
@@ -38,7 +43,7 @@ def on_rows(problem: Problem) -> list[str]:
     """Remarks, which call for no action."""
     if not (copies := problem.observations.rows - problem.data.rows):
         return []
-    return [f"{copies:,} row(s) are exact copies of others, y included, so they count once."]
+    return [f"{copies:,} row(s) are copies of others, y included, so they count once."]
 
 
 def on_fit(draws: Draws) -> list[str]:

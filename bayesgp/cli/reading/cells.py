@@ -11,6 +11,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from bayesgp.cli.reading.spelling import GROUPED, NUMBER, Spelling
 
+_COMPACT_DATES = {"%Y%m": 6, "%Y%m%d": 8, "%Y%m%d%H": 10, "%Y%m%d%H%M": 12}  # With their digits.
 _SMALL = r"[+-]?\d{1,3}"
 _ZONED = r"\d:\d\d.*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 _MISSING_ADVICE = "If it stands for a missing value, declare it with --missing."
@@ -47,6 +48,12 @@ class Cells:
                 dotted,
                 "may have a decimal point or grouped thousands. Pass --decimal '.', or --decimal ',' --thousands '.'.",
             )
+
+    @property
+    def points_may_group(self) -> bool:
+        """Whether every value is like 10.012, in a file that could have decimal commas."""
+        dotted = self.text.str.fullmatch(GROUPED.format(r"\.")) & ~self.stored
+        return self.continental and not self.spelling.decimal and bool(dotted.all())
 
     def numbers_or_nan(self) -> pd.Series:
         text = self._plain()
@@ -137,9 +144,13 @@ class Cells:
                 if dated and self.text.iloc[0].strip("0123456789,")
                 else self.numbers(f"{_FORMAT_ADVICE} {_MISSING_ADVICE}")
             )
-        compact = self.text.str.fullmatch(r"(18|19|20|21)\d{6}")
-        if form is None and compact.all() and self._as("%Y%m%d").notna().all():
-            self._refuse(
-                compact, "may be a date or a number. Pass --date-format '%Y%m%d' or --date-format none."
-            )
+        for compact_form, digits in _COMPACT_DATES.items() if form is None else ():
+            compact = self.text.str.fullmatch(rf"(18|19|20|21)\d{{{digits - 2}}}")
+            # A few six-digit numbers, such as coordinates, can end like months by chance.
+            telling = digits > 6 or self.text.nunique() >= 6
+            if compact.all() and telling and self._as(compact_form).notna().all():
+                self._refuse(
+                    compact,
+                    f"may be a date or a number. Pass --date-format '{compact_form}' or --date-format none.",
+                )
         return self.numbers()

@@ -134,14 +134,21 @@ def _refuse_codes(
 
 
 def _assumed_spellings(columns: list[_Column], keep: pd.Series, given: Spelling) -> list[str]:
-    """A note for each column whose commas were read unasked. Beside decimal commas, 1.234 is in doubt."""
+    """A note for each column whose commas or points were read unasked. Beside decimal commas, 1.234 is in doubt."""
     texts = [column.cells.only(keep) for column in columns if column.cells is not None]
     assumed = [cells for cells in texts if cells.spelling != given]
     if any(cells.spelling.decimal == "," for cells in assumed):
         for cells in texts:
             if cells.spelling == given:
                 cells.refuse_if_points_may_group()
-    return [f"Read column {cells.name!r} with {cells.spelling.describe_marks()}." for cells in assumed]
+    notes = [f"Read column {cells.name!r} with {cells.spelling.describe_marks()}." for cells in assumed]
+    for cells in texts:
+        if cells.points_may_group:
+            notes.append(
+                f"Read column {cells.name!r} with decimal points. If they stand between thousands, pass "
+                "--decimal ',' --thousands '.'."
+            )
+    return notes
 
 
 def read_table(

@@ -1,17 +1,15 @@
-"""An independence Metropolis sampler. Its proposals ignore the state, so all are evaluated in parallel."""
+"""An independence Metropolis sampler (Tierney 1994). Its proposals ignore the state, so all run in parallel."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from bayesgp._utils.pareto import MAX_PARETO_K, pareto_k
 from bayesgp.inference.objective.objective import Objective
-from bayesgp.inference.proposal.importance import efficiency, propose
+from bayesgp.inference.proposal.importance import Weighed
 from bayesgp.inference.proposal.mixture import Mixture
 from bayesgp.results.outcome import Points
 
-_BATCH = 100  # Proposals for each chain at a time: all that Ctrl-C can lose.
-_MIN_EFFICIENCY = 0.05
+_BATCH_SECONDS, _LARGEST_BATCH = 2.0, 100  # For each chain. A batch is all that Ctrl-C can lose.
 
 
 class Independence:
@@ -27,20 +25,31 @@ class Independence:
         tune: int,
         tick: Callable[[int], None],
     ) -> None:
-        self._objective, self._proposal, self._rngs, self._tick = objective, proposal, rngs, tick
+        self._objective, self.proposal, self._rngs, self._tick = objective, proposal, rngs, tick
         self.tune = tune
+        self._batch = int(np.clip(_BATCH_SECONDS / objective.seconds, 4, _LARGEST_BATCH))
         self._batches: list[tuple[np.ndarray, ...]] = []
 
     def _all(self) -> list[np.ndarray]:
         """Points, log posteriors, log weights and log uniforms, each chains × steps."""
         return [np.concatenate(parts, axis=1) for parts in zip(*self._batches, strict=True)]
 
+    def proposals(self) -> Weighed:
+        """Every point that was proposed, taken or not."""
+        return Weighed(*map(np.concatenate, self._all()[:3]))
+
     def advance(self, draws: int) -> None:
-        while (count := min(_BATCH, self.tune + draws - sum(b[1].shape[1] for b in self._batches))) > 0:
-            chains = [propose(self._objective, self._proposal, count, rng) for rng in self._rngs]
+        chains = len(self._rngs)
+        while (count := min(self._batch, self.tune + draws - sum(b[1].shape[1] for b in self._batches))) > 0:
+            points = np.concatenate([self.proposal.draw(count, rng) for rng in self._rngs])
             log_uniforms = np.log([rng.random(count) for rng in self._rngs])
-            self._batches.append((*map(np.array, zip(*chains, strict=True)), log_uniforms))
-            self._tick(log_uniforms.size)
+            values = self._objective.values(points)
+            log_weights = values - self.proposal.log_density(points)
+            by_chain = (
+                array.reshape(chains, count, *array.shape[1:]) for array in (points, values, log_weights)
+            )
+            self._batches.append((*by_chain, log_uniforms))
+            self._tick(chains * count)
 
     def collect(self) -> list[Points]:
         results = []
@@ -52,17 +61,10 @@ class Independence:
                 states.append(current)
             kept = np.array(states[self.tune :], dtype=int)
             accepted = kept == np.arange(self.tune, len(states))
-            results.append({"point": points[kept], "lp": values[kept], "accepted": accepted})
+            # Nothing can diverge without a trajectory, but ArviZ's plots and users' checks look for the flag.
+            statistics = {"accepted": accepted, "diverging": np.zeros(len(kept), bool)}
+            results.append({"point": points[kept], "lp": values[kept]} | statistics)
         return results
-
-    def misfit(self) -> str | None:
-        """Why the proposal does not fit the posterior, if it does not."""
-        log_weights = self._all()[2].ravel()
-        if (k := pareto_k(log_weights)) > MAX_PARETO_K:
-            return f"the Pareto k of its weights is {k:.2f}, above {MAX_PARETO_K}"
-        if (share := efficiency(log_weights)) < _MIN_EFFICIENCY:
-            return f"only {share:.1%} of its proposals count (Pareto k {k:.2f})"
-        return None
 
     def close(self) -> None:
         self._batches.clear()

@@ -1,4 +1,4 @@
-"""NUTS through nutpie, in chains that can be held, looked at and sent on."""
+"""NUTS through nutpie, in chains that can be paused, looked at and sent on."""
 
 import threading
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesgp._utils.parallel import limit_this_thread, thread_map
-from bayesgp.inference.mcmc.warp_u import Candidates, Warp
+from bayesgp.inference.mcmc.warp_u import WarpU
 from bayesgp.inference.objective.objective import Objective
 from bayesgp.inference.proposal.mixture import Mixture
 from bayesgp.results.outcome import Points
@@ -21,38 +21,36 @@ _STATISTICS = {
     "step_size": "step_size",
     "mean_tree_accept": "acceptance_rate",
 }
+_TURNS = 25  # In a round, for each chain. Taking turns keeps the chains level, in case of Ctrl-C.
+_SHORTEST_TURN = 0.02  # In seconds for one gradient at each of its draws.
 
 
 class _Chain:
-    """One nutpie chain, held at a gate between draws, so that it can go on for as long as it is needed."""
+    """One of nutpie's background samplers. Its draws do not depend on when it is paused."""
 
     def __init__(
-        self, warp: Warp, settings: dict[str, Any], rng: np.random.Generator, tick: Callable
+        self, warp: WarpU, settings: dict[str, Any], rng: np.random.Generator, tick: Callable
     ) -> None:
         self._warp, self._settings, self._rng, self._tick = warp, settings, rng, tick
-        self._visited: dict[bytes, Candidates] = {}
-        self._gate, self._allowed, self._waiting = threading.Condition(), 0.0, False
+        self._seed = int(rng.integers(2**63))
         self._sampler: Any = None
-        self.points: list[np.ndarray] = []
-        self.values: list[float] = []
+        self._steps, self._wanted, self._closed = 0, 0, False
+        self._arrived, self._turn = threading.Event(), threading.Lock()
+        self._points, self._values = np.empty((0, warp.objective.size)), np.empty(0)
 
     def _density(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        limit_this_thread()  # nutpie calls this from a thread of its own.
-        value, gradient, self._visited[z.tobytes()] = self._warp(z)
-        return value, gradient
+        if self._closed:  # Cancelling waits for the trajectory in progress, so make the rest of it cheap.
+            return -z @ z / 2, -z
+        limit_this_thread()
+        return self._warp.value_and_gradient(z)
 
-    def _record(self, z: np.ndarray) -> dict[str, np.ndarray]:
-        with self._gate:
-            if len(self.points) >= self._allowed:
-                self._waiting = True
-                self._gate.notify_all()
-                self._gate.wait_for(lambda: len(self.points) < self._allowed)
-        found = self._visited.get(z.tobytes()) or self._warp(z)[2]
-        self._visited = {z.tobytes(): found}
-        point, value = found.pick(self._rng)
-        self.points.append(point)
-        self.values.append(value)
-        self._tick()
+    def _count(self, z: np.ndarray) -> dict[str, np.ndarray]:
+        """nutpie calls this for each draw, to turn it into the variables that it stores."""
+        self._steps += 1
+        if self._steps <= self._wanted:
+            self._tick()
+        else:  # So the draw that was wanted last is in the trace by now.
+            self._arrived.set()
         return {"z": z}
 
     def _start(self) -> Any:
@@ -63,7 +61,7 @@ class _Chain:
         model = from_pyfunc(
             size,
             lambda: self._density,
-            lambda *_: self._record,
+            lambda *_: self._count,
             [np.dtype("float64")],
             [(size,)],
             ["z"],
@@ -76,41 +74,44 @@ class _Chain:
             "blocking": False,
             "return_raw_trace": True,
         }
-        return nutpie.sample(model, seed=int(self._rng.integers(2**63)), **options, **self._settings)
+        return nutpie.sample(model, seed=self._seed, **options, **self._settings)
 
     def advance(self, steps: int, stop: threading.Event) -> None:
         """Run until so many steps are made, tuning included."""
-        with self._gate:
-            self._allowed, self._waiting = steps, False
-            self._gate.notify_all()
-        self._sampler = self._sampler or self._start()
-        while not stop.is_set():
-            with self._gate:
-                if self._gate.wait_for(lambda: self._waiting, timeout=0.1):
-                    return
-            with suppress(TimeoutError):
-                self._sampler.wait(timeout=1e-6)  # Raises what ended the chain, if anything did.
-                raise RuntimeError("The sampler stopped early.")
+        with self._turn:
+            if self._steps > steps or stop.is_set():
+                return
+            self._wanted = steps
+            self._arrived.clear()
+            if self._sampler is None:
+                self._sampler = self._start()
+            else:
+                self._sampler.resume()
+            while not (self._arrived.wait(0.1) or stop.is_set()):
+                with suppress(TimeoutError):
+                    self._sampler.wait(timeout=1e-6)  # Raises what ended the chain, if anything did.
+                    raise RuntimeError("The sampler stopped early.")
+            self._sampler.pause()
 
-    def hold(self) -> None:
-        with self._gate:
-            self._allowed = 0
-
-    def statistics(self) -> Points:
+    def collect(self, first: int, last: int) -> Points:
+        """`point`, `lp` and the sampler's statistics for the steps from `first` up to `last`, as far as they are made."""
         if self._sampler is None:
-            return {}
+            return {"lp": np.empty(0)}
         import pyarrow
 
-        table = pyarrow.record_batch(self._sampler.inspect().get_arrow_trace()[1][0])
-        return {ours: table[theirs].to_numpy(zero_copy_only=False) for theirs, ours in _STATISTICS.items()}
+        (draws,), (statistics,) = self._sampler.inspect().get_arrow_trace()
+        draws, statistics = (pyarrow.record_batch(table)[first:last] for table in (draws, statistics))
+        if (done := len(self._values)) < len(draws):
+            z = draws["z"][done:].flatten().to_numpy().reshape(-1, self._warp.objective.size)
+            points, values = self._warp.draws(z, statistics["logp"][done:].to_numpy(), self._rng)
+            self._points, self._values = np.vstack([self._points, points]), np.append(self._values, values)
+        own = {
+            ours: statistics[theirs].to_numpy(zero_copy_only=False) for theirs, ours in _STATISTICS.items()
+        }
+        return {"point": self._points, "lp": self._values} | own
 
     def close(self) -> None:
-        """A density of -inf ends the trajectory in progress at once."""
-        self._warp = lambda z: (-np.inf, np.zeros(len(z)), Candidates(z[None], z))  # type: ignore[assignment]
-        self._tick = lambda: None
-        with self._gate:
-            self._allowed = np.inf
-            self._gate.notify_all()
+        self._closed = True
         if self._sampler is not None:
             self._sampler.cancel()
             self._sampler = None
@@ -131,29 +132,27 @@ class Nuts:
         target_accept: float,
         tick: Callable[[], None],
     ) -> None:
-        settings = {"tune": tune, "draws": most + 2, "target_accept": target_accept}
-        warp = Warp(objective, mixture)
+        # The chains are paused before they reach these draws, so none ever ends by itself.
+        settings = {"tune": tune, "draws": 2 * most + 10_000, "target_accept": target_accept}
+        warp = WarpU(objective, mixture)
         self._chains = [_Chain(warp, settings, rng, tick) for rng in rngs]
-        self._cores, self.tune, self._draws = objective.cores, tune, 0
+        self._objective, self.tune, self._steps = objective, tune, 0
 
     def advance(self, draws: int) -> None:
-        stop, self._draws = threading.Event(), draws
-        try:
-            thread_map(lambda chain: chain.advance(self.tune + draws, stop), self._chains, self._cores, stop)
-        except BaseException:
-            for chain in self._chains:
-                chain.hold()
-            raise
+        stop, done, self._steps = threading.Event(), self._steps, self.tune + draws
+        turns = int(
+            np.clip((self._steps - done) * (self._objective.seconds + 3e-5) / _SHORTEST_TURN, 1, _TURNS)
+        )
+        ends = np.linspace(done, self._steps, turns + 1)[1:].astype(int).tolist()
+        work = [(chain, steps) for steps in ends for chain in self._chains]
+        cores = min(self._objective.cores, len(self._chains))
+        thread_map(lambda turn: turn[0].advance(turn[1], stop), work, cores, stop)
 
     def collect(self) -> list[Points]:
-        """For each chain: `point`, `lp` and the sampler's statistics, for the draws made so far."""
-        results = []
-        for chain in self._chains:
-            statistics = chain.statistics()
-            kept = slice(self.tune, min(self.tune + self._draws, len(statistics.get("diverging", ()))))
-            own = {"point": np.array(chain.points[kept]), "lp": np.array(chain.values[kept])}
-            results.append(own | {name: values[kept] for name, values in statistics.items()})
-        return results
+        """For each chain, the draws that were asked for and are made."""
+        return thread_map(
+            lambda chain: chain.collect(self.tune, self._steps), self._chains, self._objective.cores
+        )
 
     def close(self) -> None:
         for chain in self._chains:

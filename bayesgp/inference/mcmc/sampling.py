@@ -1,61 +1,34 @@
-"""Run a sampler until its draws are good enough, and recover when they are not."""
+"""Adapt, freeze, then sample.
 
+Warm-up fits a mixture to the posterior. One of two exact samplers then runs with that mixture held fixed: the
+independence sampler proposes from it, and NUTS takes its coordinates from it. A run that goes badly becomes more
+warm-up, and none of its draws is returned. So nothing that made a returned draw was adapted to that draw.
+"""
+
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesgp._utils.checks import check_count, check_prob
-from bayesgp._utils.errors import require_memory
 from bayesgp._utils.progress import Reporter
 from bayesgp.inference.mcmc.diagnostics import diagnose, divergence_note
 from bayesgp.inference.mcmc.independence import Independence
-from bayesgp.inference.mcmc.jumps import Jumps
 from bayesgp.inference.mcmc.nuts import Nuts
-from bayesgp.inference.proposal.adaptation import Landscape
-from bayesgp.inference.proposal.importance import HOPELESS
+from bayesgp.inference.mcmc.settings import VALUE_COST, Settings
+from bayesgp.inference.proposal.adaptation import Adaptation
+from bayesgp.inference.proposal.importance import MOST_DIMENSIONS
 from bayesgp.results.outcome import Outcome, Points
 
-_SAMPLERS = ("nuts", "independence")
 # Each run with divergences is followed by one at the next rate. On a whitened posterior a trajectory takes
 # seven steps at 0.9 as at 0.8, so the smaller, safer steps are nearly free.
 _TARGET_ACCEPTS = (0.9, 0.97, 0.995)
-# Chains that mix this slowly are sticking where their steps are too long, and would diverge later on.
-_SLOWEST, _ENOUGH_TO_TELL = 0.15, 400
-_BYTES_A_DRAW = 500
-_PROPOSALS = 4  # That the independence sampler tries, each fitted to where the last one's chains stuck.
-
-
-@dataclass(frozen=True)
-class Settings:
-    """See `GP.sample`."""
-
-    sampler: str = "nuts"
-    draws: int | None = None
-    tune: int | None = None
-    chains: int = 4
-    target_accept: float | None = None
-    target_ess: float = 1000
-    max_draws: int = 5000
-
-    def __post_init__(self) -> None:
-        if self.sampler not in _SAMPLERS:
-            raise ValueError(f"sampler must be one of {_SAMPLERS}, not {self.sampler!r}.")
-        for name in ("draws", "tune", "chains", "max_draws"):
-            check_count(getattr(self, name), name)
-        if self.target_accept is not None:
-            check_prob(self.target_accept, "target_accept")
-        if not self.target_ess > 0:
-            raise ValueError(f"target_ess must be positive, not {self.target_ess!r}.")
-        most = self.draws or self.max_draws
-        require_memory(_BYTES_A_DRAW * self.chains * most, f"Keeping {self.chains} chains of {most:,} draws")
-
-    def gradients(self, cores: int) -> float:
-        """Roughly the least that a run takes on each core. The independence sampler needs values alone."""
-        draws = self.chains * self.draws if self.draws else 1.5 * self.target_ess
-        return (500 + (6 * draws + 360 * self.chains if self.sampler == "nuts" else draws)) / min(
-            cores, self.chains
-        )
+_NUTS_GRADIENTS = 8.0  # For each effective draw, at best.
+_SMALL = 2e-4  # Seconds for a gradient, up to which NUTS ends in a few seconds.
+_ENOUGH_POINTS = 8  # Effective points for each dimension, from which NUTS needs no pilot run.
+_PILOT_DRAWS = 200
+_RESTART = 2.5  # The cost of a new start, over the proposals that a run was expected to need.
+_PROPOSALS = 4  # That the independence sampler tries, each fitted to what the last one met.
 
 
 def _rectangle(chains: list[Points]) -> Points:
@@ -68,27 +41,30 @@ def _rectangle(chains: list[Points]) -> Points:
 
 @dataclass
 class _Run:
-    landscape: Landscape
+    """A `record` holds the unconstrained `point`, its `lp` and the sampler's statistics, by chain and draw."""
+
+    adaptation: Adaptation
     settings: Settings
     rng: np.random.Generator
     reporter: Reporter
     remarks: list[str] = field(default_factory=list)
     interrupted: bool = False
-    setback: str | None = None  # Why the last run was given up.
+    nuts_cost: float = _NUTS_GRADIENTS  # Gradients for each effective draw in one mode, as far as is known.
 
     def posterior(self, record: Points) -> Points:
         chains, draws, size = record["point"].shape
-        named = self.landscape.objective.constrain(record["point"].reshape(-1, size))
+        named = self.adaptation.objective.constrain(record["point"].reshape(-1, size))
         return {name: values.reshape(chains, draws, *values.shape[1:]) for name, values in named.items()}
 
-    def extend(self, sampler: Nuts | Independence, may_give_up: bool, slowest: float = 0.0) -> Points:
-        """Draw in rounds until the targets are met, the budget is spent, or a better run is called for.
+    def extend(
+        self, sampler: Nuts | Independence, cost: float, went_badly: Callable[[Points, float], bool]
+    ) -> tuple[Points, bool]:
+        """Draw in rounds until the targets are met, the budget is spent, or the run `went_badly`, which it returns too.
 
-        `slowest` is the least ESS for each draw that is worth going on with.
+        `cost` is the number of draws that an effective one is expected to take.
         """
-        settings, done, record = self.settings, -sampler.tune, {}
-        most, jumps = settings.draws or settings.max_draws, Jumps(self.landscape, self.rng)
-        draws = min(most, max(100, int(np.ceil(0.6 * settings.target_ess / settings.chains))))
+        settings, done, most = self.settings, -sampler.tune, self.settings.most_draws
+        draws = min(most, max(100, int(cost * settings.target_ess / settings.chains)))
         try:
             while True:
                 self.reporter.stage(
@@ -96,86 +72,158 @@ class _Run:
                 )
                 sampler.advance(draws)
                 record, done = _rectangle(sampler.collect()), draws
-                if may_give_up and (
-                    sampler.misfit() if isinstance(sampler, Independence) else record["diverging"].any()
-                ):
-                    return record
-                if isinstance(sampler, Nuts):
-                    record = jumps(record)
-                if draws == most:
-                    return record
-                if settings.draws:
-                    draws = most
-                    continue
                 diagnosis = diagnose(self.posterior(record))
-                if diagnosis.meets(settings.target_ess):
-                    return record
-                if draws >= _ENOUGH_TO_TELL and diagnosis.ess < slowest * record["lp"].size:
-                    self.setback = "slow mixing"
-                    return record
-                growth = np.clip(1.08 * settings.target_ess / max(diagnosis.ess, 1.0), 1.15, 3.0)
-                draws = min(most, int(draws * growth))
+                if went_badly(record, diagnosis.ess):
+                    return record, True
+                if draws == most or (not settings.draws and diagnosis.meets(settings.target_ess)):
+                    return record, False
+                growth = np.clip(1.05 * settings.target_ess / max(diagnosis.ess, 1.0), 1.12, 1.6)
+                draws = most if settings.draws else min(most, int(draws * growth))
         except KeyboardInterrupt:
             self.interrupted = True
-            return _rectangle(sampler.collect())
+            return _rectangle(sampler.collect()), False
 
-    def independence(self) -> Points | None:
-        landscape, settings = self.landscape, self.settings
-        for attempt in range(_PROPOSALS):
-            proposal, rngs = landscape.mixture.evened(0.05), self.rng.spawn(settings.chains)
-            self.setback, last = None, attempt == _PROPOSALS - 1
-            with closing(
-                Independence(landscape.objective, proposal, rngs, settings.tune or 20, self.reporter.advance)
-            ) as chains:
-                record = self.extend(chains, True, 0.0 if last else _SLOWEST)
-                if self.interrupted or not ((reason := chains.misfit()) or self.setback):
-                    return record
-            if last or landscape.pool.acceptance < HOPELESS:
-                break
-            self.reporter.stage("Adapting the proposal")
-            landscape.cover(record["point"].reshape(-1, landscape.objective.size), record["lp"].ravel())
-        self.remarks.append(f"The independence sampler handed over to NUTS: {reason or self.setback}.")
-        return None
+    # NUTS
+
+    def _chains(self, tune: int, most: int, target_accept: float) -> Nuts:
+        adaptation, rngs = self.adaptation, self.rng.spawn(self.settings.chains)
+        return Nuts(
+            adaptation.objective,
+            adaptation.separate_modes(),
+            rngs,
+            tune,
+            most,
+            target_accept,
+            self.reporter.advance,
+        )
+
+    def _learn_from(self, record: Points) -> None:
+        points = record["point"]
+        worth = max(
+            float(np.median([diagnose({"u": points[..., k]}).bulk for k in range(points.shape[2])])), 4.0
+        )
+        self.adaptation.learn_from_draws(
+            np.concatenate(points), record["lp"].ravel(), min(worth, record["lp"].size)
+        )
+        self.nuts_cost = float(record["n_steps"].sum()) / worth
+
+    def pilot(self) -> None:
+        """A short run of NUTS to learn from, where importance sampling has found too little."""
+        if self.adaptation.effective_points >= _ENOUGH_POINTS * self.adaptation.objective.size:
+            return
+        tune, draws = 30, max(_PILOT_DRAWS // self.settings.chains, 20)
+        self.reporter.stage("A pilot run of NUTS", self.settings.chains * (tune + draws))
+        with closing(self._chains(tune, draws, 0.8)) as chains:
+            chains.advance(draws)
+            self._learn_from(_rectangle(chains.collect()))
 
     def nuts(self) -> Points:
-        settings, objective = self.settings, self.landscape.objective
-        accepts = _TARGET_ACCEPTS if settings.target_accept is None else (settings.target_accept,)
+        settings = self.settings
         record: Points = {}
-        for attempt, accept in enumerate(accepts):
-            tune, most = settings.tune or 60 * (1 + attempt), settings.draws or settings.max_draws
-            mixture, rngs = self.landscape.separate(), self.rng.spawn(settings.chains)
-            with closing(Nuts(objective, mixture, rngs, tune, most, accept, self.reporter.advance)) as chains:
-                self.setback, last = None, accept == accepts[-1]
-                record = self.extend(chains, not last, 0.0 if last or attempt else _SLOWEST) or record
-            if self.interrupted or last or not (self.setback or record["diverging"].any()):
+        accepts = _TARGET_ACCEPTS if settings.target_accept is None else (settings.target_accept,)
+        for attempt, accept in enumerate(accepts, start=1):
+
+            def went_badly(record: Points, _: float, may_give_up: bool = attempt < len(accepts)) -> bool:
+                return may_give_up and bool(record["diverging"].any())
+
+            with closing(self._chains(settings.tune or 60 * attempt, settings.most_draws, accept)) as chains:
+                latest, given_up = self.extend(chains, 0.7, went_badly)
+            record = latest or record
+            if not given_up:
                 break
-            why = self.setback or "divergences"
-            self.remarks.append(f"After {why}, NUTS started again with target_accept={accepts[attempt + 1]}.")
-            self.landscape.learn(record["point"].reshape(-1, objective.size))
+            self.remarks.append(
+                f"After divergences, NUTS started again with target_accept={accepts[attempt]}."
+            )
+            self._learn_from(record)
         return record
 
+    # The independence sampler
 
-def sample(landscape: Landscape, settings: Settings, rng: np.random.Generator, reporter: Reporter) -> Outcome:
-    reporter.stage("Fitting a mixture to the posterior")
-    landscape.refine()
-    run = _Run(landscape, settings, rng, reporter)
-    record = run.independence() if settings.sampler == "independence" else None
-    method = "independence" if record is not None else "NUTS"
-    handed_over = list(run.remarks)
-    record = run.nuts() if record is None else record
+    @property
+    def affordable_cost(self) -> float:
+        """The proposals for each effective draw at which NUTS would be as fast, or the budget would run out."""
+        modes = len(self.adaptation.separate_modes().weights)
+        budget = (
+            np.inf
+            if self.settings.draws
+            else self.settings.chains * self.settings.max_draws / self.settings.wanted
+        )
+        return min(modes * self.nuts_cost / VALUE_COST, 0.8 * budget)
+
+    def independence(self) -> Points | None:
+        """None if it turns out slower than NUTS would be."""
+        adaptation, settings = self.adaptation, self.settings
+        for _ in range(_PROPOSALS):
+            if not adaptation.cost < self.affordable_cost:
+                return None
+            proposal, rngs = adaptation.mixture.defensive(0.03), self.rng.spawn(settings.chains)
+            chains = Independence(
+                adaptation.objective, proposal, rngs, settings.tune or 20, self.reporter.advance
+            )
+
+            def went_badly(
+                record: Points, ess: float, expected: float = adaptation.cost * settings.wanted
+            ) -> bool:
+                """Whether finishing would take longer than learning from it and starting again, or too long."""
+                made = record["lp"].size
+                needed = made * settings.target_ess / max(ess, 1.0)
+                if settings.draws or ess >= settings.target_ess:
+                    return False
+                return needed - made > _RESTART * expected or needed > settings.chains * settings.max_draws
+
+            with closing(chains):
+                record, given_up = self.extend(chains, adaptation.cost, went_badly)
+                if not given_up:
+                    return record
+                adaptation.learn_from_proposals(proposal, chains.proposals())
+            adaptation.run(settings.wanted, rounds=2)
+        return None
+
+    def sample(self) -> tuple[str, Points, list[str]]:
+        """The sampler that ran, its record, and any warning about the choice."""
+        adaptation, settings = self.adaptation, self.settings
+        adaptation.run(settings.wanted, rounds=2)
+        seconds = len(adaptation.separate_modes().weights) * (adaptation.objective.seconds + 2e-5)
+        small = settings.sampler == "auto" and (seconds < _SMALL or settings.target_accept is not None)
+        if settings.sampler == "nuts" or small or adaptation.objective.size > MOST_DIMENSIONS:
+            adaptation.run(settings.wanted, rounds=2)
+            self.pilot()
+        else:
+            adaptation.add_tails()
+            adaptation.run(settings.wanted)
+            if not adaptation.cost < self.affordable_cost:
+                self.pilot()
+                adaptation.run(settings.wanted, rounds=3)
+            if (record := self.independence()) is not None:
+                return "independence", record, []
+        warnings = []
+        if settings.sampler == "independence":
+            warnings.append(
+                "The independence sampler handed over to NUTS: too few of its proposals are accepted."
+            )
+        return "NUTS", self.nuts(), warnings
+
+
+def sample(
+    adaptation: Adaptation, settings: Settings, rng: np.random.Generator, reporter: Reporter
+) -> Outcome:
+    run = _Run(adaptation, settings, rng, reporter)
+    method, record, handed_over = run.sample()
     if not record:
         raise KeyboardInterrupt("Interrupted before the first draw.")
-    posterior, objective = run.posterior(record), landscape.objective
+    posterior, objective = run.posterior(record), adaptation.objective
     points = record.pop("point").reshape(-1, objective.size)
     if run.interrupted:
         problems = [f"Sampling was interrupted after {len(points):,} draws."]
     else:
         problems = diagnose(posterior).notes(None if settings.draws else settings.target_ess)
-    if divergences := int(np.sum(record.get("diverging", 0))):
+    if divergences := int(record["diverging"].sum()):
         problems.append(divergence_note(divergences, len(points)))
-    modes = objective.constrain(np.array([optimum.point for optimum in landscape.optima]))
-    modes |= {"log_density": np.array([o.value for o in landscape.optima]), "mass": landscape.masses(points)}
-    remarks = run.remarks[len(handed_over) :]
+    modes = objective.constrain(np.array([optimum.point for optimum in adaptation.optima]))
+    modes |= {
+        "log_density": np.array([o.value for o in adaptation.optima]),
+        "mass": adaptation.masses(points),
+    }
     return Outcome(
-        method, posterior, record, modes, handed_over + problems, remarks, not problems, run.interrupted
+        method, posterior, record, modes, handed_over + problems, run.remarks, not problems, run.interrupted
     )

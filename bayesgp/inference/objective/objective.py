@@ -47,6 +47,14 @@ class Objective:
         other.seconds = cost * self.seconds
         return other
 
+    @property
+    def locations(self) -> np.ndarray:
+        """Whether each coordinate is of a hyperparameter that may take either sign, such as a mean."""
+        result = np.zeros(self.size, bool)
+        for h in self.problem.learned:
+            result[self.coordinates[self.problem.label(h.name)]] = not h.default.positive
+        return result
+
     def value_and_gradient(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The value is -inf wherever either is not finite."""
         value, gradient = self._compiled.function(np.array(point), self._on, *self._arguments)

@@ -135,19 +135,31 @@ class Search:
         )
         return self.merged([], tops) + optima[len(good) :]
 
-    def covariance(self, point: np.ndarray) -> np.ndarray:
-        """The inverse curvature, made positive definite, from differences of the gradient.
+    def _inverse_curvature(self, axes: np.ndarray, changes: np.ndarray) -> np.ndarray:
+        """A root of the inverse curvature, made positive definite, from the gradient's changes along these rows."""
+        hessian = -np.linalg.solve(axes, changes) * np.outer(self.scale, self.scale)
+        curvature, directions = np.linalg.eigh((hessian + hessian.T) / 2)
+        return (directions / np.sqrt(np.maximum(np.abs(curvature), _MIN_CURVATURE))).T * self.scale
 
-        The second pass steps along the axes that the first found, by a fraction of their widths.
+    def _gradients(self, points: np.ndarray) -> np.ndarray:
+        return np.array(
+            [gradient for _, gradient in self.objective.map(self.objective.value_and_gradient, points)]
+        )
+
+    def covariance(self, point: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
+        """Laplace's approximation, from differences of the gradient along the axes of a covariance `like` it.
+
+        Without one, a first pass of tiny steps finds those axes.
         """
-        axes = 1e-4 * np.diag(self._scale_at(point))
-        for _ in range(2):
-            results = self.objective.map(self.objective.value_and_gradient, point + np.vstack([axes, -axes]))
-            ahead, behind = np.split(np.array([gradient for _, gradient in results]), 2)
-            hessian = np.linalg.solve(axes, (behind - ahead) / 2) * np.outer(self.scale, self.scale)
-            curvature, directions = np.linalg.eigh((hessian + hessian.T) / 2)
-            root = (directions / np.sqrt(np.maximum(np.abs(curvature), _MIN_CURVATURE))).T * self.scale
-            axes = 0.1 * root
+        (here,) = self._gradients(point[None])
+        if like is None:
+            axes = 1e-4 * np.diag(self._scale_at(point))
+            axes = 0.1 * self._inverse_curvature(axes, self._gradients(point + axes) - here)
+            changes = (self._gradients(point + axes) - self._gradients(point - axes)) / 2
+        else:
+            axes = 0.05 * np.linalg.cholesky(like).T
+            changes = self._gradients(point + axes) - here
+        root = self._inverse_curvature(axes, changes)
         return root.T @ root
 
     def at_summit(self, optimum: Optimum) -> bool:

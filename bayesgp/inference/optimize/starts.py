@@ -55,12 +55,12 @@ def candidates(
     for name in objective.names:
         if name not in scaled and name not in own:
             raise ValueError(f"{name} has a flat prior, so there is nowhere to start. Give it a proper one.")
-    residual = problem.likelihood.rough_residual[:, 0]
+    residual = problem.likelihood.rough_residual
     for period in periods:
         if len(guesses := period.guesses(residual)[:_PERIODS_GUESSED]):
             for named in (scaled, own):
                 if period.name in named:
-                    _use_guesses(named[period.name][period.index], guesses)
+                    _use_guesses(named[period.name][period.index], period.as_values(guesses))
     from_data, from_priors = objective.unconstrain(own | scaled), objective.unconstrain(scaled | own)
     use_data = np.isfinite(from_data) & (np.arange(count) % 2 == 0)[:, None]
     points = np.where(use_data, from_data, from_priors)

@@ -35,14 +35,14 @@ def _samples(X: np.ndarray, count: int) -> list[np.ndarray]:
 
 
 def scouts(objective: Objective) -> list[Scout]:
-    """None where they would save little, as before sampling a dense model, which takes far longer."""
+    """None where they would save little."""
     problem, rows = objective.problem, objective.problem.data.rows
     if isinstance(objective, SharedObjective):
         stride = rows // _SUMMED_ROWS
         return (
             [Scout(objective.over(objective.terms[::stride], "posterior"), 1 / stride)] if stride >= 3 else []
         )
-    costly = isinstance(problem.solver, Dense) and rows >= _DENSE_FROM and objective.kind != "posterior"
+    costly = isinstance(problem.solver, Dense) and rows >= _DENSE_FROM
     if not (costly and problem.mean.extends and problem.likelihood.extends):
         return []
     by_row = {s.name: array for s, array in problem.registry.arrays.items() if s.type.shape[:1] == (None,)}

@@ -1,74 +1,154 @@
-"""A mixture that covers the posterior's modes and tails."""
+"""Fit a mixture to the posterior, by adaptive multiple importance sampling (Cornuet, Marin, Mira and Robert 2012).
 
-from dataclasses import dataclass
-from typing import Any
+It starts from Laplace's approximation at each mode. Each round draws from the mixture, adds a component where
+the posterior most exceeds it (Raftery and Bao 2010), and refits it by EM to all the points so far.
+"""
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from bayesgp._utils.progress import Reporter
-from bayesgp.inference.objective.objective import Objective
 from bayesgp.inference.optimize.local import DEPTH, Optimum, Search, within_reach
-from bayesgp.inference.optimize.multistart import find_optima
-from bayesgp.inference.proposal.importance import HOPELESS, Pool
+from bayesgp.inference.proposal.importance import (
+    MOST_DIMENSIONS,
+    Weighed,
+    effective_size,
+    proposals_per_effective_draw,
+    propose,
+    truncated,
+)
 from bayesgp.inference.proposal.mixture import Mixture
 from bayesgp.inference.proposal.ridges import ridge_points
-from bayesgp.model.problem import Problem
+from bayesgp.inference.proposal.transport import Transport
 
-_NEGLIGIBLE = 0.005  # NUTS leaves out separate modes that together have less of the mass than this.
-_GOOD = 0.65  # The share of its proposals that a close mixture gets accepted.
-_NEGLECT = 2.0  # Nats by which the mixture falls short of the posterior, more than at the mode.
+_MOST_ROUNDS, _PATIENCE = 12, 3
+# The mixture is fitted to the posterior to this power, which is a little wider in the posterior's own shape. A chain
+# sticks where the mixture is too thin, and that would be in the tails, on which intervals depend.
+_TEMPERING = 0.85
+_NEGLECT = 2.0  # Nats by which the mixture falls short of the posterior, more than it typically does.
 _CROSSABLE = 2.0  # NUTS crosses a valley that sinks fewer nats than this by itself.
+_NEGLIGIBLE = 0.003  # NUTS leaves out separate modes that together have less of the mass than this.
 
 
-@dataclass
-class Landscape:
-    """The modes that were found, best first, and a mixture with a component on each that has mass."""
+def laplace_mixture(search: Search, optima: list[Optimum]) -> Mixture:
+    """Laplace's approximation at each mode that has mass."""
+    covariances = np.array([search.covariance(optimum.point) for optimum in optima])
+    weights = softmax([optimum.value for optimum in optima] + np.linalg.slogdet(covariances)[1] / 2)
+    means, transport = (
+        np.array([optimum.point for optimum in optima]),
+        Transport.identity(search.objective.locations),
+    )
+    return Mixture(weights, means, covariances, np.arange(len(optima)), transport).without_lightest(1e-4)
 
-    search: Search
-    optima: list[Optimum]
-    mixture: Mixture
-    pool: Pool
+
+class Adaptation:
+    """The modes, best first, and a mixture that learns from every point that it is shown.
+
+    `cost` is the number of proposals for each effective draw of an independence sampler, as last measured.
+    """
+
+    def __init__(
+        self, search: Search, optima: list[Optimum], rng: np.random.Generator, reporter: Reporter
+    ) -> None:
+        self.search, self.objective, self.optima = search, search.objective, within_reach(optima, DEPTH)
+        self._rng, self._reporter = rng, reporter
+        count = len(self.optima)
+        reporter.stage(f"Weighing {count} modes" if count > 1 else "Measuring the curvature")
+        self.mixture = self._laplace = laplace_mixture(search, self.optima)
+        self.cost = np.inf
+        self._rounds: list[tuple[Mixture, int]] = []
+        self._pool = Weighed(np.empty((0, self.objective.size)), np.empty(0), np.empty(0))
+        self._draws = np.empty((0, self.objective.size))  # From MCMC, and so of equal weight.
+        self._draws_worth = 0.0  # Their effective number.
 
     @property
-    def objective(self) -> Objective:
-        return self.search.objective
+    def effective_points(self) -> float:
+        """What all the points so far are worth, as independent draws from the posterior."""
+        return self._draws_worth + (effective_size(self._pool.log_weights) if self._rounds else 0.0)
+
+    def _add_to_pool(self, proposal: Mixture, new: Weighed) -> None:
+        """Each point is weighed against all the proposals together, whichever it came from."""
+        old, count = self._pool, len(new.points)
+        self._rounds.append((proposal, count))
+        with np.errstate(invalid="ignore"):
+            before = np.logaddexp(
+                old.values - old.log_weights, proposal.log_density(old.points) + np.log(count)
+            )
+        added = logsumexp([q.log_density(new.points) + np.log(size) for q, size in self._rounds], axis=0)
+        points, values = np.vstack([old.points, new.points]), np.append(old.values, new.values)
+        finite = np.isfinite(values)
+        self._pool = Weighed(points[finite], values[finite], (values - np.append(before, added))[finite])
+
+    def _refit(self) -> None:
+        pool, from_draws = self._pool, self._draws_worth / self.effective_points
+        weights = [np.full(len(self._draws), from_draws / max(len(self._draws), 1))]
+        if len(pool.points):
+            weights.append((1 - from_draws) * truncated(pool.log_weights - (1 - _TEMPERING) * pool.values))
+        self.mixture = self.mixture.fitted(np.vstack([self._draws, pool.points]), np.concatenate(weights))
+
+    def _cover(self, points: np.ndarray, values: np.ndarray, weights: np.ndarray) -> None:
+        """Add a component for the one among these weighted points that the mixture neglects most."""
+        shortfall = values - self.mixture.log_density(points)
+        worst = np.argmax(np.where(weights > 0.2 / len(weights), shortfall, -np.inf))
+        if shortfall[worst] > weights @ shortfall + _NEGLECT / 2:
+            self.mixture = self.mixture.adding(points[worst], None, 0.1)
+
+    def learn_from_proposals(self, proposal: Mixture, new: Weighed) -> None:
+        if not np.isfinite(new.values).any():
+            return
+        self._add_to_pool(proposal, new)
+        self._cover(self._pool.points, self._pool.values, truncated(self._pool.log_weights))
+        self._refit()
+
+    def learn_from_draws(self, points: np.ndarray, values: np.ndarray, worth: float) -> None:
+        """From draws of the posterior with these log densities, worth so many independent ones."""
+        self._draws, self._draws_worth = np.vstack([self._draws, points]), self._draws_worth + worth
+        self._refit()
+        if self.objective.size <= MOST_DIMENSIONS:
+            self._cover(points, values, np.full(len(points), 1 / len(points)))
+            self._refit()
+
+    def add_tails(self) -> None:
+        """Put components on the ridges from the best mode, where the mixture is too thin."""
+        if self.objective.size > MOST_DIMENSIONS:
+            return
+        self._reporter.stage("Following the posterior's ridges")
+        best = self.optima[0]
+        covariance = (
+            self._laplace.covariances[0]
+            if self._laplace.modes[0] == 0
+            else self.search.covariance(best.point)
+        )
+        level = best.value - self.mixture.log_density(best.point[None])[0]
+        for top in ridge_points(self.search, best, covariance):
+            if top.value - self.mixture.log_density(top.point[None])[0] > level + _NEGLECT:
+                self.mixture = self.mixture.adding(
+                    top.point, self.search.covariance(top.point, covariance), 0.01
+                )
+
+    def run(self, draws: float, rounds: int = _MOST_ROUNDS) -> None:
+        """Adapt for as long as it pays, for a sampler that is to make so many effective draws."""
+        size, lowest, stalled = self.objective.size, np.inf, 0
+        for _ in range(rounds if size <= MOST_DIMENSIONS else 0):
+            count = max(150, 35 * size) + 20 * (len(self.mixture.weights) - 1)
+            self._reporter.stage("Fitting a mixture to the posterior")
+            proposal = self.mixture.defensive(0.15)
+            new = propose(self.objective, proposal, count, self._rng)
+            self.cost = (
+                proposals_per_effective_draw(new.log_weights) if np.isfinite(new.values).any() else np.inf
+            )
+            self.learn_from_proposals(proposal, new)
+            lowest, stalled = min(lowest, self.cost), 0 if self.cost < 0.85 * lowest else stalled + 1
+            # A further round may save a fifth of the proposals beyond one for each draw.
+            if (self.cost - 1) * draws / 5 < count or stalled >= _PATIENCE:
+                break
 
     def masses(self, draws: np.ndarray) -> np.ndarray:
         """Each mode's share of these draws."""
-        weights = softmax(self.mixture.log_parts(draws), axis=0).mean(1)
+        weights = self.mixture.responsibilities(draws).mean(axis=1)
         return np.bincount(self.mixture.modes, weights, minlength=len(self.optima))
 
-    def refine(self) -> None:
-        """Give the mixture more components, where one for each mode does not follow the posterior."""
-        if self.pool.acceptance < HOPELESS:
-            return
-        self._add_tails()
-        if self.pool.acceptance < _GOOD:
-            self.mixture = self.pool.adapt(self.mixture, rounds=8, enough=_GOOD, split=True)
-
-    def _add_tails(self) -> None:
-        """Put components on the ridges from the best mode, where the mixture is too thin."""
-        best, before = self.optima[0], self.mixture
-        level = best.value - before.log_density(best.point[None])[0]
-        for top in ridge_points(self.search, best, self.search.covariance(best.point)):
-            if top.value - self.mixture.log_density(top.point[None])[0] > level + _NEGLECT:
-                self.mixture = self.mixture.adding(top.point, self.search.covariance(top.point), 0, 0.01)
-        if self.mixture is not before:
-            self.mixture = self.pool.adapt(self.mixture, rounds=2, enough=1.0)
-
-    def learn(self, draws: np.ndarray) -> None:
-        """Fit the mixture to draws from the posterior."""
-        self.mixture = self.mixture.fitted(draws, np.full(len(draws), 1 / len(draws)))
-
-    def cover(self, draws: np.ndarray, values: np.ndarray) -> None:
-        """Stretch the mixture to the draws that it neglects most. `values` are their log posteriors."""
-        for _ in range(2):
-            self.mixture = self.mixture.reaching(draws[np.argmax(values - self.mixture.log_density(draws))])
-        self.learn(draws)
-        self.mixture = self.pool.adapt(self.mixture, rounds=2, enough=1.0)
-
-    def separate(self) -> Mixture:
+    def separate_modes(self) -> Mixture:
         """One component for each group of modes that deep valleys cut off, less the negligible groups."""
         modes = np.unique(self.mixture.modes)
         group = {mode: mode for mode in modes}
@@ -79,25 +159,3 @@ class Landscape:
                     break
         merged = self.mixture.merged(np.array([group[mode] for mode in self.mixture.modes]))
         return merged.without_lightest(_NEGLIGIBLE)
-
-
-def explore(
-    problem: Problem, starts: int | None, rng: np.random.Generator, reporter: Reporter, **options: Any
-) -> Landscape:
-    return survey(*find_optima(problem, "posterior", starts, rng, reporter, **options), rng, reporter)
-
-
-def laplace_mixture(search: Search, optima: list[Optimum]) -> Mixture:
-    """Laplace's approximation at each mode that has mass."""
-    covariances = np.array([search.covariance(optimum.point) for optimum in optima])
-    weights = softmax([optimum.value for optimum in optima] + np.linalg.slogdet(covariances)[1] / 2)
-    means = np.array([optimum.point for optimum in optima])
-    return Mixture(weights, means, covariances, np.arange(len(optima))).without_lightest(1e-4)
-
-
-def survey(search: Search, optima: list[Optimum], rng: np.random.Generator, reporter: Reporter) -> Landscape:
-    """Laplace's approximation at each mode, corrected by importance sampling."""
-    optima = within_reach(optima, DEPTH)
-    reporter.stage(f"Weighing {len(optima)} modes" if len(optima) > 1 else "Measuring the curvature")
-    pool = Pool(search.objective, rng)
-    return Landscape(search, optima, pool.adapt(laplace_mixture(search, optima), rounds=4, enough=0.5), pool)

@@ -1,27 +1,41 @@
-"""A heavy-tailed mixture that stands in for the posterior.
+"""A mixture of heavy-tailed distributions, in transported coordinates, that stands in for the posterior."""
 
-It preconditions NUTS, proposes jumps, and integrates the evidence.
-"""
-
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.special import gammaln, softmax
 
-# Each component is two multivariate t's with one centre: (share, degrees of freedom, widening).
-# The wide one bounds the weights where the posterior has a long tail.
-_LAYERS = ((0.9, 12.0, 0.95), (0.1, 3.0, 1.5))
+from bayesgp.inference.proposal.transport import Transport
+
+# Each component is two multivariate t's with one centre: (weight, degrees of freedom, widening).
+# The wide one bounds the importance weights where the posterior has a long tail (Hesterberg 1995).
+_LAYERS = ((0.92, 20.0, 0.98), (0.08, 3.0, 1.5))
+_EM_STEPS = 4
+_MOST_POINTS_FOR_TRANSPORT = 1500
+
+
+def _moments_after(change: Callable, means: np.ndarray, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The means and covariances of components after a smooth change, from steps of one sd along each axis."""
+    centres = change(means)
+    ahead, behind = (change(means[:, None] + sign * roots.mT) for sign in (1, -1))
+    steps = (ahead - behind) / 2
+    return centres + np.sum((ahead + behind) / 2 - centres[:, None], axis=1), steps.mT @ steps
 
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """`modes` gives, for each component, the number of the posterior mode that it belongs to."""
+    """`means` and `covariances` are in the coordinates of `transport`. Methods take and give the objective's own points.
+
+    `modes` gives, for each component, the number of the posterior mode that it belongs to.
+    """
 
     weights: np.ndarray
     means: np.ndarray
     covariances: np.ndarray
     modes: np.ndarray
+    transport: Transport
 
     @cached_property
     def roots(self) -> np.ndarray:
@@ -35,93 +49,107 @@ class Mixture:
     def log_volumes(self) -> np.ndarray:
         return np.log(np.diagonal(self.roots, axis1=1, axis2=2)).sum(axis=1)
 
-    def whiten(self, points: np.ndarray) -> np.ndarray:
-        """components × points × coordinates."""
-        return (points - self.means[:, None]) @ self.whiteners.mT
+    def whiten(self, transported: np.ndarray) -> np.ndarray:
+        """components × points × coordinates, from points that have been through the transport."""
+        return (transported - self.means[:, None]) @ self.whiteners.mT
 
-    def log_parts(self, points: np.ndarray) -> np.ndarray:
+    def _log_parts(self, transported: np.ndarray) -> np.ndarray:
         """The log of weight × density: components × points."""
-        size, white = self.means.shape[1], self.whiten(points)
+        size, white = self.means.shape[1], self.whiten(transported)
         squares = np.vecdot(white, white)
         narrow, wide = (
-            np.log(share)
+            np.log(weight)
             + gammaln((df + size) / 2)
             - gammaln(df / 2)
             - size / 2 * np.log(df * np.pi * widening**2)
             - (df + size) / 2 * np.log(1 + squares / (df * widening**2))
-            for share, df, widening in _LAYERS
+            for weight, df, widening in _LAYERS
         )
         # The wide layer is never far below the narrow one. This form is several times faster than logaddexp.
         return wide + np.log(1 + np.exp(narrow - wide)) + (np.log(self.weights) - self.log_volumes)[:, None]
 
+    def responsibilities(self, points: np.ndarray) -> np.ndarray:
+        """The chance that each point came from each component: components × points."""
+        return softmax(self._log_parts(self.transport.forward(points)[0]), axis=0)
+
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        parts = self.log_parts(points)
-        return (top := parts.max(axis=0)) + np.log(np.exp(parts - top).sum(axis=0))
+        transported, log_jacobian = self.transport.forward(points)
+        parts = self._log_parts(transported)
+        top = parts.max(axis=0)
+        return top + np.log(np.exp(parts - top).sum(axis=0)) + log_jacobian
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         component = rng.choice(len(self.weights), count, p=self.weights)
         _, df, widening = np.array(_LAYERS)[rng.choice(2, count, p=[layer[0] for layer in _LAYERS])].T
-        z = (
-            rng.standard_normal((count, self.means.shape[1]))
-            * (widening * np.sqrt(df / rng.chisquare(df)))[:, None]
-        )
-        points = self.means[component]
+        radius = widening * np.sqrt(df / rng.chisquare(df))
+        z = radius[:, None] * rng.standard_normal((count, self.means.shape[1]))
+        transported = self.means[component]
         for k, root in enumerate(self.roots):
-            points[component == k] += z[component == k] @ root.T
-        return points
+            transported[component == k] += z[component == k] @ root.T
+        return self.transport.backward(transported)[0]
+
+    # Fitting
 
     def fitted(self, points: np.ndarray, weights: np.ndarray) -> "Mixture":
-        """After a few EM steps on weighted points, and without the components that they leave empty."""
-        mixture, matter = self, weights > 1e-3 / len(weights)
-        for _ in range(1 if len(self.weights) == 1 else 3):
-            mixture = mixture._refit(points[matter], weights[matter])
+        """With a transport fitted to these weighted points, and after a few EM steps on them."""
+        matter = weights > 1e-3 / len(weights)
+        points, weights = points[matter], weights[matter] / weights[matter].sum()
+        # Systematic resampling keeps the shape of the points in fewer of them.
+        marks = (np.arange(_MOST_POINTS_FOR_TRANSPORT) + 0.5) / _MOST_POINTS_FOR_TRANSPORT
+        chosen, counts = np.unique(weights.cumsum().searchsorted(marks), return_counts=True)
+        mixture = self.under(self.transport.fitted(points[chosen], counts / counts.sum()))
+        transported = mixture.transport.forward(points)[0]
+        start = mixture
+        for _ in range(1 if len(self.weights) == 1 else _EM_STEPS):
+            mixture = mixture._em_step(transported, weights, start)
         return mixture.select(np.flatnonzero(mixture.weights > 1e-5))
 
-    def _refit(self, points: np.ndarray, weights: np.ndarray) -> "Mixture":
-        """The fewer effective points a component has, the less it moves."""
-        shares = softmax(self.log_parts(points), axis=0) * weights + 1e-300
-        masses = shares.sum(axis=1)
-        means, covariances, size = self.means.copy(), self.covariances.copy(), points.shape[1]
-        for k, share in enumerate(shares / masses[:, None]):
-            effective = 1 / np.sum(share**2) - 1
+    def _em_step(self, transported: np.ndarray, weights: np.ndarray, start: "Mixture") -> "Mixture":
+        """The fewer effective points a component has, the closer it stays to its `start`."""
+        owned = softmax(self._log_parts(transported), axis=0) * weights + 1e-300
+        masses = owned.sum(axis=1)
+        means, covariances, size = start.means.copy(), start.covariances.copy(), transported.shape[1]
+        for k, own in enumerate(owned / masses[:, None]):
+            effective = 1 / np.sum(own**2) - 1
             trust = effective / (effective + 2 * size + size**2 / 4 + 4)
-            means[k] += trust * (share @ points - means[k])
-            centred = points - means[k]
-            covariances[k] += trust * ((centred.T * share) @ centred - covariances[k])
-        return Mixture(masses / masses.sum(), means, covariances, self.modes)
+            means[k] += effective / (effective + size + 2) * (own @ transported - means[k])
+            centred = transported - means[k]
+            covariances[k] += trust * ((centred.T * own) @ centred - covariances[k])
+        return replace(self, weights=masses / masses.sum(), means=means, covariances=covariances)
 
-    def split(self, points: np.ndarray, weights: np.ndarray) -> "Mixture":
-        """Halve the heaviest component along the direction in which its points lean most."""
-        k = int(self.weights.argmax())
-        share, z = softmax(self.log_parts(points), axis=0)[k] * weights, self.whiten(points)[k]
-        lean = share * np.sum(z**2, axis=1) @ z + 1e-12
-        step = 0.6 * self.roots[k] @ lean / np.linalg.norm(lean)
-        halves = self.select(np.append(np.arange(len(self.weights)), k), np.append(self.weights, 0.0))
-        halves.weights[[k, -1]] = self.weights[k] / 2
-        halves.means[[k, -1]] += np.array([step, -step])
-        halves.covariances[[k, -1]] -= np.outer(step, step)
-        return halves
+    def under(self, transport: Transport) -> "Mixture":
+        """About the same distribution, in the coordinates of another transport."""
 
-    def adding(self, mean: np.ndarray, covariance: np.ndarray, mode: int, weight: float) -> "Mixture":
+        def change(transported: np.ndarray) -> np.ndarray:
+            return transport.forward(self.transport.backward(transported)[0])[0]
+
+        means, covariances = _moments_after(change, self.means, self.roots)
+        return replace(self, means=means, covariances=covariances, transport=transport)
+
+    def adding(self, point: np.ndarray, covariance: np.ndarray | None, weight: float) -> "Mixture":
+        """With a component at this point. Without a `covariance` it has the shape of the nearest one."""
+        centre = self.transport.forward(point)[0]
+        nearest = int(self._log_parts(centre[None]).argmax())
+        if covariance is None:  # It lies between the two, and reaches both.
+            step = centre - self.means[nearest]
+            centre, covariance = centre - 0.3 * step, self.covariances[nearest] + 0.1 * np.outer(step, step)
+        else:
+            root = np.linalg.cholesky(covariance)
+            (centre,), (covariance,) = _moments_after(
+                lambda u: self.transport.forward(u)[0], point[None], root[None]
+            )
         return Mixture(
             np.append((1 - weight) * self.weights, weight),
-            np.vstack([self.means, mean]),
-            np.vstack([self.covariances, covariance[None]]),
-            np.append(self.modes, mode),
+            np.vstack([self.means, centre]),
+            np.vstack([self.covariances, [covariance]]),
+            np.append(self.modes, self.modes[nearest]),
+            self.transport,
         )
 
-    def reaching(self, point: np.ndarray) -> "Mixture":
-        """With a light copy of the nearest component, moved most of the way to a point that it neglects."""
-        k = int(self.log_parts(point[None]).argmax())
-        step = point - self.means[k]
-        return self.adding(
-            self.means[k] + 0.7 * step, self.covariances[k] + 0.15 * np.outer(step, step), self.modes[k], 0.03
-        )
-
-    def select(self, chosen: np.ndarray, weights: np.ndarray | None = None) -> "Mixture":
-        weights = self.weights[chosen] if weights is None else weights
+    def select(self, chosen: np.ndarray) -> "Mixture":
+        weights = self.weights[chosen] / self.weights[chosen].sum()
         return Mixture(
-            weights / weights.sum(), self.means[chosen], self.covariances[chosen], self.modes[chosen]
+            weights, self.means[chosen], self.covariances[chosen], self.modes[chosen], self.transport
         )
 
     def without_lightest(self, mass: float) -> "Mixture":
@@ -132,14 +160,14 @@ class Mixture:
     def merged(self, groups: np.ndarray) -> "Mixture":
         """One component for each distinct label in `groups`, with the same moments."""
         labels = np.unique(groups)
-        shares = (groups == labels[:, None]) * self.weights
-        masses = shares.sum(axis=1)
-        shares = shares / masses[:, None]
-        means = shares @ self.means
+        members = (groups == labels[:, None]) * self.weights
+        masses = members.sum(axis=1)
+        members = members / masses[:, None]
+        means = members @ self.means
         gaps = self.means - means[:, None]
         spread = self.covariances + gaps[..., None] * gaps[..., None, :]
-        return Mixture(masses, means, np.einsum("gk,gkij->gij", shares, spread), labels)
+        return Mixture(masses, means, np.einsum("gk,gkij->gij", members, spread), labels, self.transport)
 
-    def evened(self, share: float) -> "Mixture":
-        """With this share of the weight spread evenly, so that light components get explored."""
-        return replace(self, weights=(1 - share) * self.weights + share / len(self.weights))
+    def defensive(self, weight: float) -> "Mixture":
+        """With this much of the weight spread evenly, so that light components get explored."""
+        return replace(self, weights=(1 - weight) * self.weights + weight / len(self.weights))
