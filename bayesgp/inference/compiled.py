@@ -101,7 +101,9 @@ class CompiledModel:
         self._user_data = {v: v.type() for v in read if hasattr(v, "get_value")}
         outputs = graph_replace(outputs, pieces | self._user_data, strict=False)
         if self.own:  # Some distributions' gradients are finite only once they are stabilised.
-            outputs = rewrite_pregrad(clone_replace(outputs))
+            # As `rewrite_pregrad`, less the distributor, which takes minutes on hundreds of priors.
+            left_out = ("local_view_op", "local_greedy_distributor")
+            outputs = rewrite_graph(clone_replace(outputs), ("canonicalize", "stabilize"), exclude=left_out)
         self._prepared = Evaluator(frontier(outputs, long))
         prepared = {v: v.type() for v in self._prepared.outputs}
         outputs = graph_replace(outputs, prepared, strict=False)
