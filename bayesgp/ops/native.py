@@ -27,8 +27,7 @@ class SelfContained(Compiler):
         def rename_and_optimize() -> None:
             # Private linkage would not do: the JIT loader resolves even private symbols by name.
             for callee in library._final_module.functions:
-                from_numba = callee.linkage == binding.Linkage.linkonce_odr and callee.name.startswith("_ZN")
-                if from_numba and function.__name__ not in callee.name:
+                if callee.linkage == binding.Linkage.linkonce_odr and callee.name.startswith("_ZN"):
                     callee.name = f"{callee.name}.{suffix}"
             optimize()
 
