@@ -130,10 +130,16 @@ class Nuts:
         tune: int,
         most: int,
         target_accept: float,
+        max_depth: int,
         tick: Callable[[], None],
     ) -> None:
         # The chains are paused before they reach these draws, so none ever ends by itself.
-        settings = {"tune": tune, "draws": 2 * most + 10_000, "target_accept": target_accept}
+        settings = {
+            "tune": tune,
+            "draws": 2 * most + 10_000,
+            "target_accept": target_accept,
+            "maxdepth": max_depth,
+        }
         warp = WarpU(objective, mixture)
         self._chains = [_Chain(warp, settings, rng, tick) for rng in rngs]
         self._objective, self.tune, self._steps = objective, tune, 0

@@ -87,14 +87,13 @@ class _Run:
 
     def _chains(self, tune: int, most: int, target_accept: float) -> Nuts:
         adaptation, rngs = self.adaptation, self.rng.spawn(self.settings.chains)
+        mixture = adaptation.separate_modes()
+        # On a standard normal, three steps make a quarter of an orbit, and so a fresh draw. Going on to the U-turn
+        # would take twice the gradients, and help no quantile.
+        normal = target_accept <= _TARGET_ACCEPTS[0] and adaptation.is_nearly_normal(mixture)
+        depth = 2 if normal else 10
         return Nuts(
-            adaptation.objective,
-            adaptation.separate_modes(),
-            rngs,
-            tune,
-            most,
-            target_accept,
-            self.reporter.advance,
+            adaptation.objective, mixture, rngs, tune, most, target_accept, depth, self.reporter.advance
         )
 
     def _learn_from(self, record: Points) -> None:

@@ -26,6 +26,7 @@ _MOST_ROUNDS, _PATIENCE = 12, 3
 # sticks where the mixture is too thin, and that would be in the tails, on which intervals depend.
 _TEMPERING = 0.85
 _NEGLECT = 2.0  # Nats by which the mixture falls short of the posterior, more than it typically does.
+_NEARLY_NORMAL = 0.7  # The sd over the posterior of its log ratio to a single component.
 _CROSSABLE = 2.0  # NUTS crosses a valley that sinks fewer nats than this by itself.
 _NEGLIGIBLE = 0.003  # NUTS leaves out separate modes that together have less of the mass than this.
 
@@ -142,6 +143,14 @@ class Adaptation:
             # A further round may save a fifth of the proposals beyond one for each draw.
             if (self.cost - 1) * draws / 5 < count or stalled >= _PATIENCE:
                 break
+
+    def is_nearly_normal(self, mixture: Mixture) -> bool:
+        """Whether a mixture of one component follows the posterior closely, wherever proposals have reached."""
+        if len(mixture.weights) > 1 or not self._rounds:
+            return False
+        pool, weights = self._pool, softmax(self._pool.log_weights)
+        gaps = pool.values - mixture.log_density(pool.points)
+        return bool(weights @ (gaps - weights @ gaps) ** 2 < _NEARLY_NORMAL**2)
 
     def masses(self, draws: np.ndarray) -> np.ndarray:
         """Each mode's share of these draws."""
