@@ -102,7 +102,7 @@ def test_each_signature_of_a_function_has_its_own_cached_code():
     assert not function.stats.cache_misses
 
 
-@pytest.mark.parametrize("phase", ["Compiling", "Climbing", "Measuring", "Fitting a mixture", "NUTS"])
+@pytest.mark.parametrize("phase", ["Compiling", "Optimising", "Measuring", "Fitting a mixture", "NUTS"])
 def test_ctrl_c_before_the_first_draw_stops_everything(phase, monkeypatch):
     X = np.random.default_rng(0).uniform(0, 5, (50, 2))
     y, gp, threads = (

@@ -78,9 +78,9 @@ def fit(
     ] = None,
     max_draws: Annotated[int | None, _option("The most draws a chain, without --draws.", "N", min=1)] = None,
     target_accept: Annotated[float | None, _option("The acceptance rate that NUTS aims for.")] = None,
-    starts: Annotated[int | None, _option("Climbs in the search for optima.", "N", min=1)] = None,
+    starts: Annotated[int | None, _option("Starts in the search for optima.", "N", min=1)] = None,
     maxiter: Annotated[
-        int | None, _option("The most iterations of a climb, for ML and MAP.", "N", min=1)
+        int | None, _option("The most iterations from a start, for ML and MAP.", "N", min=1)
     ] = None,
     cores: Annotated[int | None, _option("Cores to fit on. By default, all.", "N", min=1)] = None,
     prob: Prob = 0.95,

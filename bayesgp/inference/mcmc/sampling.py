@@ -8,6 +8,7 @@ warm-up, and none of its draws is returned. So nothing that made a returned draw
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -28,7 +29,8 @@ _SMALL = 2e-4  # Seconds for a gradient, up to which NUTS ends in a few seconds.
 _ENOUGH_POINTS = 8  # Effective points for each dimension, from which NUTS needs no pilot run.
 _PILOT_DRAWS = 200
 _RESTART = 2.5  # The cost of a new start, over the proposals that a run was expected to need.
-_PROPOSALS = 4  # That the independence sampler tries, each fitted to what the last one met.
+_ATTEMPTS = 4  # The most runs of each sampler.
+_NUTS_DRAWS = 2.0  # For each effective draw, in a good run.
 
 
 def _rectangle(chains: list[Points]) -> Points:
@@ -116,23 +118,36 @@ class _Run:
             chains.advance(draws)
             self._learn_from(_rectangle(chains.collect()))
 
+    def _too_slow(self, record: Points, ess: float, expected: float) -> bool:
+        """Whether finishing a run would take longer than learning from it and starting again, or too long.
+
+        `expected` is the number of draws that a good run needs.
+        """
+        settings, made = self.settings, record["lp"].size
+        if settings.draws or ess >= settings.target_ess:
+            return False
+        needed = made * settings.target_ess / max(ess, 1.0)
+        return needed - made > _RESTART * expected or needed > settings.chains * settings.max_draws
+
     def nuts(self) -> Points:
         settings = self.settings
+        accepts = list(_TARGET_ACCEPTS) if settings.target_accept is None else [settings.target_accept]
         record: Points = {}
-        accepts = _TARGET_ACCEPTS if settings.target_accept is None else (settings.target_accept,)
-        for attempt, accept in enumerate(accepts, start=1):
+        for attempt in range(1, _ATTEMPTS + 1):
 
-            def went_badly(record: Points, _: float, may_give_up: bool = attempt < len(accepts)) -> bool:
-                return may_give_up and bool(record["diverging"].any())
+            def went_badly(record: Points, ess: float, last: bool = attempt == _ATTEMPTS) -> bool:
+                diverged = len(accepts) > 1 and record["diverging"].any()
+                return not last and (diverged or self._too_slow(record, ess, _NUTS_DRAWS * settings.wanted))
 
-            with closing(self._chains(settings.tune or 60 * attempt, settings.most_draws, accept)) as chains:
-                latest, given_up = self.extend(chains, 0.7, went_badly)
+            tune = settings.tune or (60 if accepts[0] < 0.95 else 120)
+            with closing(self._chains(tune, settings.most_draws, accepts[0])) as chains:
+                latest, given_up = self.extend(chains, 1.0, went_badly)
             record = latest or record
             if not given_up:
                 break
-            self.remarks.append(
-                f"After divergences, NUTS started again with target_accept={accepts[attempt]}."
-            )
+            if len(accepts) > 1 and record["diverging"].any():
+                accepts.pop(0)
+                self.remarks.append(f"After divergences, NUTS started again with target_accept={accepts[0]}.")
             self._learn_from(record)
         return record
 
@@ -152,7 +167,7 @@ class _Run:
     def independence(self) -> Points | None:
         """None if it turns out slower than NUTS would be."""
         adaptation, settings = self.adaptation, self.settings
-        for _ in range(_PROPOSALS):
+        for _ in range(_ATTEMPTS):
             if not adaptation.cost < self.affordable_cost:
                 return None
             proposal, rngs = adaptation.mixture.defensive(0.03), self.rng.spawn(settings.chains)
@@ -160,16 +175,7 @@ class _Run:
                 adaptation.objective, proposal, rngs, settings.tune or 20, self.reporter.advance
             )
 
-            def went_badly(
-                record: Points, ess: float, expected: float = adaptation.cost * settings.wanted
-            ) -> bool:
-                """Whether finishing would take longer than learning from it and starting again, or too long."""
-                made = record["lp"].size
-                needed = made * settings.target_ess / max(ess, 1.0)
-                if settings.draws or ess >= settings.target_ess:
-                    return False
-                return needed - made > _RESTART * expected or needed > settings.chains * settings.max_draws
-
+            went_badly = partial(self._too_slow, expected=adaptation.cost * settings.wanted)
             with closing(chains):
                 record, given_up = self.extend(chains, adaptation.cost, went_badly)
                 if not given_up:

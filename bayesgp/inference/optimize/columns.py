@@ -1,7 +1,7 @@
 """The search over which columns matter.
 
 With a length scale for each column, the likelihood is flat until one of the few columns that matter has about
-the right one, so a climb cannot find it. This tries each column in turn, as stepwise regression does.
+the right one, so no gradient can find it. This tries each column in turn, as stepwise regression does.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from bayesgp.priors import Scales
 
 _RUNGS = 3  # Length scales that each column tries, besides one so long that it is idle.
 _IDLE = 10.0  # In spans.
-_CLIMBS, _MOST_STEPS = 2, 5
+_RUNS, _MOST_STEPS = 2, 5
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def _best_neighbors(search: Search, point: np.ndarray, moves: _Moves) -> list[np
     for k in np.argsort(-heights, kind="stable"):
         if heights[k] > -np.inf:
             best.setdefault(coordinates[k], points[k])
-    return list(best.values())[:_CLIMBS]
+    return list(best.values())[:_RUNS]
 
 
 def stepwise(search: Search, optima: list[Optimum], typical: np.ndarray) -> list[Optimum]:
@@ -72,7 +72,7 @@ def stepwise(search: Search, optima: list[Optimum], typical: np.ndarray) -> list
     for from_best in (False, True):
         point, height = (optima[0].point, optima[0].value) if from_best else (none, -np.inf)
         for _ in range(_MOST_STEPS):
-            found = search.climb_all(_best_neighbors(search, point, moves), Reporter())
+            found = search.maximize_all(_best_neighbors(search, point, moves), Reporter())
             known, optima = len(optima), search.merged(optima, found)
             top = max(found, key=lambda optimum: optimum.value, default=None)
             if top is None or len(optima) == known or top.value < height + 0.1:

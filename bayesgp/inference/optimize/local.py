@@ -1,4 +1,4 @@
-"""Climb from many starts, and tell the distinct optima apart."""
+"""Local optimisation by L-BFGS from many starts, and telling the distinct optima apart."""
 
 import threading
 from collections.abc import Sequence
@@ -11,10 +11,10 @@ from bayesgp._utils.parallel import thread_map
 from bayesgp._utils.progress import Reporter
 from bayesgp.inference.objective.objective import Objective
 
-_ROUGH = 1e-3  # A climb ends when its last few steps together gain fewer nats than this.
+_ROUGH = 1e-3  # A run ends when its last few steps together gain fewer nats than this.
 _PATIENCE = 4
 _SAME_HILL = 0.02  # Nats by which the path between two optima on one hill may sink.
-_COSTLY = 0.02  # Seconds for an evaluation, from which a climb hands what it has learned on to the next.
+_COSTLY = 0.02  # Seconds for an evaluation, from which a run hands what it has learned on to the next.
 DEPTH = 15.0  # Nats below the best at which an optimum is not worth polishing or weighing.
 _MIN_CURVATURE = 0.4  # In units of the starts' spread: no direction counts as much flatter than the prior.
 
@@ -26,7 +26,7 @@ class Optimum:
     iterations: int
     converged: bool
     starts: int = 1  # How many starts ended here.
-    axes: np.ndarray | None = None  # Columns: steps of about one sd, as the climb came to know the hill.
+    axes: np.ndarray | None = None  # Columns: steps of about one sd, from L-BFGS's estimate of the curvature.
     round_off: float = 0.0  # How much the value jitters here. It shows where the noise is at its floor.
 
 
@@ -46,7 +46,7 @@ class Search:
             scale[k] /= np.sqrt(1 + abs(ahead - behind) * scale[k] / 2e-6)
         return scale
 
-    def climb(self, start: Optimum, tolerance: float, stop: threading.Event) -> Optimum:
+    def maximize(self, start: Optimum, tolerance: float, stop: threading.Event) -> Optimum:
         """L-BFGS in scaled coordinates, on the gain since the start, so that units play no part."""
         history = [0.0]
         best, highest = start.point, start.value
@@ -113,14 +113,14 @@ class Search:
                 kept.append(new)
         return sorted(kept, key=lambda optimum: -optimum.value)
 
-    def climb_all(self, starts: Sequence[np.ndarray | Optimum], reporter: Reporter) -> list[Optimum]:
-        """Rough climbs from these points, or from optima of a like objective."""
+    def maximize_all(self, starts: Sequence[np.ndarray | Optimum], reporter: Reporter) -> list[Optimum]:
+        """Rough maxima from these points, or from optima of a like objective."""
         stop = threading.Event()
 
         def rough(start: np.ndarray | Optimum) -> Optimum:
             start = start if isinstance(start, Optimum) else Optimum(start, 0.0, 0, False)
             start = replace(start, value=self.objective.value(start.point), iterations=0)
-            optimum = self.climb(start, _ROUGH, stop)
+            optimum = self.maximize(start, _ROUGH, stop)
             reporter.advance()
             return optimum
 
@@ -131,7 +131,7 @@ class Search:
         tolerance = 1e-5 if self.objective.kind == "posterior" else 1e-8
         stop, good = threading.Event(), within_reach(optima, DEPTH)
         tops = thread_map(
-            lambda optimum: self.climb(optimum, tolerance, stop), good, self.objective.cores, stop
+            lambda optimum: self.maximize(optimum, tolerance, stop), good, self.objective.cores, stop
         )
         return self.merged([], tops) + optima[len(good) :]
 

@@ -186,14 +186,14 @@ def _moved(objective: Objective, start: Optimum, period: Period, values: np.ndar
 
 
 class PeriodSearch:
-    """Adds the optima at other periods to those that climbs have found."""
+    """Adds the optima at other periods to those that L-BFGS has found."""
 
     def __init__(self, search: Search, optima: list[Optimum], every_mode: bool) -> None:
         """With `every_mode` it looks for all that are within reach of the best, and else for the best alone."""
         self._search, self._objective, self.optima = search, search.objective, optima
         self._reach = DEPTH if every_mode else 3.0
 
-    def _climb(self, start: Optimum, period: Period, values: np.ndarray, at_least: int) -> list[Optimum]:
+    def _maximize(self, start: Optimum, period: Period, values: np.ndarray, at_least: int) -> list[Optimum]:
         """From those of these periods that fit about as well as the best optimum, and from `at_least` so many."""
         if not len(values):
             return []
@@ -201,7 +201,7 @@ class PeriodSearch:
         heights = self._objective.values(points)
         count = max(at_least, int(np.sum(heights > self.optima[0].value - self._reach)))
         chosen = [points[k] for k in np.argsort(-heights, kind="stable")[:count] if heights[k] > -np.inf]
-        found = self._search.climb_all(chosen, Reporter())
+        found = self._search.maximize_all(chosen, Reporter())
         self.optima = self._search.merged(self.optima, found)
         return found
 
@@ -212,16 +212,16 @@ class PeriodSearch:
         # S⁻¹e is what the model leaves unexplained, whitened, so a trend or red noise hides no peak in it.
         conditional = self._objective.problem.condition(point)
         unexplained = conditional.factorization.solve(conditional.residual)
-        self._climb(best, period, period.guesses(unexplained)[:_PEAKS_TRIED], 2)
-        self._climb(best, period, value / np.arange(2, _MOST_FRACTIONS + 1), 2)
-        self._climb(best, period, period.aliases(value, 1), 0)
+        self._maximize(best, period, period.guesses(unexplained)[:_PEAKS_TRIED], 2)
+        self._maximize(best, period, value / np.arange(2, _MOST_FRACTIONS + 1), 2)
+        self._maximize(best, period, period.aliases(value, 1), 0)
         nearest = best
         for multiple in range(2, _MOST_MULTIPLES + 1):
             if self.optima[0].value > best.value + 0.1:  # The multiples of the new best come next.
                 return
-            found = self._climb(nearest, period, np.array([multiple * value]), 1)
+            found = self._maximize(nearest, period, np.array([multiple * value]), 1)
             nearest = found[0] if found else nearest
-            found += self._climb(nearest, period, period.aliases(value, multiple), 0)
+            found += self._maximize(nearest, period, period.aliases(value, multiple), 0)
             if multiple >= 3 and all(o.value < self.optima[0].value - self._reach for o in found):
                 return
 

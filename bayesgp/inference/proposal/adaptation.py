@@ -4,6 +4,8 @@ It starts from Laplace's approximation at each mode. Each round draws from the m
 the posterior most exceeds it (Raftery and Bao 2010), and refits it by EM to all the points so far.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import logsumexp, softmax
 
@@ -18,8 +20,8 @@ from bayesgp.inference.proposal.importance import (
     truncated,
 )
 from bayesgp.inference.proposal.mixture import Mixture
-from bayesgp.inference.proposal.ridges import ridge_points
-from bayesgp.inference.proposal.transport import Transport
+from bayesgp.inference.proposal.ridges import ridge_points, slice_quantiles
+from bayesgp.inference.proposal.transport import Skew, Transport
 
 _MOST_ROUNDS, _PATIENCE = 12, 3
 # The mixture is fitted to the posterior to this power, which is a little wider in the posterior's own shape. A chain
@@ -28,7 +30,7 @@ _TEMPERING = 0.85
 _NEGLECT = 2.0  # Nats by which the mixture falls short of the posterior, more than it typically does.
 _NEARLY_NORMAL = 0.7  # The sd over the posterior of its log ratio to a single component.
 _CROSSABLE = 2.0  # NUTS crosses a valley that sinks fewer nats than this by itself.
-_NEGLIGIBLE = 0.003  # NUTS leaves out separate modes that together have less of the mass than this.
+_NEGLIGIBLE = 0.005  # NUTS leaves out separate modes that together have less of the mass than this.
 
 
 def laplace_mixture(search: Search, optima: list[Optimum]) -> Mixture:
@@ -55,12 +57,23 @@ class Adaptation:
         self._rng, self._reporter = rng, reporter
         count = len(self.optima)
         reporter.stage(f"Weighing {count} modes" if count > 1 else "Measuring the curvature")
-        self.mixture = self._laplace = laplace_mixture(search, self.optima)
+        self.mixture = laplace_mixture(search, self.optima)
+        self._at_best = (
+            self.mixture.covariances[0] if self.mixture.modes[0] == 0 else search.covariance(optima[0].point)
+        )
+        if self.objective.size > MOST_DIMENSIONS:
+            self._bend_by_slices()
         self.cost = np.inf
         self._rounds: list[tuple[Mixture, int]] = []
         self._pool = Weighed(np.empty((0, self.objective.size)), np.empty(0), np.empty(0))
         self._draws = np.empty((0, self.objective.size))  # From MCMC, and so of equal weight.
         self._draws_worth = 0.0  # Their effective number.
+
+    def _bend_by_slices(self) -> None:
+        """A first transport where proposals can teach nothing, from each coordinate's density on its own."""
+        quantiles = slice_quantiles(self.search, self.optima[0], self._at_best)
+        skew = Skew.fitted(quantiles, np.full(len(quantiles), 1 / len(quantiles)))
+        self.mixture = self.mixture.under(replace(self.mixture.transport, skew=skew))
 
     @property
     def effective_points(self) -> float:
@@ -114,12 +127,7 @@ class Adaptation:
         if self.objective.size > MOST_DIMENSIONS:
             return
         self._reporter.stage("Following the posterior's ridges")
-        best = self.optima[0]
-        covariance = (
-            self._laplace.covariances[0]
-            if self._laplace.modes[0] == 0
-            else self.search.covariance(best.point)
-        )
+        best, covariance = self.optima[0], self._at_best
         level = best.value - self.mixture.log_density(best.point[None])[0]
         for top in ridge_points(self.search, best, covariance):
             if top.value - self.mixture.log_density(top.point[None])[0] > level + _NEGLECT:

@@ -114,7 +114,12 @@ class Mixture:
             trust = effective / (effective + 2 * size + size**2 / 4 + 4)
             means[k] += effective / (effective + size + 2) * (own @ transported - means[k])
             centred = transported - means[k]
-            covariances[k] += trust * ((centred.T * own) @ centred - covariances[k])
+            found = (centred.T * own) @ centred
+            # Variances need far fewer points than correlations, so the start is first stretched to match them.
+            stretch = (found.diagonal() / covariances[k].diagonal() + 1e-12) ** (
+                effective / (effective + 20) / 2
+            )
+            covariances[k] = trust * found + (1 - trust) * covariances[k] * np.outer(stretch, stretch)
         return replace(self, weights=masses / masses.sum(), means=means, covariances=covariances)
 
     def under(self, transport: Transport) -> "Mixture":

@@ -8,6 +8,7 @@ import pandas as pd
 import pytensor.tensor as pt
 import pytest
 import reference
+from bayesgp.inference.optimize.subsets import scouts
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import norm
@@ -15,7 +16,6 @@ from scipy.stats import norm
 import bayesgp as bg
 from bayesgp.inference.objective.objective import Objective
 from bayesgp.inference.objective.split import objective_for
-from bayesgp.inference.optimize.subsets import scouts
 from bayesgp.solvers.neighbors import geometry
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.FitWarning")

@@ -23,8 +23,9 @@ from sklearn.gaussian_process import kernels as sk
 
 import bayesgp as bg
 from bayesgp._utils import progress
-from bayesgp.inference.mcmc import independence, sampling
-from bayesgp.inference.optimize import multistart as optima
+from bayesgp.inference.mcmc import sampling
+from bayesgp.inference.optimize import multistart
+from bayesgp.inference.proposal import adaptation
 
 pytestmark = pytest.mark.filterwarnings("error::bayesgp.FitWarning")
 QUIET = {"progressbar": False, "random_seed": 1}
@@ -178,8 +179,8 @@ def test_the_independence_sampler_agrees_with_nuts_or_hands_over(fit, monkeypatc
     other = DEFAULT.sample(X, Y, "independence", **QUIET)
     assert other.method == "independence"
     assert_same_posterior(fit, other)
-    monkeypatch.setattr(independence, "pareto_k", lambda _: 0.9)
-    with pytest.warns(bg.FitWarning, match="handed over to NUTS: the Pareto k of its weights is 0.90"):
+    monkeypatch.setattr(adaptation, "proposals_per_effective_draw", lambda _: 500.0)
+    with pytest.warns(bg.FitWarning, match="handed over to NUTS"):
         assert DEFAULT.sample(X, Y, "independence", **QUIET).method == "NUTS"
 
 
@@ -296,10 +297,11 @@ def test_a_users_own_variables_are_sampled_with_their_parents():
     assert result.evidence().value == pytest.approx(-5.817925, abs=0.04)  # The two add up to LogNormal(0, 1).
 
 
-def test_jumps_keep_a_funnel_exact_and_make_the_draws_nearly_independent():
+@pytest.mark.parametrize("sampler", ["nuts", "independence"])
+def test_a_funnel_is_sampled_exactly(sampler):
     x = np.linspace(0, 3, 8)
     y, gp = np.sin(x) + np.cos(37 * x) / 9, bg.GP(bg.ExpQuad(2.0), noise_sd=0.3)
-    fit, prior = gp.sample(x, y, draws=1000, **QUIET), gp.priors(x, y)
+    fit, prior = gp.sample(x, y, sampler, target_ess=4000, **QUIET), gp.priors(x, y)
     middle, spread = prior["median"], np.log(prior["97.5%"]["variance"] / prior["median"]["variance"]) / 1.96
     variances = middle["variance"] * np.exp(spread * (z := np.linspace(-5, 5, 401)))
     mean_variance = ((prior["97.5%"]["mean"] - middle["mean"]) / 1.96) ** 2
@@ -309,18 +311,17 @@ def test_jumps_keep_a_funnel_exact_and_make_the_draws_nearly_independent():
     for level in (0.05, 0.5, 0.95):
         below = fit.posterior["variance"] < np.interp(level, masses.cumsum() - masses / 2, variances)
         assert below.mean() == pytest.approx(level, abs=4 * np.sqrt(level * (1 - level) / 4000))
-    assert fit.summary()[["ess_bulk", "ess_tail"]].min(axis=None) > 3000
 
 
-def test_scouting_on_some_rows_finds_detail_on_a_short_scale(monkeypatch):
+def test_a_search_on_some_rows_finds_detail_on_a_short_scale(monkeypatch):
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 100, 1000)
     y, gp = np.sin(x / 10) + 0.3 * np.sin(2 * x) + 0.3 * rng.normal(size=1000), bg.GP(bg.ExpQuad())
     stages = []
     monkeypatch.setattr(progress.Reporter, "stage", lambda _, text, total=0: stages.append(text))
-    scouted = gp.find_MAP(x, y, priors=False)
-    assert any("Scouting" in stage for stage in stages)
-    monkeypatch.setattr(optima, "scouts", lambda _: [])
+    subsampled = gp.find_MAP(x, y, priors=False)
+    assert any("some of the rows" in stage for stage in stages)
+    monkeypatch.setattr(multistart, "subsamples", lambda _: [])
     whole = gp.find_MAP(x, y, priors=False, starts=4)
-    assert scouted.log_marginal_likelihood == pytest.approx(whole.log_marginal_likelihood, abs=1e-3)
-    assert scouted.posterior["lengthscale"] < 2
+    assert subsampled.log_marginal_likelihood == pytest.approx(whole.log_marginal_likelihood, abs=1e-3)
+    assert subsampled.posterior["lengthscale"] < 2

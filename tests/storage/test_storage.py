@@ -24,7 +24,7 @@ from bayesgp.priors import defaults
 from bayesgp.storage import encoding
 
 NEW = [3.0, 5.0]
-FORMAT_1 = Path(__file__).parent / "data" / "format1.nc"
+FORMAT_1 = Path(__file__).parent / "saved" / "format1.nc"
 
 
 def given_draws(rng, **centres):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesgp.inference.objective.objective import Objective
-from bayesgp.inference.objective.split import SharedObjective
+from bayesgp.inference.objective.split import SplitObjective
 from bayesgp.solvers.dense.solver import Dense
 from bayesgp.solvers.neighbors import geometry
 
@@ -16,9 +16,9 @@ _SUMMED_ROWS = 8000
 _DENSE_FROM, _DENSE_ROWS = 1000, 400
 
 
-class Scout(NamedTuple):
+class Subsample(NamedTuple):
     objective: Objective
-    share: float  # Of the rows.
+    fraction: float  # Of the rows.
 
 
 def _samples(X: np.ndarray, count: int) -> list[np.ndarray]:
@@ -34,21 +34,23 @@ def _samples(X: np.ndarray, count: int) -> list[np.ndarray]:
     ]
 
 
-def scouts(objective: Objective) -> list[Scout]:
+def subsamples(objective: Objective) -> list[Subsample]:
     """None where they would save little."""
     problem, rows = objective.problem, objective.problem.data.rows
-    if isinstance(objective, SharedObjective):
+    if isinstance(objective, SplitObjective):
         stride = rows // _SUMMED_ROWS
         return (
-            [Scout(objective.over(objective.terms[::stride], "posterior"), 1 / stride)] if stride >= 3 else []
+            [Subsample(objective.over(objective.terms[::stride], "posterior"), 1 / stride)]
+            if stride >= 3
+            else []
         )
     costly = isinstance(problem.solver, Dense) and rows >= _DENSE_FROM
     if not (costly and problem.mean.extends and problem.likelihood.extends):
         return []
     by_row = {s.name: array for s, array in problem.registry.arrays.items() if s.type.shape[:1] == (None,)}
 
-    def on(chosen: np.ndarray) -> Scout:
-        share, arrays = len(chosen) / rows, {name: array[chosen] for name, array in by_row.items()}
-        return Scout(objective.altered("posterior", arrays, share**3), share)
+    def on(chosen: np.ndarray) -> Subsample:
+        fraction, arrays = len(chosen) / rows, {name: array[chosen] for name, array in by_row.items()}
+        return Subsample(objective.altered("posterior", arrays, fraction**3), fraction)
 
     return [*map(on, _samples(problem.data.X, max(_DENSE_ROWS, rows // 4)))]

@@ -172,7 +172,7 @@ def test_a_mistake_gives_one_line_and_changes_nothing(folder, capsys, out, optio
 def test_help_loads_no_numerical_library():
     command = [sys.executable, "-X", "importtime", "-m", "bayesgp", "fit", "--help"]
     result = subprocess.run(
-        command, capture_output=True, text=True, check=True, cwd=Path(__file__).parents[1]
+        command, capture_output=True, text=True, check=True, cwd=Path(__file__).parents[2]
     )
     assert "--kernel" in result.stdout
     assert "numpy" not in result.stderr

@@ -32,7 +32,7 @@ def writer(tmp_path):
     """Another process, halfway through saving slow.csv. A line on its input lets it go on."""
     command = [sys.executable, "-c", STALLED_WRITER, tmp_path / "slow.csv"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, text=True, cwd=Path(__file__).parents[1], **pipes) as process:
+    with subprocess.Popen(command, text=True, cwd=Path(__file__).parents[2], **pipes) as process:
         assert process.stdout.readline() == "writing\n"
         yield process
         process.kill()
