@@ -14,6 +14,8 @@ from bayesgp._utils.parallel import one_blas_thread
 from bayesgp.results.summary import columns
 from benchmarks import harness, problems
 
+SAMPLERS = ("auto", "nuts", "independence")
+
 
 def statistics(posterior):
     """The mean and the 5% and 95% quantiles of each hyperparameter, and their standard errors."""
@@ -43,7 +45,7 @@ def main():
     for case in filter(None, (problems.load(name, options.data) for name in options.cases)):
         fits = [
             case.gp.sample(case.X, case.y, s, random_seed=2, progressbar=False)
-            for s in ("nuts", "independence")
+            for s in SAMPLERS
         ]
         start = {name: fits[0]._tree["modes"][name].values[0] for name in fits[0].posterior}
         with one_blas_thread:
@@ -57,7 +59,7 @@ def main():
                 nuts={"adaptation": "low_rank", "target_accept": 0.85},
             )
         reference = statistics(plain["posterior"])
-        for sampler, fit in zip(("nuts", "independence"), fits, strict=True):
+        for sampler, fit in zip(SAMPLERS, fits, strict=True):
             z = {
                 k: (v - reference[k][0]) / np.hypot(e, reference[k][1])
                 for k, (v, e) in statistics(fit.posterior).items()

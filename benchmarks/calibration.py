@@ -1,57 +1,67 @@
 """Simulation-based calibration: the rank of the truth among posterior draws must be uniform.
 
-The data are simulated in plain NumPy. The log likelihood is ranked too, as it reveals faults that
-single hyperparameters hide.
+The samplers run with their defaults, and so stop by their own rule. The data are simulated in plain NumPy. The log
+likelihood is ranked too, as it reveals faults that single hyperparameters hide.
 """
 
 import warnings
+from collections import Counter
 
 import numpy as np
+from loky import get_reusable_executor
 from scipy import stats
 
 import bayesgp as bg
 from benchmarks import harness
 
 PRIORS = {"lengthscale": (0.0, 1.0), "variance": (0.0, 1.0), "noise_variance": (-2.5, 1.5)}  # Log-normal.
-ROWS, KEPT, BINS = 25, 39, 10
+DESIGNS = {1: (25, 10.0), 3: (40, 3.0)}  # By the number of columns: the rows, and the width of each column.
+KEPT, BINS = 39, 10
 
 
-def covariance(x, p):
-    return p["variance"] * np.exp(-(((x[:, None] - x) / p["lengthscale"]) ** 2) / 2) + p[
-        "noise_variance"
-    ] * np.eye(len(x))
+def covariance(X, p):
+    squares = np.sum(((X[:, None] - X) / p["lengthscale"]) ** 2, axis=2)
+    return p["variance"] * np.exp(-squares / 2) + p["noise_variance"] * np.eye(len(X))
 
 
-def ranks(sampler, seed):
-    rng = np.random.default_rng(seed)
+def ranks(job):
+    """The truth's ranks, the sampler that ran, and whether there were several modes."""
+    sampler, columns, seed = job
+    rng, (rows, width) = np.random.default_rng([columns, seed]), DESIGNS[columns]
     truth = {name: rng.lognormal(*prior) for name, prior in PRIORS.items()} | {"mean": rng.normal()}
-    x = rng.uniform(0, 10, ROWS)
-    y = rng.multivariate_normal(np.full(ROWS, truth["mean"]), covariance(x, truth))
+    truth["lengthscale"] = rng.lognormal(*PRIORS["lengthscale"], columns)
+    X = rng.uniform(0, width, (rows, columns))
+    y = rng.multivariate_normal(np.full(rows, truth["mean"]), covariance(X, truth))
     length, variance, noise = (bg.Prior("LogNormal", mu=mu, sigma=sigma) for mu, sigma in PRIORS.values())
     gp = bg.GP(bg.ExpQuad(length, variance=variance), bg.Prior("Normal", mu=0, sigma=1), noise)
-    fit = gp.sample(x, y, sampler, draws=200, chains=2, cores=1, random_seed=rng, progressbar=False)
-    kept = np.linspace(0, 399, KEPT).astype(int)
-    points = [truth] + [{name: fit.posterior[name].values.ravel()[k] for name in truth} for k in kept]
-    table = np.array(
-        [[*p.values(), stats.multivariate_normal.logpdf(y - p["mean"], cov=covariance(x, p))] for p in points]
-    )
-    return (table[1:] < table[0]).sum(axis=0), fit.method != "NUTS", len(fit.modes) > 1
+    with warnings.catch_warnings(action="ignore", category=bg.FitWarning):
+        fit = gp.sample(X, y, sampler, cores=1, random_seed=rng, progressbar=False)
+    draws = {name: np.concatenate(fit.posterior[name].values) for name in truth}
+    kept = np.linspace(0, len(draws["mean"]) - 1, KEPT).astype(int)
+    points = [truth] + [{name: draws[name][k] for name in truth} for k in kept]
+    likelihoods = [stats.multivariate_normal.logpdf(y - p["mean"], cov=covariance(X, p)) for p in points]
+    table = np.column_stack([[np.hstack(list(p.values())) for p in points], likelihoods])
+    return (table[1:] < table[0]).sum(axis=0), fit.method, len(fit.modes) > 1
+
+
+def print_uniformity(names, table):
+    """`table` has the ranks of each quantity in a column."""
+    for name, column in zip(names, table.T, strict=True):
+        counts = np.bincount(column * BINS // (KEPT + 1), minlength=BINS)
+        print(f"    {name:15} {counts}  chi-square p = {stats.chisquare(counts).pvalue:.2f}", flush=True)
 
 
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--runs", type=int, default=300)
     runs = parser.parse_args().runs
-    warnings.simplefilter("ignore", bg.FitWarning)
-    for sampler in ("nuts", "independence"):
-        table, stayed, several = map(
-            np.array, zip(*(ranks(sampler, seed) for seed in range(runs)), strict=True)
-        )
-        handed = f", {np.sum(~stayed)} handed over to NUTS" * (sampler != "nuts")
-        print(f"{sampler}: {runs} data sets, {several.sum()} with several modes{handed}")
-        for name, column in zip([*PRIORS, "mean", "log likelihood"], table.T, strict=True):
-            counts = np.bincount(column * BINS // (KEPT + 1), minlength=BINS)
-            print(f"    {name:15} {counts}  chi-square p = {stats.chisquare(counts).pvalue:.2f}", flush=True)
+    for columns in DESIGNS:
+        names = [*["lengthscale"] * columns, "variance", "noise_variance", "mean", "log likelihood"]
+        for sampler in ("auto", "independence"):
+            jobs = [(sampler, columns, seed) for seed in range(runs)]
+            table, methods, several = zip(*get_reusable_executor().map(ranks, jobs), strict=True)
+            print(f"{columns} columns, {sampler}: ran {dict(Counter(methods))}; {sum(several)} with several modes")
+            print_uniformity(names, np.array(table))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parent.parent
 OWN_PYTHON = {
     "GPy": "old_python",
     "GPyTorch": "old_python",
+    "BoTorch": "old_python",
     "ptgp": "ptgp_python",
 }  # Their pins clash with ours.
 
@@ -22,7 +23,7 @@ OWN_PYTHON = {
 def parser(description: str | None) -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(description=description)
     result.add_argument("--data", type=Path, help="the folder of real data sets")
-    result.add_argument("--old-python", help="a Python with GPy and GPyTorch")
+    result.add_argument("--old-python", help="a Python with GPy, GPyTorch and BoTorch")
     result.add_argument("--ptgp-python", help="a Python with ptgp")
     return result
 
@@ -42,18 +43,31 @@ def timed(function: Callable[[], Any]) -> tuple[Any, float]:
     return function(), time.perf_counter() - start
 
 
-def isolated(target: str, *arguments: Any, python: str | None = None, threads: int | None = 1) -> Any:
+def export_package(commit: str, folder: str) -> None:
+    """Write the package, as it was at a commit, into a folder."""
+    archive = subprocess.run(["git", "archive", commit, "bayesgp"], cwd=ROOT, capture_output=True, check=True)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+
+
+def isolated(
+    target: str,
+    *arguments: Any,
+    python: str | None = None,
+    threads: int | None = 1,
+    package: str | Path = ROOT,
+) -> Any:
     """Call "module:function" in a new process, with BLAS on so many threads. Arguments are plain lists.
 
-    Peers set global state on import, and some need other versions of NumPy.
+    Peers set global state on import, and some need other versions of NumPy. `package` is the folder that
+    bayesgp is imported from.
     """
     limits = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
     done = subprocess.run(
-        [python or sys.executable, "-m", "benchmarks.harness", target],
+        [python or sys.executable, "-P", "-m", "benchmarks.harness", target],
         input=pickle.dumps(arguments),
         capture_output=True,
         cwd=ROOT,
-        env=os.environ | (limits if threads else {}),
+        env=os.environ | (limits if threads else {}) | {"PYTHONPATH": f"{package}{os.pathsep}{ROOT}"},
     )
     if done.returncode:
         raise RuntimeError(f"{target} failed:\n{done.stderr.decode()[-3000:]}")

@@ -9,10 +9,10 @@ from typing import Any
 
 import bayesgp as bg
 
-METHODS = ("ml", "map", "nuts", "independence")
+METHODS = ("ml", "map", "auto", "nuts", "independence")
 
 
-def parser(description: str | None, name: str, method: str = "nuts") -> argparse.ArgumentParser:
+def parser(description: str | None, name: str, method: str = "auto") -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(description=description)
     result.add_argument("--method", choices=METHODS, default=method, help=f"default: {method}")
     result.add_argument("--draws", type=int, help="for each chain; default: until the diagnostics are good")
