@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
+from bayesgp._compiler._compat import check_pytensors_cache
 from bayesgp._utils.checks import check_count, generator
 from bayesgp._utils.parallel import one_blas_thread, usable_cores
 from bayesgp._utils.progress import reporting
@@ -80,6 +81,7 @@ class GP(Specification):
         Inside `with pm.Model()` it adds to that model. Names that are taken there, and then `y` too,
         get the prefix `gp2_`, `gp3_` and so on.
         """
+        check_pytensors_cache()  # PyMC compiles this model, and a damaged cache must not crash it later.
         problem, model = self._problem(X, y, yerr), pm.Model.get_context(error_if_none=False)
         if model is None:
             return standalone_model(problem)[0]

@@ -1,4 +1,4 @@
-"""Small compiled steps that several solvers share."""
+"""Small compiled loops over arrays."""
 
 import math
 
@@ -8,13 +8,6 @@ from bayesgp._compiler import vector_math
 from bayesgp._compiler.backend import FAST_MATH, jit
 
 LOG_TWO_PI = math.log(2 * math.pi)
-
-
-@jit()
-def log_density(squares: float, log_determinant: float, entries: int) -> np.ndarray:
-    """Of a Gaussian with so many entries, from eᵀS⁻¹e and log|S|, as an Op's output: -inf unless it is finite."""
-    value = -0.5 * (squares + log_determinant + entries * LOG_TWO_PI)
-    return np.asarray(value if math.isfinite(value) else -np.inf)
 
 
 @jit()

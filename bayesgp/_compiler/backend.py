@@ -1,70 +1,81 @@
-"""The bridge to numba and JAX, and the only module that touches PyTensor's private helpers."""
+"""The bridge to numba and JAX: `jit` for functions, and `CompiledOp` for the PyTensor Ops that call them."""
 
-import hashlib
 import types
 from collections.abc import Callable, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numba
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pytensor.compile.mode import Mode
+from numba.extending import overload
 from pytensor.graph import Apply, Variable
-from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from pytensor.link.jax.ops import JAXOp
-from pytensor.link.numba.linker import NumbaLinker
 
-from bayesgp._compiler.cache import use_checked_cache
-from bayesgp._compiler.native import SelfContained, array_type, by_name
+from bayesgp._compiler import _compat
+from bayesgp._compiler.cache import SOURCE_HASH, digest
 from bayesgp._utils.interrupts import raise_any_interrupt
-
-try:
-    from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, NUMBA_CACHE_PATH
-    from pytensor.link.numba.dispatch.basic import (
-        numba_funcify,
-        numba_funcify_and_cache_key,
-        numba_njit,
-        register_funcify_default_op_cache_key,
-    )
-except OSError as error:
-    raise OSError(
-        f"PyTensor cannot make its compilation cache ({error}). Name a folder that can be written, by setting "
-        "the environment variable PYTENSOR_FLAGS to base_compiledir=FOLDER."
-    ) from error
 
 # Reordering lets sums vectorise. Infinities and NaNs keep their meaning.
 FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
-_CACHING = pytensor.config.numba__cache
-
-# PyTensor lists each function that it caches under a key, and `jit` adds ours to the same list.
-use_checked_cache(NUMBA_CACHE_PATH, CACHED_SRC_FUNCTIONS)
+_SHARED_OPTIONS = {"error_model": "numpy", "forceinline": True}
 
 
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
-
-
-# Compiled code lives all over the package, so only a key on all of its source rules out stale code.
-SOURCE_HASH = digest(
-    pytensor.__version__, *(p.read_bytes() for p in sorted(Path(__file__).parent.parent.rglob("*.py")))
-)
+def _require_jit(*_: Any) -> None:
+    if numba.config.DISABLE_JIT:
+        raise ValueError(
+            "bayesgp cannot run while numba's compiler is off, since its loops are written as LLVM instructions. "
+            "Unset the environment variable NUMBA_DISABLE_JIT."
+        )
 
 
 def jit(key: object = None, **options: Any) -> Callable[[Callable], Any]:
     """`numba.njit` without the GIL, cached on disk beside PyTensor's own compiled code.
 
     For a function that is made at run time, the `repr` of `key` must identify all that it closes over.
+
+    Compiled callers always inline it. Otherwise each would hold a copy, which LLVM optimises again, with its sums in
+    another order, and the first copy that a process loads would serve them all. A seed would then give other
+    draws once the code came from the disk cache.
     """
+    defaults = {"nogil": True, "fastmath": False, **_SHARED_OPTIONS, **_compat.NO_C_WRAPPER}
 
     def decorate(function: Callable) -> Any:
-        CACHED_SRC_FUNCTIONS[function] = digest(SOURCE_HASH, function.__module__, key)
-        settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": False}
-        return numba.njit(cache=_CACHING, pipeline_class=SelfContained, **(settings | options))(function)
+        if numba.config.DISABLE_JIT:
+            return _require_jit  # Importing the package still works, and the first call says what is wrong.
+        compiled = numba.njit(function, **(defaults | options))
+        _compat.cache_on_disk(compiled, digest(SOURCE_HASH, function.__module__, key))
+        return compiled
 
     return decorate
+
+
+def jit_helper(function: Callable, **options: Any) -> Any:
+    """`numba.njit` for a function that only compiled code calls. It is cached as a part of its callers."""
+    return numba.njit(function, **_SHARED_OPTIONS, **_compat.NO_WRAPPERS, **options)
+
+
+def array_type(ndim: int, dtype: str = "float64") -> Any:
+    return numba.types.Array(numba.from_dtype(np.dtype(dtype)), ndim, "C")
+
+
+def _link(function: Any, kinds: Sequence[Any], key: str) -> Callable:
+    _require_jit()
+    return _compat.by_name(function, kinds, f"bayesgp_{key}")
+
+
+def compile_once(function: Any, kinds: Sequence[Any], key: str) -> Callable:
+    """Compile a `jit` function for these types now. Compiled callers link to the result, and do not copy it."""
+    linked = _link(function, kinds, key)
+
+    def either(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    @overload(either, strict=False)
+    def when_compiled(*arguments: Any) -> Callable:
+        return linked
+
+    return either
 
 
 def with_globals(function: Any, names: dict[str, Any]) -> Callable:
@@ -75,7 +86,7 @@ def with_globals(function: Any, names: dict[str, Any]) -> Callable:
 @cache
 def scalar_for_numba(op: Any, arity: int) -> Callable:
     """PyTensor's own numba version of a scalar Op on floats."""
-    return numba_funcify(op, node=op.make_node(*(pytensor.scalar.float64() for _ in range(arity))))
+    return _compat.numba_funcify(op, node=op.make_node(*(pytensor.scalar.float64() for _ in range(arity))))
 
 
 @cache
@@ -92,20 +103,21 @@ def plain(value: Any) -> np.ndarray:
     return np.require(value, requirements=["C", "W"])
 
 
-class CompiledOp(JAXOp):
+class CompiledOp(_compat.OpWithJAX):
     """An Op on float64 arrays, given by one routine that runs both in Python and under numba.
 
     The routine is a thin driver around `jit` functions. It gets C-ordered arrays, returns none of them, and
     changes none but a workspace that another routine made for it. The disk cache knows an Op by its class
-    and the `repr` of its `__props__`. The base class is JAXOp only because the JAX back end then finds
-    `perform_jax` by itself, so JAX is not imported until it is used.
+    and the `repr` of its `__props__`. Under JAX, `perform_jax` runs in its place.
     """
 
     __props__: tuple[str, ...] = ()
     output_ndims: ClassVar[tuple[int, ...]]
 
     def __init__(self, *props: Any) -> None:
-        self.__dict__.update(zip(self.__props__, props, strict=True))
+        super().__init__()
+        for name, value in zip(self.__props__, props, strict=True):
+            setattr(self, name, value)
 
     def __repr__(self) -> str:
         return type(self).__name__
@@ -122,9 +134,8 @@ class CompiledOp(JAXOp):
 
     def make_node(self, *inputs: Any) -> Apply:
         tensors = [pt.as_tensor(value) for value in inputs]
-        return Apply(
-            self, tensors, [pt.tensor(dtype="float64", shape=s) for s in self.output_shapes(tensors)]
-        )
+        outputs = [pt.tensor(dtype="float64", shape=shape) for shape in self.output_shapes(tensors)]
+        return Apply(self, tensors, outputs)
 
     def evaluate(self, *inputs: np.ndarray) -> Any:
         """The routine's results, with its driver run in Python."""
@@ -132,11 +143,13 @@ class CompiledOp(JAXOp):
 
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list]) -> None:
         results = self.evaluate(*inputs)
-        for cell, result in zip(outputs, results if len(outputs) > 1 else [results], strict=True):
+        if len(outputs) == 1:
+            results = [results]
+        for cell, result in zip(outputs, results, strict=True):
             cell[0] = result
 
     def perform_jax(self, *inputs: Any) -> Any:
-        raise NotImplementedError(f"{self} does not run under JAX; use solver=bg.Dense().")
+        raise NotImplementedError(f"{self} does not run under JAX.")
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[value.dtype == "float64"] * len(node.outputs) for value in node.inputs]
@@ -158,48 +171,24 @@ class Pullback(CompiledOp):
 
 
 @cache
-def _stub(op: CompiledOp, kinds: tuple) -> Callable:
-    key = digest(SOURCE_HASH, type(op).__qualname__, op._props(), kinds)
-    return numba_njit(by_name(jit(key, no_cpython_wrapper=True)(op.routine()), kinds, f"bayesgp_{key}"))
+def _compiled_routine(op: CompiledOp, kinds: tuple) -> Callable:
+    props = [getattr(op, name) for name in op.__props__]
+    key = digest(SOURCE_HASH, type(op).__module__, type(op).__qualname__, props, kinds)
+    routine = jit(key, **_compat.NO_WRAPPERS)(op.routine())
+    return _compat.numba_njit(_link(routine, kinds, key))
 
 
-@register_funcify_default_op_cache_key(CompiledOp)
+@_compat.register_funcify_default_op_cache_key(CompiledOp)
 def _funcify(op: CompiledOp, node: Apply, **_: Any) -> tuple[Callable, int]:
+    """What PyTensor's numba back end calls for the Op, and a version for PyTensor's key of it."""
     kinds = tuple(array_type(value.ndim, value.dtype) for value in node.inputs)
-    return _stub(op, kinds), int(SOURCE_HASH, 16)
-
-
-class _ThreadedLinker(NumbaLinker):
-    """Releases the GIL, and does without a wrapper that would have LLVM optimise everything once more."""
-
-    def fgraph_convert(self, fgraph: Any, **options: Any) -> tuple[Any, str | None]:
-        return numba_funcify_and_cache_key(fgraph, **options)
-
-    def jit_compile(self, fn_and_cache: tuple[Any, str | None]) -> Callable:
-        function, key = fn_and_cache[0].py_func, fn_and_cache[1]
-        if key is not None:
-            CACHED_SRC_FUNCTIONS[function] = digest(
-                SOURCE_HASH, key, "nogil", pytensor.config.numba__fastmath
-            )
-        return numba_njit(
-            function,
-            cache=_CACHING and key is not None,
-            final_function=True,
-            no_cfunc_wrapper=True,
-            nogil=True,
-            pipeline_class=SelfContained,
-        )
-
-
-@cache
-def _threaded_mode() -> Mode:
-    return Mode(_ThreadedLinker(), RewriteDatabaseQuery(include=["fast_run", "numba"]))
+    return _compiled_routine(op, kinds), int(SOURCE_HASH, 16)
 
 
 def compile_threadsafe(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callable:
     """Compile a graph without shared variables into a function that threads can run side by side."""
-    function = pytensor.function(inputs, outputs, mode=_threaded_mode(), on_unused_input="ignore")
-    compiled = function.vm.jit_fn
+    _require_jit()
+    compiled = _compat.compile_without_gil(inputs, outputs)
 
     def call(*arguments: np.ndarray) -> Any:
         try:

@@ -4,25 +4,22 @@ From Python source, numba would spend milliseconds on the types of each step, an
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numba
+import numpy as np
 import pytensor.scalar as ps
 from llvmlite import ir
-from numba.core import cgutils
 from numba.extending import intrinsic
-from numba.np.arrayobj import _empty_nd_impl
 
-from bayesgp._compiler import vector_math
-from bayesgp._compiler.backend import scalar_for_numba
-from bayesgp._compiler.native import array_type
+from bayesgp._compiler import _compat, instructions, vector_math
+from bayesgp._compiler.backend import jit_helper, scalar_for_numba
+from bayesgp._compiler.instructions import DOUBLE, Value, index, to_double, unpack
 from bayesgp._compiler.program import Program
 
-type Value = Any  # An LLVM value.
-
-DOUBLE = ir.DoubleType()
+_UNARY = ir.FunctionType(DOUBLE, [DOUBLE])
 _MOST_REGROUPED = 12
 _ARITHMETIC = {ps.Add: "fadd", ps.Sub: "fsub", ps.TrueDiv: "fdiv"}
 _COMPARISONS = {ps.LT: "<", ps.LE: "<=", ps.GT: ">", ps.GE: ">=", ps.EQ: "=="}
@@ -43,32 +40,39 @@ def operations(program: Program) -> int:
     return sum(25 if type(head) in _VECTORISED else 1 for head, *_ in program.steps)
 
 
-def index(value: int | Value) -> Value:
-    return cgutils.intp_t(value) if isinstance(value, int) else value
+@jit_helper
+def _empty(shape: tuple[int, ...]) -> np.ndarray:
+    return np.empty(shape)
 
 
 class Array:
     """An array in the function being written. Its entries are read as floats."""
 
-    def __init__(self, writer: "Writer", kind: Any, value: Value) -> None:
-        self._context, self._builder, self._kind, self.value = writer.context, writer.builder, kind, value
-        self._parts = writer.context.make_array(kind)(writer.context, writer.builder, value)
-        self.shape = cgutils.unpack_tuple(writer.builder, self._parts.shape)
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Value) -> None:
+        self._builder, self.kind, self.value = builder, kind, value
+        self.data, shape, strides = _compat.array_fields(context, builder, kind, value)
+        self.shape, self.strides = unpack(builder, shape), unpack(builder, strides)
 
     def pointer(self, *place: int | Value) -> Value:
-        indices = [*map(index, place)]
-        return cgutils.get_item_pointer(self._context, self._builder, self._kind, self._parts, indices)
+        """To the entry at this place, which is not checked."""
+        builder, offset = self._builder, index(0)
+        if self.kind.layout == "C":  # Without strides, LLVM sees that the entries of a row are adjacent.
+            for k, length in zip(place, self.shape, strict=True):
+                offset = builder.add(builder.mul(offset, length), index(k))
+            return builder.gep(self.data, [offset])
+        for k, stride in zip(place, self.strides, strict=True):
+            offset = builder.add(offset, builder.mul(index(k), stride))
+        return instructions.bytes_on(builder, self.data, offset)
 
     def read(self, *place: int | Value) -> Value:
-        entry = self._context.unpack_value(self._builder, self._kind.dtype, self.pointer(*place))
-        return self._context.cast(self._builder, entry, self._kind.dtype, numba.float64)
+        return to_double(self._builder, self._builder.load(self.pointer(*place)), self.kind.dtype)
 
 
 class Writer:
     """Writes a program's steps, each as soon as its inputs can be read. In `vectorised` loops it calls no library."""
 
     def __init__(self, context: Any, builder: Any, program: Program, vectorised: bool) -> None:
-        self.context, self.builder, self._program = context, builder, program
+        self._context, self.builder, self._program = context, builder, program
         self._functions = _VECTORISED if vectorised else {}
         self._values: dict[int, Value] = {}
         self._factors: dict[Value, int] = {}  # How many a product has that LLVM may regroup.
@@ -93,23 +97,24 @@ class Writer:
     def results(self) -> list[Value]:
         return [self._values[k] for k in self._program.results]
 
-    @contextmanager
-    def loop(self, first: int | Value, end: int | Value) -> Iterator[Value]:
-        with cgutils.for_range(self.builder, index(end), start=index(first)) as counter:
-            yield counter.index
+    def loop(self, first: int | Value, end: int | Value) -> AbstractContextManager[Value]:
+        return instructions.loop(self.builder, first, end)
 
     def zero(self) -> Value:
         """A pointer to a running total, which starts here."""
-        return cgutils.alloca_once_value(self.builder, DOUBLE(0.0))
+        return instructions.variable(self.builder, DOUBLE(0.0))
 
     def add(self, pointer: Value, value: Value) -> None:
         self.builder.store(self.builder.fadd(self.builder.load(pointer), value), pointer)
 
     def empty(self, shape: Sequence[int]) -> Array:
-        kind = array_type(len(shape))
-        return Array(
-            self, kind, _empty_nd_impl(self.context, self.builder, kind, [*map(index, shape)])._getvalue()
-        )
+        kind = numba.typeof(tuple(shape))
+        lengths = self.make_tuple(kind, [index(length) for length in shape])
+        array, array_kind = _compat.call(self._context, self.builder, _empty, [kind], [lengths])
+        return Array(self._context, self.builder, array_kind, array)
+
+    def make_tuple(self, kind: Any, values: Sequence[Value]) -> Value:
+        return _compat.make_tuple(self._context, self.builder, kind, values)
 
     def _multiply(self, a: Value, b: Value) -> Value:
         """LLVM may regroup only a few factors at a time. In a long product of Matérn kernels it would multiply
@@ -137,15 +142,11 @@ class Writer:
             return builder.fdiv(DOUBLE(1.0), *values)
         if kind in _BUILT_IN and kind not in self._functions:
             return builder.call(builder.module.declare_intrinsic(_BUILT_IN[kind], [DOUBLE], _UNARY), values)
-        function = numba.typeof(self._functions.get(kind) or scalar_for_numba(op, len(values)))
-        signature = self.context.typing_context.resolve_function_type(
-            function, (numba.float64,) * len(values), {}
+        function = self._functions.get(kind) or scalar_for_numba(op, len(values))
+        result, result_kind = _compat.call(
+            self._context, builder, function, [numba.float64] * len(values), values
         )
-        result = self.context.get_function(function, signature)(builder, values)
-        return self.context.cast(builder, result, signature.return_type, numba.float64)
-
-
-_UNARY = ir.FunctionType(DOUBLE, [DOUBLE])
+        return to_double(builder, result, result_kind)
 
 
 def written(
@@ -156,15 +157,11 @@ def written(
     @intrinsic
     def call(_: Any, arguments: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, values: Any) -> Value:
-            writer, given = (
-                Writer(context, builder, program, vectorised),
-                cgutils.unpack_tuple(builder, values[0]),
-            )
-            wrapped = [
-                Array(writer, kind, value) if isinstance(kind, numba.types.Array) else value
-                for kind, value in zip(arguments, given, strict=True)
-            ]
-            return write(writer, *wrapped) or context.get_dummy_value()
+            given = []
+            for kind, value in zip(arguments, unpack(builder, values[0]), strict=True):
+                is_array = isinstance(kind, numba.types.Array)
+                given.append(Array(context, builder, kind, value) if is_array else value)
+            return write(Writer(context, builder, program, vectorised), *given)
 
         return returns(arguments), emit
 

@@ -19,10 +19,9 @@ from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import Shape, Shape_i
 
 from bayesgp._compiler.arrays import total
-from bayesgp._compiler.backend import CompiledOp
+from bayesgp._compiler.backend import CompiledOp, array_type
 from bayesgp._compiler.emit import Array, Writer, written
 from bayesgp._compiler.graph import perform
-from bayesgp._compiler.native import array_type
 from bayesgp._compiler.program import Draft, Program
 from bayesgp._compiler.unroll import each, moves, operands, unroll
 
@@ -61,7 +60,7 @@ class _Folded(CompiledOp):
                 for place in np.ndindex(shape):
                     code.builder.store(next(results), output.pointer(*place))
             values = [output.value for output in outputs]
-            return code.context.make_tuple(code.builder, returns, values) if len(values) > 1 else values[0]
+            return code.make_tuple(returns, values) if len(values) > 1 else values[0]
 
         body = written(write, self.program, vectorised=False, returns=returns)
 

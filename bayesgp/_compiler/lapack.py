@@ -10,10 +10,11 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import binding, ir
-from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
 from bayesgp._compiler.backend import FAST_MATH, jit
+from bayesgp._compiler.emit import Array
+from bayesgp._compiler.instructions import BYTE_POINTER, declare, unpack, variable
 
 LEFT, RIGHT, LOWER, NO, YES, VECTORS = (np.uint8(ord(flag)) for flag in "LRLNTV")
 _SMALL = 16  # Below this size LAPACK's own inverse wins; above it, trmm runs three times as fast.
@@ -26,19 +27,18 @@ def routine(library: str, name: str) -> Any:
 
     @intrinsic
     def call(_: Any, arguments: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
             pointers = []
-            for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[0]), strict=True):
+            for kind, value in zip(arguments, unpack(builder, values[0]), strict=True):
                 if isinstance(kind, numba.types.Array):
-                    pointer = context.make_array(kind)(context, builder, value).data
+                    pointer = Array(context, builder, kind, value).data
                 elif isinstance(kind, numba.types.Integer) and kind.bitwidth == 64:
-                    pointer = cgutils.alloca_once_value(builder, builder.trunc(value, ir.IntType(32)))
+                    pointer = variable(builder, builder.trunc(value, ir.IntType(32)))
                 else:
-                    pointer = cgutils.alloca_once_value(builder, value)
-                pointers.append(builder.bitcast(pointer, cgutils.voidptr_t))
-            signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
-            builder.call(cgutils.get_or_insert_function(builder.module, signature, symbol), pointers)
-            return context.get_dummy_value()
+                    pointer = variable(builder, value)
+                pointers.append(builder.bitcast(pointer, BYTE_POINTER))
+            signature = ir.FunctionType(ir.VoidType(), [BYTE_POINTER] * len(pointers))
+            builder.call(declare(builder, symbol, signature), pointers)
 
         return numba.void(arguments), emit
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import numba
 
-from bayesgp._compiler.backend import FAST_MATH, digest, jit
-from bayesgp._compiler.emit import DOUBLE, Array, Writer, index, written
-from bayesgp._compiler.native import array_type, by_name, in_both
+from bayesgp._compiler.backend import FAST_MATH, array_type, compile_once, jit
+from bayesgp._compiler.cache import digest
+from bayesgp._compiler.emit import Array, Writer, written
+from bayesgp._compiler.instructions import DOUBLE, index
 from bayesgp._compiler.program import Program, pullback
 
 
@@ -64,7 +65,7 @@ def _compile(program: Program, paired: bool, backward: bool) -> Any:
         return function
     sides = [array_type(2), array_type(2), array_type(1)]
     kinds = [array_type(2), *sides, numba.boolean, *sides * backward]
-    return in_both(function, by_name(function, kinds, f"bayesgp_{key}"))
+    return compile_once(function, kinds, key)
 
 
 @cache

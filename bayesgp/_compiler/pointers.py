@@ -9,12 +9,17 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils
 from numba.extending import intrinsic
+
+from bayesgp._compiler.emit import Array
+from bayesgp._compiler.instructions import BYTE_POINTER, DOUBLE, INDEX, Value, declare, reserve
 
 type Pointer = Any
 
-_POINTER, _DOUBLE, _FLAGS = numba.types.CPointer(numba.float64), ir.DoubleType(), ("contract", "nsz")
+_POINTER = numba.types.CPointer(numba.float64)
+_FLAGS = ("contract", "nsz")
+_LANE = ir.IntType(32)  # The type of an index into a vector.
+_NOT_VOLATILE = ir.IntType(1)(0)
 _SCALAR_UP_TO = 4  # Moving numbers between the lanes of a vector would cost more than it saves.
 
 
@@ -26,8 +31,8 @@ def _constant(length: Any) -> bool:
 def stack(_: Any, length: Any) -> Any:
     """Room that lasts until the function returns."""
 
-    def emit(_context: Any, builder: Any, *_: Any) -> Any:
-        room = cgutils.alloca_once(builder, _DOUBLE, length.literal_value)
+    def emit(_context: Any, builder: Any, *_: Any) -> Value:
+        room = reserve(builder, DOUBLE, length.literal_value)
         room.align = 64
         return room
 
@@ -38,85 +43,98 @@ def stack(_: Any, length: Any) -> Any:
 def at(_: Any, base: Any, offset: Any) -> Any:
     """So many numbers on from a pointer, or from the start of an array, which must outlive the result."""
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        start = values[0] if base == _POINTER else context.make_array(base)(context, builder, values[0]).data
-        return builder.gep(start, [values[1]], inbounds=True)
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Value:
+        start, steps = values
+        if isinstance(base, numba.types.Array):
+            start = Array(context, builder, base, start).data
+        return builder.gep(start, [steps], inbounds=True)
 
     return _POINTER(base, numba.int64), emit
 
 
-def _pieces(builder: Any, length: Any, *pointers: Any) -> list[list]:
-    """The pointers, moved to each piece of a row and typed as that piece."""
-    count = length.literal_value
+def _pieces(builder: Any, count: int, row: Value) -> list[Value]:
+    """Pointers to each number of a short row, or one pointer to a longer row as a vector."""
     if count <= _SCALAR_UP_TO:
-        return [[builder.gep(p, [ir.IntType(64)(k)]) for p in pointers] for k in range(count)]
-    return [[builder.bitcast(p, ir.VectorType(_DOUBLE, count).as_pointer()) for p in pointers]]
+        return [builder.gep(row, [INDEX(k)]) for k in range(count)]
+    return [builder.bitcast(row, ir.VectorType(DOUBLE, count).as_pointer())]
 
 
-def _load(builder: Any, pointer: Any, like: Any) -> Any:
-    return builder.load(pointer, align=8, typ=like)
+def _load(builder: Any, pointer: Value, llvm_type: Any) -> Value:
+    return builder.load(pointer, align=8, typ=llvm_type)
 
 
-def _row_update(combine: Callable) -> Any:
-    """An intrinsic `f(length, target, factor, source)` that sets target to `combine`(target, factor × source)."""
+def _broadcast(builder: Any, number: Value, count: int) -> Value:
+    """A vector with this number in every lane."""
+    zeros = ir.VectorType(DOUBLE, count)(None)
+    in_first_lane = builder.insert_element(zeros, number, _LANE(0))
+    all_from_first_lane = ir.VectorType(_LANE, count)(None)
+    return builder.shuffle_vector(in_first_lane, zeros, all_from_first_lane)
+
+
+def _row_update(accumulate: bool) -> Any:
+    """An intrinsic `f(length, target, factor, source)` that adds factor × source to target, or assigns it."""
 
     @intrinsic(prefer_literal=True)
     def update(_: Any, length: Any, target: Any, factor: Any, source: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            count, scale = length.literal_value, values[2]
+        def emit(_context: Any, builder: Any, _: Any, values: Any) -> None:
+            count = length.literal_value
+            _, target_row, scale, source_row = values
             if count > _SCALAR_UP_TO:
-                empty, lanes = ir.VectorType(_DOUBLE, count)(None), ir.VectorType(ir.IntType(32), count)(None)
-                scale = builder.shuffle_vector(
-                    builder.insert_element(empty, scale, ir.IntType(32)(0)), empty, lanes
-                )
-            for into, out_of in _pieces(builder, length, values[1], values[3]):
-                term = builder.fmul(scale, _load(builder, out_of, scale.type), flags=_FLAGS)
-                builder.store(combine(builder, _load(builder, into, scale.type), term), into, align=8)
-            return context.get_dummy_value()
+                scale = _broadcast(builder, scale, count)
+            targets, sources = _pieces(builder, count, target_row), _pieces(builder, count, source_row)
+            for into, out_of in zip(targets, sources, strict=True):
+                result = builder.fmul(scale, _load(builder, out_of, scale.type), flags=_FLAGS)
+                if accumulate:
+                    result = builder.fadd(_load(builder, into, scale.type), result, flags=_FLAGS)
+                builder.store(result, into, align=8)
 
         return (numba.void(length, target, numba.float64, source), emit) if _constant(length) else None
 
     return update
 
 
-add = _row_update(lambda builder, old, term: builder.fadd(old, term, flags=_FLAGS))
-assign = _row_update(lambda builder, old, term: term)
+add = _row_update(accumulate=True)
+assign = _row_update(accumulate=False)
 
 
 @intrinsic(prefer_literal=True)
 def clear(_: Any, length: Any, target: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        cgutils.memset(builder, values[1], ir.IntType(64)(8 * length.literal_value), 0)
-        return context.get_dummy_value()
+    def emit(_context: Any, builder: Any, _: Any, values: Any) -> None:
+        memset = builder.module.declare_intrinsic("llvm.memset", [BYTE_POINTER, INDEX])
+        start = builder.bitcast(values[1], BYTE_POINTER)
+        builder.call(memset, [start, ir.IntType(8)(0), INDEX(8 * length.literal_value), _NOT_VOLATILE])
 
     return (numba.void(length, target), emit) if _constant(length) else None
 
 
 @intrinsic(prefer_literal=True)
 def copy(_: Any, length: Any, target: Any, source: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        cgutils.raw_memcpy(builder, values[1], values[2], ir.IntType(64)(length.literal_value), 8)
-        return context.get_dummy_value()
+    def emit(_context: Any, builder: Any, _: Any, values: Any) -> None:
+        memcpy = builder.module.declare_intrinsic("llvm.memcpy", [BYTE_POINTER, BYTE_POINTER, INDEX])
+        into, out_of = (builder.bitcast(row, BYTE_POINTER) for row in values[1:])
+        builder.call(memcpy, [into, out_of, INDEX(8 * length.literal_value), _NOT_VOLATILE])
 
     return (numba.void(length, target, source), emit) if _constant(length) else None
 
 
+def _add_lanes(builder: Any, total: Value, vector: Value) -> Value:
+    """`total` plus all the lanes of a vector, in any order."""
+    name = f"llvm.vector.reduce.fadd.v{vector.type.count}f64"
+    reduce = declare(builder, name, ir.FunctionType(DOUBLE, [DOUBLE, vector.type]))
+    return builder.call(reduce, [total, vector], fastmath=("reassoc", "nsz"))
+
+
 @intrinsic(prefer_literal=True)
 def dot(_: Any, length: Any, left: Any, right: Any) -> Any:
-    def emit(_context: Any, builder: Any, _: Any, values: Any) -> Any:
-        count, total = length.literal_value, _DOUBLE(0.0)
-        kind = _DOUBLE if count <= _SCALAR_UP_TO else ir.VectorType(_DOUBLE, count)
-        for a, b in _pieces(builder, length, *values[1:]):
-            product = builder.fmul(_load(builder, a, kind), _load(builder, b, kind), flags=_FLAGS)
-            if kind == _DOUBLE:
+    def emit(_context: Any, builder: Any, _: Any, values: Any) -> Value:
+        count, total = length.literal_value, DOUBLE(0.0)
+        piece = DOUBLE if count <= _SCALAR_UP_TO else ir.VectorType(DOUBLE, count)
+        for a, b in zip(_pieces(builder, count, values[1]), _pieces(builder, count, values[2]), strict=True):
+            product = builder.fmul(_load(builder, a, piece), _load(builder, b, piece), flags=_FLAGS)
+            if piece == DOUBLE:
                 total = builder.fadd(total, product, flags=_FLAGS)
             else:
-                name, signature = (
-                    f"llvm.vector.reduce.fadd.v{count}f64",
-                    ir.FunctionType(_DOUBLE, [_DOUBLE, kind]),
-                )
-                reduce = cgutils.get_or_insert_function(builder.module, signature, name)
-                total = builder.call(reduce, [total, product], fastmath=("reassoc", "nsz"))
+                total = _add_lanes(builder, total, product)
         return total
 
     return (numba.float64(length, left, right), emit) if _constant(length) else None
@@ -131,23 +149,23 @@ def _tile_move(origin: Callable[[int, int], tuple[int, int]]) -> Any:
 
     @intrinsic(prefer_literal=True)
     def move(_: Any, size: Any, target: Any, target_width: Any, source: Any, source_width: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            count, lane = size.literal_value, ir.IntType(32)
-            kind = ir.VectorType(_DOUBLE, count)
+        def emit(_context: Any, builder: Any, _: Any, values: Any) -> None:
+            count = size.literal_value
+            _, into, into_width, out_of, out_of_width = values
+            vector = ir.VectorType(DOUBLE, count)
 
-            def row(start: Any, width: Any, r: int) -> Any:
-                return builder.bitcast(
-                    builder.gep(start, [builder.mul(width, width.type(r))]), kind.as_pointer()
-                )
+            def row(start: Value, width: Value, r: int) -> Value:
+                pointer = builder.gep(start, [builder.mul(width, width.type(r))])
+                return builder.bitcast(pointer, vector.as_pointer())
 
-            rows = [_load(builder, row(values[3], values[4], r), kind) for r in range(count)]
+            rows = [_load(builder, row(out_of, out_of_width, r), vector) for r in range(count)]
             for r in range(count):
-                moved = kind(None)
+                moved = vector(None)
                 for c in range(count):
                     i, j = origin(r, c)
-                    moved = builder.insert_element(moved, builder.extract_element(rows[i], lane(j)), lane(c))
-                builder.store(moved, row(values[1], values[2], r), align=8)
-            return context.get_dummy_value()
+                    entry = builder.extract_element(rows[i], _LANE(j))
+                    moved = builder.insert_element(moved, entry, _LANE(c))
+                builder.store(moved, row(into, into_width, r), align=8)
 
         return (numba.void(size, target, numba.int64, source, numba.int64), emit) if _constant(size) else None
 

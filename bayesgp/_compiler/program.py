@@ -11,7 +11,8 @@ import pytensor.scalar as ps
 from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import toposort
 
-from bayesgp._compiler.backend import digest, scalar_for_jax
+from bayesgp._compiler.backend import scalar_for_jax
+from bayesgp._compiler.cache import digest
 
 # A step is (scalar Op, earlier step, ...), ("constant", number), or an input. For a kernel, ("left", k)
 # and ("right", k) are features of the two points, ("theta", k) is a parameter, ("same", 0) is 1 for a

@@ -6,20 +6,20 @@ undo the reductions.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.extending import intrinsic
 from numpy.polynomial import Chebyshev, Polynomial
 
-_inline = numba.njit(
-    forceinline=True,
-    fastmath={"contract"},
-    error_model="numpy",
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-)
+from bayesgp._compiler.backend import jit_helper
+
+
+def _inline(function: Callable) -> Any:
+    return jit_helper(function, fastmath={"contract"})
 
 
 def _shortened(series: list[float], terms: int, low: float, high: float) -> tuple[float, ...]:
@@ -48,18 +48,21 @@ _ATANH = _shortened([2 / (2 * k + 1) for k in range(13)], 8, 0, 0.03)
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 
-def _reinterpret(target: Any) -> Any:
+def _reinterpret(target: Any, llvm_type: Any) -> Any:
+    """An intrinsic that reads the same 64 bits as another type."""
+
     @intrinsic
     def cast(_: Any, value: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-            return builder.bitcast(arguments[0], context.get_value_type(target))
+        def emit(_context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            return builder.bitcast(arguments[0], llvm_type)
 
         return target(value), emit
 
     return cast
 
 
-_bits, _float = _reinterpret(numba.int64), _reinterpret(numba.float64)
+_bits = _reinterpret(numba.int64, ir.IntType(64))
+_float = _reinterpret(numba.float64, ir.DoubleType())
 
 
 @intrinsic

@@ -7,9 +7,10 @@ import numpy as np
 from pytensor.graph import Apply, Variable
 
 from bayesgp._compiler import lapack, loops
-from bayesgp._compiler.arrays import LOG_TWO_PI, log_density, rescale
+from bayesgp._compiler.arrays import LOG_TWO_PI, rescale
 from bayesgp._compiler.backend import FAST_MATH, CompiledOp, Pullback, jit
 from bayesgp._compiler.program import Program
+from bayesgp.solvers.density import log_density
 
 _FAILED, _FACTOR, _WEIGHTS = 0.0, 1.0, 2.0  # What the workspace holds.
 

@@ -13,9 +13,10 @@ import numpy as np
 from pytensor.graph import Apply, Variable
 
 from bayesgp._compiler import lapack, loops
-from bayesgp._compiler.arrays import log_density, mirror, rescale
+from bayesgp._compiler.arrays import mirror, rescale
 from bayesgp._compiler.backend import FAST_MATH, CompiledOp, Pullback, jit
 from bayesgp._compiler.program import Program
+from bayesgp.solvers.density import log_density
 
 BLOCK_ROWS = 512
 JITTER = 1e-11  # Of each inducing point's own variance.
@@ -207,6 +208,9 @@ class InducingBound(CompiledOp):
             return value, terms, whitener, B, factor, v, total, gap
 
         return bound
+
+    def perform_jax(self, *inputs: Any) -> Any:
+        raise NotImplementedError(f"{self} does not run under JAX; use solver=bg.Dense().")
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True] + [False] * 7 for _ in node.inputs]

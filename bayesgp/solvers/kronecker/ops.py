@@ -13,8 +13,9 @@ from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, Variable
 
 from bayesgp._compiler import lapack
-from bayesgp._compiler.arrays import LOG_TWO_PI, log_density, sum_of_logs
+from bayesgp._compiler.arrays import LOG_TWO_PI, sum_of_logs
 from bayesgp._compiler.backend import FAST_MATH, CompiledOp, Pullback, jit
+from bayesgp.solvers.density import log_density
 from bayesgp.solvers.kronecker.eigen import eigen
 
 _ROUND_OFF = 1e-12  # An eigenvalue this far below zero, relative to their sum, counts as zero.

@@ -11,11 +11,12 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from bayesgp._compiler import loops
+from bayesgp._compiler import instructions, loops
+from bayesgp._compiler._compat import NO_REFERENCE_COUNTS
 from bayesgp._compiler.backend import FAST_MATH, jit
+from bayesgp._compiler.emit import Array
 from bayesgp._compiler.program import Program
 
 LANES = 64  # Enough to hide the cost of a call, and few enough that matrices of 50 stay in the cache.
@@ -32,23 +33,20 @@ def pack(sets: np.ndarray) -> np.ndarray:
 def subtract_products(_: Any, total: Any, a: Any, b: Any) -> Any:
     """total -= (a * b).sum(0). Written as loops, the running total would not stay in registers."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = ir.VectorType(ir.DoubleType(), LANES).as_pointer()
-        out, *factors = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args, values, strict=True)
-        )
-        target = builder.bitcast(out.data, vector)
-        cell = cgutils.alloca_once_value(builder, builder.load(target, align=8))
-        with cgutils.for_range(builder, builder.extract_value(factors[0].shape, 0)) as loop:
-            rows = []
-            for array in factors:
-                offset = builder.mul(loop.index, builder.extract_value(array.strides, 0))
-                rows.append(builder.load(cgutils.pointer_add(builder, array.data, offset, vector), align=8))
-            product = builder.fmul(*rows, flags=["contract"])
-            builder.store(builder.fsub(builder.load(cell), product, flags=["contract"]), cell)
-        builder.store(builder.load(cell), target, align=8)
-        return context.get_dummy_value()
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        vector_pointer = ir.VectorType(instructions.DOUBLE, LANES).as_pointer()
+        target = builder.bitcast(Array(context, builder, total, values[0]).data, vector_pointer)
+        left, right = Array(context, builder, a, values[1]), Array(context, builder, b, values[2])
+
+        def row(array: Array, k: Any) -> Any:
+            start = instructions.bytes_on(builder, array.data, builder.mul(k, array.strides[0]))
+            return builder.load(builder.bitcast(start, vector_pointer), align=8)
+
+        running = instructions.variable(builder, builder.load(target, align=8))
+        with instructions.loop(builder, 0, left.shape[0]) as k:
+            product = builder.fmul(row(left, k), row(right, k), flags=["contract"])
+            builder.store(builder.fsub(builder.load(running), product, flags=["contract"]), running)
+        builder.store(builder.load(running), target, align=8)
 
     return numba.void(total, a, b), emit
 
@@ -93,7 +91,7 @@ def add_noise(matrices: np.ndarray, slots: np.ndarray, noise: np.ndarray, start:
             )
 
 
-@jit(fastmath=FAST_MATH, _nrt=False)
+@jit(fastmath=FAST_MATH, **NO_REFERENCE_COUNTS)
 def forward(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
     """Overwrite the first entries of v with L⁻¹v. The factor holds the reciprocals of its diagonal."""
     for a in range(size):
@@ -102,7 +100,7 @@ def forward(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
             vector[a, lane] *= factor[a, a, lane]
 
 
-@jit(fastmath=FAST_MATH, _nrt=False)
+@jit(fastmath=FAST_MATH, **NO_REFERENCE_COUNTS)
 def backward(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
     """Overwrite the first entries of v with L⁻ᵀv."""
     for a in range(size - 1, -1, -1):
@@ -111,7 +109,7 @@ def backward(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
             vector[a, lane] *= factor[a, a, lane]
 
 
-@jit(fastmath=FAST_MATH, _nrt=False)
+@jit(fastmath=FAST_MATH, **NO_REFERENCE_COUNTS)
 def regress(matrices: np.ndarray, contrast: np.ndarray, variance: np.ndarray) -> bool:
     """Predict the last point from the others, whose covariance is overwritten with its Cholesky factor.
 
@@ -158,7 +156,7 @@ def fill(program: Program) -> Any:
             for b in range(min(len(right), top + a + 1 - start)):
                 pairs(matrices[top + a, start + b], left[a], right[b], theta, same[int(top + a == start + b)])
 
-    return jit(program.key, fastmath=FAST_MATH, _nrt=False)(fill_lanes)
+    return jit(program.key, fastmath=FAST_MATH, **NO_REFERENCE_COUNTS)(fill_lanes)
 
 
 @cache
@@ -176,4 +174,4 @@ def pull(program: Program) -> Any:
                     weights[lane] = half * (g[a, lane] * u[b, lane] + u[a, lane] * g[b, lane])
                 pairs(weights, left[a], right[b], theta, same[int(a == b)], d[0][a], d[1][b], d[2])
 
-    return jit(program.key, fastmath=FAST_MATH, _nrt=False)(pull_lanes)
+    return jit(program.key, fastmath=FAST_MATH, **NO_REFERENCE_COUNTS)(pull_lanes)

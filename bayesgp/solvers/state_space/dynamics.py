@@ -13,8 +13,10 @@ from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import toposort
 
 from bayesgp._compiler import loops
+from bayesgp._compiler._compat import NO_WRAPPERS
 from bayesgp._compiler.backend import FAST_MATH, jit
-from bayesgp._compiler.emit import Array, Writer, index, written
+from bayesgp._compiler.emit import Array, Writer, written
+from bayesgp._compiler.instructions import index
 from bayesgp._compiler.program import Draft, Program, Step
 
 type Place = tuple[int, int]
@@ -133,7 +135,7 @@ def transitions(program: Program) -> Any:
     def transition_loop(*arguments: Any) -> None:
         body(arguments)
 
-    return jit(program.key, fastmath=FAST_MATH, no_cpython_wrapper=True)(transition_loop)
+    return jit(program.key, fastmath=FAST_MATH, **NO_WRAPPERS)(transition_loop)
 
 
 def jax_matrices(dynamics: Dynamics, gap: Any, theta: Any) -> tuple[Any, Any]:

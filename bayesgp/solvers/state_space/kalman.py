@@ -264,6 +264,6 @@ def specialize(dynamics: Dynamics, outputs: int) -> types.SimpleNamespace:
     templates.helper(_advance, name="_retreat", ROWS=names["COLUMNS"], COLUMNS=names["ROWS"], Q_ROWS=Q_ROWS)
     for function in (_advance, _mirror, _observe, _replay, _absorb, _differentiate, _pointers):
         templates.helper(function)
-    templates.helper(_load, inline=False)
-    templates.helper(_workspace, inline=False)
+    templates.helper(_load)
+    templates.helper(_workspace)
     return types.SimpleNamespace(**{f.__name__: templates.entry(f) for f in (forward, gradient, solve)})

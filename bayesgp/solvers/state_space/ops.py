@@ -7,8 +7,9 @@ import numpy as np
 from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, Variable
 
-from bayesgp._compiler.arrays import LOG_TWO_PI, log_density
+from bayesgp._compiler.arrays import LOG_TWO_PI
 from bayesgp._compiler.backend import CompiledOp, Pullback
+from bayesgp.solvers.density import log_density
 from bayesgp.solvers.state_space import kalman
 from bayesgp.solvers.state_space.dynamics import Dynamics, jax_matrices
 

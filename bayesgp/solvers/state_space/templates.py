@@ -7,10 +7,9 @@ a small state the loops then unroll, and the state stays in registers.
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
-from bayesgp._compiler.backend import FAST_MATH, jit, with_globals
+from bayesgp._compiler.backend import FAST_MATH, jit, jit_helper, with_globals
 from bayesgp.solvers.state_space.dynamics import BLOCK, Dynamics, transitions
 
 
@@ -24,10 +23,10 @@ class Templates:
         self.names["Q_ROWS"], self.names["Q_COLUMNS"] = np.transpose(dynamics.process_noise).copy()
         self.names |= {"ENTRIES": len(dynamics.entries.results), "TRANSITIONS": transitions(dynamics.entries)}
 
-    def helper(self, function: Callable, inline: bool = True, name: str = "", **changes: Any) -> None:
-        options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-        compile_ = numba.njit(forceinline=inline, fastmath=FAST_MATH, **options)
-        self.names[name or function.__name__] = compile_(with_globals(function, self.names | changes))
+    def helper(self, function: Callable, name: str = "", **changes: Any) -> None:
+        """Define a template that other templates call, with `changes` to the constants for it alone."""
+        specialized = with_globals(function, self.names | changes)
+        self.names[name or function.__name__] = jit_helper(specialized, fastmath=FAST_MATH)
 
     def entry(self, function: Callable) -> Any:
         """A routine for Python and for Ops to call. It compiles on its first call, and is cached on disk."""
@@ -44,8 +43,9 @@ def gather(first: int, gaps: Any, order: Any, noise: Any, residual: Any, block: 
     count, rows, own_gaps = min(BLOCK, len(order) - first), order[first:], gaps[first:]
     for j in range(np.uint64(count)):
         block[0, j], block[1, j] = own_gaps[j], noise[0]
-    for j in range(np.uint64(count if len(noise) > 1 else 0)):
-        block[1, j] = noise[np.uint64(max(rows[j], 0))]
+    if len(noise) > 1:
+        for j in range(np.uint64(count)):
+            block[1, j] = noise[np.uint64(max(rows[j], 0))]
     for k in range(residual.shape[1]):
         for j in range(np.uint64(count)):
             block[2 + k, j] = residual[np.uint64(max(rows[j], 0)), k]

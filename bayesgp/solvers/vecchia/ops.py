@@ -115,6 +115,9 @@ class VecchiaLogDensity(CompiledOp):
 
         return vecchia
 
+    def perform_jax(self, *inputs: Any) -> Any:
+        raise NotImplementedError(f"{self} does not run under JAX; use solver=bg.Dense().")
+
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[value.dtype == "float64", False, False, False, False] for value in node.inputs]
 
