@@ -36,7 +36,8 @@ def jit(key: object = None, **options: Any) -> Callable[[Callable], Any]:
 
     Compiled callers always inline it. Otherwise each would hold a copy, which LLVM optimises again, with its sums in
     another order, and the first copy that a process loads would serve them all. A seed would then give other
-    draws once the code came from the disk cache.
+    draws once the code came from the disk cache. So `forceinline=False` is safe only where neither the function
+    nor any that it calls has `fastmath`.
     """
     defaults = {"nogil": True, "fastmath": False, **_SHARED_OPTIONS, **_compat.NO_C_WRAPPER}
 

@@ -15,6 +15,7 @@ import numba
 import numpy as np
 import pytensor
 
+FOLDER = Path(pytensor.config.base_compiledir, "numba")  # Where PyTensor keeps its own.
 # numba's settings that change the machine code. The processor's are in the name of each file.
 _SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "BOUNDSCHECK", "DEBUGINFO_DEFAULT")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -39,7 +40,7 @@ def path_for(name: str, *identity: object) -> Path:
     versions = [library.__version__ for library in (llvmlite, numba, np, pytensor)]
     settings = [getattr(numba.config, setting) for setting in _SETTINGS]
     key = digest(identity, python, versions, settings)
-    return Path(pytensor.config.base_compiledir, "numba", f"{name[:40]}-{key}.nbc")
+    return FOLDER / f"{name[:40]}-{key}.nbc"
 
 
 def _checksum(path: Path, content: bytes) -> bytes:

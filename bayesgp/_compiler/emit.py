@@ -78,7 +78,10 @@ class Writer:
         self._factors: dict[Value, int] = {}  # How many a product has that LLVM may regroup.
 
     def steps(self, **reads: Callable[[Any], Value]) -> None:
-        """Write here all the steps that these kinds of input now make possible."""
+        """Write here all the steps that these kinds of input now make possible.
+
+        `steps(theta=read)` takes each input ("theta", k) from `read(k)`.
+        """
         reads["constant"] = DOUBLE
         for k, (head, *rest) in enumerate(self._program.steps):
             if k in self._values:

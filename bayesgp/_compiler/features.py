@@ -5,7 +5,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import pytensor.scalar as ps
 from pytensor.graph import Apply, Variable
 
 from bayesgp._compiler import loops
@@ -34,11 +33,9 @@ def _fill(program: Program) -> Any:
 
 
 def _weighted(program: Program) -> Program:
-    """The sum of the results, each times one right feature. Its pullback is theirs, with those as cotangents."""
     draft = Draft()
     results = program.run(draft.add, draft.add)
-    terms = [draft.apply(ps.mul, draft.add("right", k), result) for k, result in enumerate(results)]
-    return draft.finish([draft.apply(ps.add, *terms)], program.varying)
+    return draft.finish([draft.weighted_sum(results)], program.varying)
 
 
 def _in_jax(program: Program, left: Any, theta: Any) -> Any:

@@ -107,13 +107,16 @@ class _Folder:
         self.new: dict[Variable, Variable] = {}
 
     def shape(self, variable: Variable) -> tuple:
-        if variable in self.numbers or variable in self.unrolled:
-            return np.shape(self.numbers[variable] if variable in self.numbers else self.unrolled[variable])
+        if variable in self.numbers:
+            return np.shape(self.numbers[variable])
+        if variable in self.unrolled:
+            return self.unrolled[variable].shape
         return variable.type.shape if isinstance(variable.type, pt.TensorType) else (None,)
 
     def size(self, variable: Variable) -> float:
         """Infinite if it is not known."""
-        return math.inf if None in (shape := self.shape(variable)) else math.prod(shape)
+        shape = self.shape(variable)
+        return math.inf if None in shape else math.prod(shape)
 
     def entries(self, variable: Variable) -> np.ndarray:
         if variable in self.unrolled:
@@ -128,8 +131,10 @@ class _Folder:
 
     def unrolls(self, node: Apply) -> bool:
         """Whether its Op can be written as steps, and takes and gives small arrays."""
-        count, scalar = operands(node), getattr(node.op, "scalar_op", ps.add)
-        if count is None or not isinstance(scalar, _SCALAR_OPS):
+        count = operands(node)
+        if count is None:
+            return False
+        if hasattr(node.op, "scalar_op") and not isinstance(node.op.scalar_op, _SCALAR_OPS):
             return False
         # Moving entries takes no steps, so it may cut small arrays from a long one, or join many of them.
         most_read = _MOST_MOVED if moves(node) else _MOST_ENTRIES
@@ -149,13 +154,13 @@ class _Folder:
         if isinstance(node.op, Shape | Shape_i) and None not in (shape := self.shape(node.inputs[0])):
             self.numbers[node.outputs[0]] = perform(node, [np.broadcast_to(0, shape)])[0]
         elif not isinstance(node.op, CompiledOp) and all(v in self.numbers for v in node.inputs):
-            self.numbers.update(
-                zip(node.outputs, perform(node, [*map(self.numbers.get, node.inputs)]), strict=True)
-            )
+            results = perform(node, [self.numbers[v] for v in node.inputs])
+            self.numbers.update(zip(node.outputs, results, strict=True))
         elif self.unrolls(node):
             arrays = unroll(self.draft, node, self.entries, self.numbers.get)
             for variable, steps in zip(node.outputs, arrays, strict=True):
-                if None in (values := [*map(self.draft.value, steps.flat)]):
+                values = [self.draft.value(step) for step in steps.flat]
+                if None in values:
                     self.unrolled[variable], self.depths[variable] = steps, depth
                 else:
                     self.numbers[variable] = np.array(values, variable.dtype).reshape(steps.shape)
@@ -166,12 +171,14 @@ class _Folder:
             self.depths.update(dict.fromkeys(node.outputs, depth + 1))
 
     def want(self, variable: Variable, depth: int) -> None:
+        """Note that PyTensor reads the variable, so the program at this depth has to give it."""
         if variable in self.numbers:
             self.new[variable] = variable.type.make_constant(self.numbers[variable])
         elif variable in self.unrolled and variable not in self.wanted[depth]:
             self.wanted[depth].append(variable)
 
     def build(self, depth: int) -> None:
+        """Copy PyTensor's nodes at this depth into the new graph, and add the program that follows them."""
         for node in self.nodes[depth]:
             inputs, first = [self.new.get(v, v) for v in node.inputs], node.outputs[0]
             if isinstance(node.op, Sum) and all(first.broadcastable) and inputs[0].dtype == "float64":
@@ -190,8 +197,13 @@ class _Folder:
 
 def _renumbered(program: Program) -> tuple[Program, list[int]]:
     """With the arrays that it reads numbered from 0, and their former numbers."""
-    read = sorted({step[1][0] for step in program.steps if step[0] == "entry"})
-    steps = [("entry", (read.index(s[1][0]), *s[1][1:])) if s[0] == "entry" else s for s in program.steps]
+    read = sorted({where[0] for head, where, *_ in program.steps if head == "entry"})
+    steps = []
+    for step in program.steps:
+        if step[0] == "entry":
+            array, *place = step[1]
+            step = ("entry", (read.index(array), *place))
+        steps.append(step)
     return Program(tuple(steps), program.results), read
 
 

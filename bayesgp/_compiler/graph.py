@@ -34,17 +34,24 @@ def sources(outputs: Iterable[Variable]) -> list[Variable]:
     return [v for v in reached if is_random(v) or (v.owner is None and not isinstance(v, Constant))]
 
 
-def frontier(outputs: Sequence[Variable], inputs: Collection[Variable]) -> list[Variable]:
-    """The last arrays on the way to `outputs` that follow from these inputs alone. Shapes are not among them."""
-    settled = set(inputs)
-    found: dict[Variable, None] = {}
+def _is_float_array(variable: Variable) -> bool:
+    return isinstance(variable.type, TensorType) and variable.dtype == "float64" and variable.ndim > 0
+
+
+def data_only_outputs(outputs: Sequence[Variable], data: Collection[Variable]) -> list[Variable]:
+    """The outputs of the subgraph that depends on `data` and constants alone, which can be computed beforehand.
+
+    They are the last such float arrays on the way to `outputs`. Shapes are not among them.
+    """
+    data_only = set(data)
+    found: dict[Variable, None] = {}  # A set that keeps its order.
     for node in toposort(outputs):
-        known = [v for v in node.inputs if v in settled]
-        arrays = all(isinstance(v.type, TensorType) and v.dtype == "float64" and v.ndim for v in node.outputs)
-        if known and arrays and all(v in settled or isinstance(v, Constant) for v in node.inputs):
-            settled.update(node.outputs)
+        read = [v for v in node.inputs if v in data_only]
+        reads_nothing_else = all(v in data_only or isinstance(v, Constant) for v in node.inputs)
+        if read and reads_nothing_else and all(map(_is_float_array, node.outputs)):
+            data_only.update(node.outputs)
         else:
-            found |= dict.fromkeys(known)
+            found |= dict.fromkeys(read)
     return list(found)
 
 

@@ -50,14 +50,14 @@ _gemm, _trmm, _trsm, _trsv = (routine("blas", name) for name in ("dgemm", "dtrmm
 
 
 @jit()
-def cholesky(matrix: np.ndarray, noise: np.ndarray) -> float:
-    """Overwrite K with the factor U of S = K + diag(noise). Returns log|S|, or NaN if that fails.
+def cholesky(matrix: np.ndarray, diagonal: np.ndarray) -> float:
+    """Overwrite K with the factor U of S = K + diag(diagonal). Returns log|S|, or NaN if that fails.
 
-    `noise` has one entry, or one for each row.
+    `diagonal` has one entry, or one for each row.
     """
     n = len(matrix)
     for i in range(n):
-        matrix[i, i] += noise[min(i, len(noise) - 1)]
+        matrix[i, i] += diagonal[min(i, len(diagonal) - 1)]
     info = np.empty(1, np.int32)
     _potrf((LOWER, n, matrix, n, info))
     total = 0.0
@@ -141,4 +141,6 @@ def multiply(out: np.ndarray, keep: float, a: Any, flip_a: bool, b: Any, flip_b:
     """
     m, k, n = shape
     flag_a, flag_b = YES if flip_a else NO, YES if flip_b else NO
-    _gemm((flag_b, flag_a, n, m, k, 1.0, b, k if flip_b else n, a, m if flip_a else k, keep, out, n))
+    width_a, width_b = m if flip_a else k, k if flip_b else n
+    # Fortran sees each matrix transposed, so it is asked for bᵀaᵀ.
+    _gemm((flag_b, flag_a, n, m, k, 1.0, b, width_b, a, width_a, keep, out, n))

@@ -45,8 +45,10 @@ class Program:
         """The results, where `read` gives the inputs and constants, and `apply(op, *values)` the rest."""
         values: list[T] = []
         for head, *rest in self.steps:
-            is_input = isinstance(head, str)
-            values.append(read(head, rest[0]) if is_input else apply(head, *(values[k] for k in rest)))
+            if isinstance(head, str):
+                values.append(read(head, rest[0]))
+            else:
+                values.append(apply(head, *(values[k] for k in rest)))
         return [values[k] for k in self.results]
 
     def in_jax(self, **inputs: Any) -> list:
@@ -88,17 +90,29 @@ class Draft:
         if isinstance(op, ps.Clip):  # Its own gradient takes truth values.
             return self.apply(ps.minimum, self.apply(ps.maximum, *arguments[:2]), arguments[2])
         if isinstance(op, ps.Switch) and values[0] is not None:
-            return arguments[1 if values[0] else 2]
+            _, if_true, if_false = arguments
+            return if_true if values[0] else if_false
         if isinstance(op, ps.Pow) and values[1] is not None and values[1].is_integer():
-            power = self.constant(1)
-            for bit in f"{abs(int(values[1])):b}":
-                power = self.apply(ps.mul, self.apply(ps.sqr, power), *arguments[: int(bit)])
-            return self.apply(ps.reciprocal, power) if values[1] < 0 else power
+            return self._whole_power(arguments[0], int(values[1]))
         if type(op) in _NEUTRAL:
             arguments = tuple(a for a, v in zip(arguments, values, strict=True) if v != _NEUTRAL[type(op)])
             if len(arguments) == 1:
                 return arguments[0]
         return self.add(op, *arguments)
+
+    def _whole_power(self, base: int, exponent: int) -> int:
+        """By repeated squaring."""
+        power = self.constant(1)
+        for bit in f"{abs(exponent):b}":
+            power = self.apply(ps.sqr, power)
+            if bit == "1":
+                power = self.apply(ps.mul, power, base)
+        return self.apply(ps.reciprocal, power) if exponent < 0 else power
+
+    def weighted_sum(self, steps: Sequence[int]) -> int:
+        """The sum of the steps, each times one right feature. Its pullback is theirs, with those as cotangents."""
+        terms = [self.apply(ps.mul, self.add("right", k), step) for k, step in enumerate(steps)]
+        return self.apply(ps.add, *terms)
 
     def finish(self, results: Sequence[int], varying: Sequence[Step] = ()) -> Program:
         """The steps that these results need."""
@@ -107,10 +121,12 @@ class Draft:
             if k in needed and not isinstance(self.steps[k][0], str):
                 needed.update(self.steps[k][1:])
         places = {old: new for new, old in enumerate(sorted(needed))}
-        steps = [
-            (head, *(rest if isinstance(head, str) else (places[k] for k in rest)))
-            for head, *rest in (self.steps[k] for k in places)
-        ]
+        steps = []
+        for k in places:
+            head, *rest = self.steps[k]
+            if not isinstance(head, str):
+                rest = [places[argument] for argument in rest]
+            steps.append((head, *rest))
         used = [step for step in varying if self._numbers[step] in needed]
         return Program(tuple(steps), tuple(places[k] for k in results), tuple(used))
 

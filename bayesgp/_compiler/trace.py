@@ -24,8 +24,10 @@ from bayesgp._compiler.unroll import each, moves, operands, unroll
 # (points, points, same) -> covariances. The points are matrices, paired row by row.
 type Formula = Callable[[Variable, Variable, Variable], Variable]
 
+# What a variable depends on, as bit flags.
 _LEFT, _RIGHT, _PARAMETER = 1, 2, 4
 _BOTH = _LEFT | _RIGHT
+_SIDES = {0: "theta", _LEFT: "left", _RIGHT: "right"}
 # What a loop over rows takes over from PyTensor. The gradients of some other Ops are not straight-line code.
 _ROW_OPS = (
     *(ps.Add, ps.Sub, ps.Mul, ps.TrueDiv, ps.Neg, ps.Sqr, ps.Reciprocal, ps.Pow, ps.Sqrt, ps.Abs),
@@ -64,12 +66,17 @@ def trace_features(pair: Trace, features: list[Variable]) -> Trace:
 
 
 def _fills(node: Apply) -> bool:
+    """Whether the node is `pt.fill`, which broadcasts its second input to the shape of its first."""
     return isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, ps.Second)
 
 
 def _read(node: Apply) -> list[Variable]:
     """The inputs whose values matter, and not just their shapes."""
-    return [] if isinstance(node.op, Shape | Shape_i) else node.inputs[_fills(node) :]
+    if isinstance(node.op, Shape | Shape_i):
+        return []
+    if _fills(node):
+        return node.inputs[1:]
+    return node.inputs
 
 
 class _Tracer:
@@ -94,7 +101,9 @@ class _Tracer:
         self.sample = evaluator.run(stand_ins(outputs))
         self.depends = dict.fromkeys(evaluator.sources, _PARAMETER) | {x1: _LEFT, x2: _RIGHT, same: _BOTH}
         for node in evaluator.nodes:
-            flags = functools.reduce(int.__or__, (self.depends.get(v, 0) for v in _read(node)), 0)
+            flags = 0
+            for variable in _read(node):
+                flags |= self.depends.get(variable, 0)
             self.depends.update(dict.fromkeys(node.outputs, flags))
         self.nodes = set(evaluator.nodes)
         # Forward order keeps the recursion shallow for the part that depends on both points.
@@ -103,7 +112,8 @@ class _Tracer:
                 self.entries(node.outputs[0])
 
     def finish(self, results: list[int]) -> Trace:
-        program, (left, right, theta) = self.draft.finish(results, self.varying), self.hoisted.values()
+        program = self.draft.finish(results, self.varying)
+        left, right, theta = self.hoisted["left"], self.hoisted["right"], self.hoisted["theta"]
         return Trace(program, self.arguments, left, right, theta, self.counts["theta"], self.varying_points)
 
     def _takes(self, node: Apply, flags: int) -> bool:
@@ -117,7 +127,8 @@ class _Tracer:
     def _new_inputs(self, side: str, size: tuple[int, ...], varying: bool) -> np.ndarray:
         places = self.counts[side] + np.arange(math.prod(size)).reshape(size)
         self.counts[side] += places.size
-        self.varying += [(side, k) for k in places.ravel().tolist() if varying]
+        if varying:
+            self.varying += [(side, k) for k in places.ravel().tolist()]
         return each(functools.partial(self.draft.add, side), places)
 
     def entries(self, variable: Variable) -> np.ndarray:
@@ -142,7 +153,7 @@ class _Tracer:
                 f"A kernel's formula combines its two points with {node.op}, which bayesgp cannot compile. "
                 "Combine them with elementwise functions, indexing, sums, products and matrix products."
             )
-        side = ("theta", "left", "right")[points]
+        side = _SIDES[points]
         if points and size[:1] != (1,):
             raise ValueError("A kernel's formula must keep the points along the first axis.")
         self.hoisted[side].append(variable)

@@ -17,12 +17,12 @@ from pytensor.tensor.shape import Reshape, SpecifyShape
 from bayesgp._compiler.graph import perform
 from bayesgp._compiler.program import Draft
 
-# Ops that only move entries about, with the inputs that hold the entries.
-_MOVES = {
-    (DimShuffle, Reshape, SpecifyShape, basic.Alloc, basic.Split, TypeCastingOp): slice(1),
-    (subtensor.Subtensor, subtensor.AdvancedSubtensor): slice(1),
-    (basic.MakeVector, basic.Join): slice(None),
-}
+# Ops that only move entries about.
+_MOVE_FIRST_INPUT = (
+    *(DimShuffle, Reshape, SpecifyShape, basic.Alloc, basic.Split, TypeCastingOp),
+    *(subtensor.Subtensor, subtensor.AdvancedSubtensor),
+)
+_MOVE_ALL_INPUTS = (basic.MakeVector, basic.Join)
 _INCREMENTS = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
 _LOGIC = {ps.AND: ps.minimum, ps.OR: ps.maximum, ps.XOR: ps.neq}  # On truth values as floats.
 
@@ -35,7 +35,7 @@ def each(function: Callable[..., int], *arrays: Any) -> np.ndarray:
 
 
 def moves(node: Apply) -> bool:
-    return any(isinstance(node.op, ops) for ops in _MOVES)
+    return isinstance(node.op, _MOVE_FIRST_INPUT + _MOVE_ALL_INPUTS)
 
 
 def _core(node: Apply) -> Any:
@@ -50,10 +50,15 @@ def operands(node: Apply) -> int | None:
     op = _core(node)
     if isinstance(op, Elemwise | CAReduce):
         bitwise = isinstance(op.scalar_op, (*_LOGIC, ps.Invert)) and node.outputs[0].dtype != "bool"
-        return None if bitwise or hasattr(op.scalar_op, "fgraph") else len(node.inputs)
+        composite = hasattr(op.scalar_op, "fgraph")
+        return None if bitwise or composite else len(node.inputs)
     if isinstance(op, Dot) or isinstance(node.op, _INCREMENTS):
         return 2
-    return next((len(node.inputs[part]) for ops, part in _MOVES.items() if isinstance(node.op, ops)), None)
+    if isinstance(node.op, _MOVE_FIRST_INPUT):
+        return 1
+    if isinstance(node.op, _MOVE_ALL_INPUTS):
+        return len(node.inputs)
+    return None
 
 
 def unroll(
@@ -61,7 +66,8 @@ def unroll(
 ) -> list[np.ndarray]:
     """The entries of a node's outputs, from the `entries` of its `operands` and the `number` of the others."""
     count, op = operands(node), _core(node)
-    arrays, numbers = [*map(entries, node.inputs[:count])], [*map(number, node.inputs[count:])]
+    arrays = [entries(variable) for variable in node.inputs[:count]]
+    numbers = [number(variable) for variable in node.inputs[count:]]
     if isinstance(op, Elemwise):
         if isinstance(op.scalar_op, ps.Add) and node.outputs[0].dtype == "bool":  # As in NumPy, that is "or".
             return [_reduce(draft, ps.or_, np.stack(np.broadcast_arrays(*arrays)), (0,))]
@@ -75,8 +81,10 @@ def unroll(
         return [_increment(draft, node, arrays[0], arrays[1], numbers)]
     # The Op may cast what it moves to the node's own type, so it is made again for integers.
     held = [basic.as_tensor_variable(array).type() for array in arrays]
-    on_steps = (basic.MakeVector("int64") if isinstance(op, basic.MakeVector) else op).make_node
-    return [np.array(steps) for steps in perform(on_steps(*held, *node.inputs[count:]), arrays + numbers)]
+    if isinstance(op, basic.MakeVector):
+        op = basic.MakeVector("int64")
+    on_steps = op.make_node(*held, *node.inputs[count:])
+    return [np.array(steps) for steps in perform(on_steps, arrays + numbers)]
 
 
 def _scalar(draft: Draft, op: Any) -> Callable[..., int]:
@@ -93,12 +101,14 @@ def _reduce(draft: Draft, op: Any, array: np.ndarray, axes: tuple[int, ...] | No
 
 
 def _increment(draft: Draft, node: Apply, base: np.ndarray, added: np.ndarray, indices: list) -> np.ndarray:
+    """`set_subtensor` or `inc_subtensor`. Running the Op on a unit array shows where each added entry lands."""
     result = base.copy()
     for step, unit in zip(added.ravel().tolist(), np.eye(added.size), strict=True):
         (counts,) = perform(node, [np.zeros(base.shape), unit.reshape(added.shape), *indices])
         for place in map(tuple, np.argwhere(counts)):
-            steps = (
-                [step] if node.op.set_instead_of_inc else [int(result[place]), *[step] * int(counts[place])]
-            )
-            result[place] = draft.apply(ps.add, *steps)
+            if node.op.set_instead_of_inc:
+                terms = [step]
+            else:  # An index that is repeated adds the entry several times.
+                terms = [int(result[place])] + [step] * int(counts[place])
+            result[place] = draft.apply(ps.add, *terms)
     return result

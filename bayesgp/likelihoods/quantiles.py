@@ -49,9 +49,15 @@ def mixture_quantiles(
             low, high = min(low, own), max(high, own)
             precisions[s] = 1.0 / max(sds[i, s], 1e-150)
         x, width = min(max(guesses[i], low), high), high - low
-        for iteration in range(200 if width > 0 else 0):
+        if not width > 0:  # All the components have the same quantile.
+            result[i] = x
+            continue
+        for iteration in range(200):
             cdf, density = _cdf_and_density(x, weights, means[i], precisions)
-            low, high = (x, high) if cdf < probability else (low, x)
+            if cdf < probability:
+                low = x
+            else:
+                high = x
             step = (probability - cdf) / density
             if iteration < 20 and low <= x + step <= high:
                 x += step

@@ -21,7 +21,7 @@ from pytensor.graph.rewriting.basic import in2out
 
 from bayesgp._compiler.backend import compile_threadsafe, plain
 from bayesgp._compiler.fold import fold
-from bayesgp._compiler.graph import Evaluator, Values, fingerprint, frontier, sources, substitute
+from bayesgp._compiler.graph import Evaluator, Values, data_only_outputs, fingerprint, sources, substitute
 from bayesgp.model.problem import Problem
 from bayesgp.model.pymc_model import prior_numbers, standalone_model
 from bayesgp.priors import Prior
@@ -107,7 +107,7 @@ class CompiledModel:
         outputs = graph_replace(outputs, pieces | self._user_data, strict=False)
         if self.own_names:  # Some distributions' gradients are finite only once they are stabilised.
             outputs = rewrite_pregrad(clone_replace(outputs))
-        self._prepared = Evaluator(frontier(outputs, long))
+        self._prepared = Evaluator(data_only_outputs(outputs, long))
         prepared = {v: v.type() for v in self._prepared.outputs}
         outputs = graph_replace(outputs, prepared, strict=False)
         inputs = [self.point, cotangent, numbers, *prepared.values(), *self._user_data.values()]

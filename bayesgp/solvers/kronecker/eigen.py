@@ -11,6 +11,7 @@ from bayesgp._compiler.lapack import LOWER, VECTORS
 _syevd, _sytrd, _orgtr = (lapack.routine("lapack", name) for name in ("dsyevd", "dsytrd", "dorgtr"))
 _EPSILON = float(np.finfo(float).eps)
 _SMALL = 128  # Up to here, the rotations of the QR algorithm beat LAPACK's divide and conquer.
+_WHOLE, _EVEN, _ODD = 0.0, 1.0, -1.0  # A part of a matrix. The last two are also the sign of a reflection.
 
 
 @jit(fastmath={"contract"})
@@ -50,18 +51,26 @@ def _rotate_to_diagonal(diagonal: np.ndarray, beside: np.ndarray, rows: np.ndarr
 
 
 @jit()
-def _part(matrix: np.ndarray, size: int, sign: float, scale: float, values: np.ndarray) -> np.ndarray:
-    """The eigenvectors, as padded rows, of the matrix (sign 0) or of its even (1) or odd (-1) part."""
-    end, width, info = len(matrix) - 1, (size + 7) // 8 * 8, np.zeros(1, np.int32)
+def _folded_entry(matrix: np.ndarray, i: int, j: int, sign: float) -> float:
+    """Entry (i, j), for i ≤ j, in the basis of even or odd vectors (eᵢ + sign × eᵢ reversed) / √2."""
+    end = len(matrix) - 1
+    entry = (matrix[i, j] + matrix[end - i, end - j] + sign * (matrix[i, end - j] + matrix[end - i, j])) / 2
+    # The middle row of an odd number is its own reflection, so it has been counted twice.
+    if 2 * i == end:
+        return entry * 0.5
+    if 2 * j == end:
+        return entry * math.sqrt(0.5)
+    return entry
+
+
+@jit()
+def _solve_part(matrix: np.ndarray, size: int, part: float, scale: float, values: np.ndarray) -> np.ndarray:
+    """The eigenvectors of one part of the matrix, as padded rows. Its eigenvalues go to the start of `values`."""
+    width, info = (size + 7) // 8 * 8, np.zeros(1, np.int32)
     rows, unit = np.zeros((size, width)), 1 / scale
     for i in range(size):
         for j in range(i, size):
-            entry = matrix[i, j]
-            if sign:
-                entry = (
-                    entry + matrix[end - i, end - j] + sign * (matrix[i, end - j] + matrix[end - i, j])
-                ) / 2
-                entry *= (0.5 if 2 * i == end else math.sqrt(0.5)) if 2 * j == end else 1.0
+            entry = matrix[i, j] if part == _WHOLE else _folded_entry(matrix, i, j, part)
             rows[i, j] = entry * unit
     if size > _SMALL:
         work, integers = np.empty(1 + 70 * size + 2 * size * size), np.empty(3 + 5 * size, np.int32)
@@ -93,18 +102,22 @@ def eigen(matrix: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> None:
     if not math.isfinite(total):
         values.fill(np.nan)
         return
-    mirrored, done = n > 1 and asymmetry <= n * _EPSILON * scale, 0
-    for sign in (1.0, -1.0, 0.0):
-        if (sign != 0) != mirrored:
-            continue
-        size = (n + (sign > 0)) // 2 if mirrored else n
-        rows = _part(matrix, size, sign, scale, values[done:])
+    mirrored = n > 1 and asymmetry <= n * _EPSILON * scale
+    done = 0
+    while done < n:  # With one call to `_solve_part`, which is inlined, the compiler has half the work.
+        if not mirrored:
+            part, size = _WHOLE, n
+        elif done == 0:
+            part, size = _EVEN, (n + 1) // 2
+        else:
+            part, size = _ODD, n // 2
+        rows = _solve_part(matrix, size, part, scale, values[done:])
         for i in range(size):
             if mirrored:
-                vectors[done, n // 2] = 0.0
+                vectors[done, n // 2] = 0.0  # The middle entry of an odd vector.
                 for j in range(size):
-                    entry = rows[i, j] * (1.0 if 2 * j == end else math.sqrt(0.5))
-                    vectors[done, j], vectors[done, end - j] = entry, sign * entry
+                    entry = rows[i, j] if 2 * j == end else rows[i, j] * math.sqrt(0.5)
+                    vectors[done, j], vectors[done, end - j] = entry, part * entry
             else:
                 for j in range(n):
                     vectors[done, j] = rows[i, j]

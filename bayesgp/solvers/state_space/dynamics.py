@@ -91,9 +91,8 @@ def _transposed(matrix: _Steps) -> _Steps:
 
 def _finish(draft: Draft, transition: _Steps, process_noise: _Steps, heads: Sequence[int]) -> Dynamics:
     results = [*transition.values(), *process_noise.values()]
-    terms = [draft.apply(ps.mul, draft.add("right", k), result) for k, result in enumerate(results)]
     theta = [step for step in draft.steps if step[0] == "theta"]
-    weighted = draft.finish([draft.apply(ps.add, *terms)], theta)
+    weighted = draft.finish([draft.weighted_sum(results)], theta)
     return Dynamics(draft.finish(results), weighted, tuple(transition), tuple(process_noise), tuple(heads))
 
 

@@ -10,7 +10,7 @@ are scaled by that, so they keep their digits however small they get.
 
 The adjoint [N | b] runs the other way (the modified Bryson-Frazier recursion). The filter keeps its state
 only at the start of each block, and the adjoint replays one block at a time. The functions are templates,
-as in `ops/templates.py`.
+as in `templates.py`.
 """
 
 import types
@@ -19,9 +19,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesgp._compiler import loops
-from bayesgp._compiler.arrays import sum_of_logs
-from bayesgp._compiler.backend import FAST_MATH, jit
+from bayesgp._compiler import arrays, loops
+from bayesgp._compiler.backend import jit
 from bayesgp._compiler.pointers import Pointer, add, assign, at, clear, copy, dot, mirror, stack, transpose
 from bayesgp.solvers.state_space.dynamics import BLOCK, Dynamics
 from bayesgp.solvers.state_space.templates import Templates, gather
@@ -114,7 +113,7 @@ def forward(given: Any) -> Any:
         for j in range(count):
             _advance(state, half, at(entries, j))
             squares += _observe(state, at(block, BLOCK + j), factors)
-        log_determinant += sum_of_logs(block[1, :count], 0.0)
+        log_determinant += arrays.sum_of_logs(block[1, :count], 0.0)
     return squares, log_determinant, starts
 
 
@@ -191,15 +190,12 @@ def _pointers(workspace: Any) -> tuple[Pointer, Pointer, Pointer]:
     return at(workspace[0], 0), at(workspace[1], 0), at(workspace[2], 0)
 
 
-@jit(fastmath=FAST_MATH)
+@jit(forceinline=False)  # Inlined, it slows down the loop over the rows in `gradient`.
 def _scatter(scale: float, rows: Any, block: Any, noise: Any, residual: Any) -> None:
-    """The reverse of `gather`, times `scale`."""
-    total = 0.0
-    for j in range(np.uint64(len(rows))):
-        total += block[1, j]
-    noise[0] += scale * total if len(noise) == 1 else 0.0
-    for j in range(np.uint64(len(rows) if len(noise) > 1 else 0)):
-        noise[np.uint64(rows[j])] = scale * block[1, j]
+    """The reverse of `gather`, times `scale`. A noise that all rows share is left to the caller."""
+    if len(noise) > 1:
+        for j in range(np.uint64(len(rows))):
+            noise[np.uint64(rows[j])] = scale * block[1, j]
     for k in range(residual.shape[1]):
         for j in range(np.uint64(len(rows))):
             residual[np.uint64(rows[j]), k] = scale * block[2 + k, j]
@@ -230,6 +226,8 @@ def gradient(scale: float, starts: Any, given: Any, results: Any) -> None:
         if count:
             block = current[0]
             _scatter(scale, order[b * BLOCK : b * BLOCK + count], block, d_noise, d_residual)
+            if len(d_noise) == 1:
+                d_noise[0] += scale * arrays.total(block[1, :count])
             PULL(scales, block, d_entries, theta, scales, block, d_entries, d_theta)
         current, earlier, count = earlier, current, earlier_count
 
@@ -262,8 +260,16 @@ def specialize(dynamics: Dynamics, outputs: int) -> types.SimpleNamespace:
     names |= {"TILE": tile, "CORNERS": np.minimum(np.arange(0, size, tile), size - tile)}
     names["PULL"] = loops.pairs_pullback(dynamics.weighted)
     templates.helper(_advance, name="_retreat", ROWS=names["COLUMNS"], COLUMNS=names["ROWS"], Q_ROWS=Q_ROWS)
-    for function in (_advance, _mirror, _observe, _replay, _absorb, _differentiate, _pointers):
+    for function in (
+        _advance,
+        _mirror,
+        _observe,
+        _replay,
+        _absorb,
+        _differentiate,
+        _pointers,
+        _load,
+        _workspace,
+    ):
         templates.helper(function)
-    templates.helper(_load)
-    templates.helper(_workspace)
     return types.SimpleNamespace(**{f.__name__: templates.entry(f) for f in (forward, gradient, solve)})

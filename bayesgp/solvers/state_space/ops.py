@@ -74,7 +74,7 @@ class _StateSpacePullback(Pullback):
 
 
 def _jax_density(dynamics: Dynamics, gaps: Any, order: Any) -> Callable:
-    """The steps of `ops/kalman.py`, for JAX to differentiate."""
+    """The steps of `kalman.py`, for JAX to differentiate."""
     import jax
     import jax.numpy as jnp
 

@@ -8,7 +8,7 @@ The filter treats the z of the latest point as more entries of the state. On rea
 thereby has a link back, previous z = shift + Gᵀz + Bᵀw, where the standard normal w is independent of z and
 of all the rows. Going back along the links, as in the Rauch-Tung-Striebel smoother, gives each point's z.
 
-A `Chain` holds the links. The functions are templates, as in `ops/templates.py`.
+A `Chain` holds the links. The functions are templates, as in `templates.py`.
 """
 
 import types
