@@ -8,7 +8,6 @@ import subprocess
 import sys
 import threading
 
-import numba
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
@@ -17,16 +16,18 @@ import xarray as xr
 from reference import B_X, B_Y
 
 import bayesgp as bg
-from bayesgp._compiler import backend
-from bayesgp._compiler.cache import use_checked_cache
 from bayesgp._compiler.graph import evaluate
 from bayesgp._utils import errors, interrupts, progress
 from bayesgp.inference.objective import compiled
 
 SCRIPT = f"""
+import numba.core.caching, numba.core.dispatcher
 import bayesgp as bg
-fit = bg.GP(bg.ExpQuad(1.5), mean=0, noise_sd=0.2).find_MAP({B_X.tolist()}, {B_Y.tolist()}, priors=False)
-print(fit.log_marginal_likelihood, fit.posterior["variance"].item())
+gp, data = bg.GP(bg.ExpQuad(1.5), mean=0, noise_sd=0.2), ({B_X.tolist()}, {B_Y.tolist()})
+fit = gp.find_MAP(*data, priors=False)
+draws = gp.sample(*data, "nuts", draws=10, tune=10, chains=1, random_seed=0, progressbar=False)
+print(fit.log_marginal_likelihood, fit.posterior["variance"].item(), *draws.posterior["variance"].values.flat)
+assert numba.core.dispatcher.FunctionCache is numba.core.caching.FunctionCache
 """
 
 DAMAGE = [
@@ -38,20 +39,27 @@ DAMAGE = [
 
 
 def test_two_processes_compile_at_once_and_a_damaged_cache_is_rebuilt(tmp_path):
-    def start():
+    def start(**settings):
         flags = {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path}"}
         return subprocess.Popen(
-            [sys.executable, "-c", SCRIPT], env=os.environ | flags, stdout=subprocess.PIPE
+            [sys.executable, "-c", SCRIPT], env=os.environ | flags | settings, stdout=subprocess.PIPE
         )
 
     def answers(*processes):
-        return [[*map(float, process.communicate()[0].split())] for process in processes]
+        printed = [process.communicate()[0] for process in processes]
+        assert not any(process.returncode for process in processes)
+        return [[*map(float, text.split())] for text in printed]
 
     variances = np.geomspace(0.3, 3, 2000)[:, None]
     values, vectors = np.linalg.eigh(np.exp(-(((B_X[:, None] - B_X) / 1.5) ** 2) / 2))
     spectra = variances * values + 0.04
     expected = -0.5 * ((B_Y @ vectors) ** 2 / spectra + np.log(2 * np.pi * spectra)).sum(axis=1).min()
-    cold = answers(start(), start())
+    # numba's settings for its own cache play no part.
+    elsewhere = {
+        "NUMBA_CACHE_DIR": str(tmp_path / "unused"),
+        "NUMBA_CACHE_LOCATOR_CLASSES": "InTreeCacheLocator",
+    }
+    cold = answers(start(), start(**elsewhere))
     assert cold[0][0] == pytest.approx(expected, abs=1e-6)
     assert cold[0] == cold[1] == answers(start())[0]  # To the last bit, also from the cache.
 
@@ -63,43 +71,6 @@ def test_two_processes_compile_at_once_and_a_damaged_cache_is_rebuilt(tmp_path):
     assert answers(start())[0] == cold[0]
     assert sorted((tmp_path / "numba").iterdir()) == list(files)
     assert all(file.read_bytes() != content for file, content in damaged.items())
-
-
-def ours():
-    return backend.jit("test")(lambda x: 1234.5 * x)
-
-
-def pytensors():
-    x = pt.dscalar()
-    return pytensor.function([x], 1234.5 * x, mode="NUMBA")
-
-
-@pytest.mark.parametrize("make", [ours, pytensors])
-def test_damage_inside_machine_code_leads_to_compiling_again(make, tmp_path, monkeypatch):
-    monkeypatch.setattr("numba.core.dispatcher.FunctionCache", None)  # Puts the usual one back afterwards.
-    use_checked_cache(tmp_path / "new", backend.CACHED_SRC_FUNCTIONS)
-    assert make()(2.0) == 2469
-    right, wrong = np.float64(1234.5).tobytes(), np.float64(7).tobytes()
-    files = [file for file in (tmp_path / "new").iterdir() if right in file.read_bytes()]
-    assert files
-    for file in files:
-        file.write_bytes(file.read_bytes().replace(right, wrong))
-    assert make()(2.0) == 2469
-    repaired = [file.read_bytes() for file in files]
-    assert make()(2.0) == 2469
-    assert [file.read_bytes() for file in files] == repaired  # They were loaded, not written again.
-    assert all(right in content for content in repaired)
-
-
-def test_each_signature_of_a_function_has_its_own_cached_code():
-    def make():
-        return backend.jit("signatures")(lambda *values: values[0] + values[1])
-
-    for function in (make(), make()):
-        function.get_call_template((numba.int64, numba.float64), {})  # As when compiled code calls it.
-        assert [function(1, 2.5), function(1, 2), function(1.5, 2)] == [3.5, 3, 3.5]
-        assert len(function.signatures) == 4
-    assert not function.stats.cache_misses
 
 
 @pytest.mark.parametrize("phase", ["Compiling", "Climbing", "Measuring", "Fitting a mixture", "NUTS"])
@@ -126,6 +97,12 @@ def test_a_cache_that_cannot_be_made_is_named(tmp_path):
         [sys.executable, "-c", SCRIPT], env=os.environ | flags, capture_output=True, text=True
     )
     assert "base_compiledir=FOLDER" in done.stderr.splitlines()[-1]
+
+
+def test_turning_numbas_compiler_off_is_named():
+    settings = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    done = subprocess.run([sys.executable, "-c", SCRIPT], env=settings, capture_output=True, text=True)
+    assert done.stderr.splitlines()[-1].endswith("Unset the environment variable NUMBA_DISABLE_JIT.")
 
 
 def test_a_read_only_cache_still_compiles_a_new_model(monkeypatch):
