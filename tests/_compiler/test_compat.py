@@ -150,8 +150,9 @@ def test_a_function_that_is_called_by_name_is_not_copied():
 def long_sum(x):
     """Too long for LLVM to inline by choice."""
     total = 0.0
-    for i in range(len(x)):
-        total += x[i] * x[i] + 1 / x[i] + x[i] ** 5 / (x[i] + 2)
+    for value in x:
+        for k in range(30):
+            total += value / (value + k)
     return total
 
 
@@ -165,8 +166,8 @@ def test_callers_hold_no_copy_of_our_functions(compile_):
 
 def test_a_graph_releases_the_gil_and_holds_no_copy_of_pytensors_functions():
     x = pt.dvector()
-    function = _compat.compile_without_gil([x], [pt.tanh(x) / (x + 2) + x**5])
-    assert function(np.ones(3))[0] == pytest.approx(np.tanh(1) / 3 + 1)
+    function = _compat.compile_without_gil([x], [sum(x / (x + k) for k in range(30))])
+    assert function(np.ones(3))[0] == pytest.approx(np.sum(1 / np.arange(1, 31)))
     assert "PyEval_SaveThread" in llvm(function)
     assert not copied_callees(function)
 
