@@ -10,10 +10,11 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import binding, ir
-from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
 from bayesgp._compiler.backend import FAST_MATH, jit
+from bayesgp._compiler.emit import Array
+from bayesgp._compiler.instructions import BYTE_POINTER, declare, unpack, variable
 
 LEFT, RIGHT, LOWER, NO, YES, VECTORS = (np.uint8(ord(flag)) for flag in "LRLNTV")
 _SMALL = 16  # Below this size LAPACK's own inverse wins; above it, trmm runs three times as fast.
@@ -26,19 +27,18 @@ def routine(library: str, name: str) -> Any:
 
     @intrinsic
     def call(_: Any, arguments: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
             pointers = []
-            for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[0]), strict=True):
+            for kind, value in zip(arguments, unpack(builder, values[0]), strict=True):
                 if isinstance(kind, numba.types.Array):
-                    pointer = context.make_array(kind)(context, builder, value).data
+                    pointer = Array(context, builder, kind, value).data
                 elif isinstance(kind, numba.types.Integer) and kind.bitwidth == 64:
-                    pointer = cgutils.alloca_once_value(builder, builder.trunc(value, ir.IntType(32)))
+                    pointer = variable(builder, builder.trunc(value, ir.IntType(32)))
                 else:
-                    pointer = cgutils.alloca_once_value(builder, value)
-                pointers.append(builder.bitcast(pointer, cgutils.voidptr_t))
-            signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
-            builder.call(cgutils.get_or_insert_function(builder.module, signature, symbol), pointers)
-            return context.get_dummy_value()
+                    pointer = variable(builder, value)
+                pointers.append(builder.bitcast(pointer, BYTE_POINTER))
+            signature = ir.FunctionType(ir.VoidType(), [BYTE_POINTER] * len(pointers))
+            builder.call(declare(builder, symbol, signature), pointers)
 
         return numba.void(arguments), emit
 
@@ -50,14 +50,14 @@ _gemm, _trmm, _trsm, _trsv = (routine("blas", name) for name in ("dgemm", "dtrmm
 
 
 @jit()
-def cholesky(matrix: np.ndarray, noise: np.ndarray) -> float:
-    """Overwrite K with the factor U of S = K + diag(noise). Returns log|S|, or NaN if that fails.
+def cholesky(matrix: np.ndarray, diagonal: np.ndarray) -> float:
+    """Overwrite K with the factor U of S = K + diag(diagonal). Returns log|S|, or NaN if that fails.
 
-    `noise` has one entry, or one for each row.
+    `diagonal` has one entry, or one for each row.
     """
     n = len(matrix)
     for i in range(n):
-        matrix[i, i] += noise[min(i, len(noise) - 1)]
+        matrix[i, i] += diagonal[min(i, len(diagonal) - 1)]
     info = np.empty(1, np.int32)
     _potrf((LOWER, n, matrix, n, info))
     total = 0.0
@@ -141,4 +141,6 @@ def multiply(out: np.ndarray, keep: float, a: Any, flip_a: bool, b: Any, flip_b:
     """
     m, k, n = shape
     flag_a, flag_b = YES if flip_a else NO, YES if flip_b else NO
-    _gemm((flag_b, flag_a, n, m, k, 1.0, b, k if flip_b else n, a, m if flip_a else k, keep, out, n))
+    width_a, width_b = m if flip_a else k, k if flip_b else n
+    # Fortran sees each matrix transposed, so it is asked for bᵀaᵀ.
+    _gemm((flag_b, flag_a, n, m, k, 1.0, b, width_b, a, width_a, keep, out, n))

@@ -126,7 +126,7 @@ class _Run:
         settings, made = self.settings, record["lp"].size
         if settings.draws or ess >= settings.target_ess:
             return False
-        needed = made * settings.target_ess / max(ess, 1.0)
+        needed = float(made * settings.target_ess / max(ess, 1.0))
         return needed - made > _RESTART * expected or needed > settings.chains * settings.max_draws
 
     def nuts(self) -> Points:

@@ -21,7 +21,7 @@ from pytensor.graph.rewriting.basic import in2out
 
 from bayesgp._compiler.backend import compile_threadsafe, plain
 from bayesgp._compiler.fold import fold
-from bayesgp._compiler.graph import Evaluator, Values, fingerprint, frontier, sources, substitute
+from bayesgp._compiler.graph import Evaluator, Values, data_only_outputs, fingerprint, sources, substitute
 from bayesgp.model.problem import Problem
 from bayesgp.model.pymc_model import prior_numbers, standalone_model
 from bayesgp.priors import Prior
@@ -109,7 +109,7 @@ class CompiledModel:
             # As `rewrite_pregrad`, less the distributor, which takes minutes on hundreds of priors.
             left_out = ("local_view_op", "local_greedy_distributor")
             outputs = rewrite_graph(clone_replace(outputs), ("canonicalize", "stabilize"), exclude=left_out)
-        self._prepared = Evaluator(frontier(outputs, long))
+        self._prepared = Evaluator(data_only_outputs(outputs, long))
         prepared = {v: v.type() for v in self._prepared.outputs}
         outputs = graph_replace(outputs, prepared, strict=False)
         inputs = [self.point, cotangent, numbers, *prepared.values(), *self._user_data.values()]

@@ -13,8 +13,10 @@ from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import toposort
 
 from bayesgp._compiler import loops
+from bayesgp._compiler._compat import NO_WRAPPERS
 from bayesgp._compiler.backend import FAST_MATH, jit
-from bayesgp._compiler.emit import Array, Writer, index, written
+from bayesgp._compiler.emit import Array, Writer, written
+from bayesgp._compiler.instructions import index
 from bayesgp._compiler.program import Draft, Program, Step
 
 type Place = tuple[int, int]
@@ -89,9 +91,8 @@ def _transposed(matrix: _Steps) -> _Steps:
 
 def _finish(draft: Draft, transition: _Steps, process_noise: _Steps, heads: Sequence[int]) -> Dynamics:
     results = [*transition.values(), *process_noise.values()]
-    terms = [draft.apply(ps.mul, draft.add("right", k), result) for k, result in enumerate(results)]
     theta = [step for step in draft.steps if step[0] == "theta"]
-    weighted = draft.finish([draft.apply(ps.add, *terms)], theta)
+    weighted = draft.finish([draft.weighted_sum(results)], theta)
     return Dynamics(draft.finish(results), weighted, tuple(transition), tuple(process_noise), tuple(heads))
 
 
@@ -133,7 +134,7 @@ def transitions(program: Program) -> Any:
     def transition_loop(*arguments: Any) -> None:
         body(arguments)
 
-    return jit(program.key, fastmath=FAST_MATH, no_cpython_wrapper=True)(transition_loop)
+    return jit(program.key, fastmath=FAST_MATH, **NO_WRAPPERS)(transition_loop)
 
 
 def jax_matrices(dynamics: Dynamics, gap: Any, theta: Any) -> tuple[Any, Any]:
