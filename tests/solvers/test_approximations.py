@@ -8,7 +8,6 @@ import pandas as pd
 import pytensor.tensor as pt
 import pytest
 import reference
-from bayesgp.inference.optimize.subsets import scouts
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import norm
@@ -16,6 +15,7 @@ from scipy.stats import norm
 import bayesgp as bg
 from bayesgp.inference.objective.objective import Objective
 from bayesgp.inference.objective.split import objective_for
+from bayesgp.inference.optimize.subsamples import subsamples
 from bayesgp.solvers.neighbors import geometry
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.FitWarning")
@@ -271,7 +271,7 @@ def test_a_large_fit_scouts_shares_the_cores_and_does_not_depend_on_them():
         shared.value_and_gradient(point), whole.value_and_gradient(point), strict=True
     ):
         assert_allclose(found, expected, rtol=1e-9)
-    assert scouts(shared)
+    assert subsamples(shared)
     one, two = (gp.find_MAP(X, y[:, 0], starts=1, cores=cores, progressbar=False) for cores in (1, 2))
     assert one.converged and one.posterior.equals(two.posterior)
     assert_allclose(one.posterior.noise_variance, 0.04, rtol=0.05)
