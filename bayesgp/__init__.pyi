@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from . import likelihoods as likelihoods
 from . import plot as plot
 from ._utils.errors import FitWarning as FitWarning
 from .comparison import compare as compare

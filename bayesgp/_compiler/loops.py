@@ -120,7 +120,7 @@ def block_pullback(program: Program) -> Any:
     return compile_once(_pullback_loop(write, program, key), kinds, key)
 
 
-# The next two run on few points at a time, and gain from being inlined in their callers.
+# The next three run on few points at a time, and gain from being inlined in their callers.
 
 
 @cache
@@ -157,6 +157,26 @@ def pairs_pullback(program: Program) -> Any:
             code.add(d_theta.pointer(k), code.builder.load(total))
 
     return _pullback_loop(write, program, digest(program.key, "pairs_pullback"))
+
+
+@cache
+def along(program: Program) -> Any:
+    """`f(values, x, theta, count)` sets values[r × count + j] to result r at x[j], the input ("right", 0)."""
+
+    def write(code: Writer, values: Array, x: Array, theta: Array, count: Value) -> None:
+        builder = code.builder
+        code.steps(theta=theta.read)
+        with code.loop(0, count) as j:
+            code.steps(right=lambda _: x.read(j))
+            for r, result in enumerate(code.results):
+                builder.store(result, values.pointer(builder.add(builder.mul(index(r), count), j)))
+
+    body = written(write, program)
+
+    def loop_along(values: Any, x: Any, theta: Any, count: Any) -> None:
+        body((values, x, theta, count))
+
+    return jit(digest(program.key, "along"), fastmath={"contract"})(loop_along)
 
 
 def jax_block(program: Program, symmetric: bool, left: Any, right: Any, theta: Any) -> Any:

@@ -7,13 +7,14 @@ traced in turn, into one loop over the rows. The rest stays in PyTensor.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Constant, Variable, graph_replace
+from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.shape import Shape, Shape_i
 
@@ -63,6 +64,26 @@ def trace_features(pair: Trace, features: list[Variable]) -> Trace:
     outputs = [x1, *graph_replace(features, {x2: x1}, strict=False)]
     tracer = _RowTracer(outputs, x1, x2, same, pair.varying_points)
     return tracer.finish(np.concatenate([tracer.entries(v) for v in outputs], axis=None).tolist())
+
+
+def trace_scalars(outputs: Sequence[Variable], x: Variable, theta: Sequence[Variable]) -> Program:
+    """A formula on scalars as a program for `loops.along`, in which x varies and `theta` stays."""
+    draft = Draft()
+    steps = {variable: draft.add("theta", k) for k, variable in enumerate(theta)}
+    steps[x] = draft.add("right", 0)
+
+    def step(variable: Variable) -> int:
+        if isinstance(variable, Constant):
+            return draft.constant(variable.data.item())
+        if variable not in steps:
+            raise NotImplementedError(f"it reads {variable}, which is not one of its inputs")
+        return steps[variable]
+
+    for node in toposort(outputs):
+        if not isinstance(node.op, Elemwise) or node.outputs[0].ndim:
+            raise NotImplementedError(f"{node.op} is not an elementwise function of scalars")
+        steps[node.outputs[0]] = draft.apply(node.op.scalar_op, *map(step, node.inputs))
+    return draft.finish([step(output) for output in outputs])
 
 
 def _fills(node: Apply) -> bool:

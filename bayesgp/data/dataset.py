@@ -1,7 +1,7 @@
 """`Data`: the rows that a GP is fitted to."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp.data.columns import refuse_rows
+from bayesgp.data.row_data import RowData, joined, read_row_data, some_rows
 from bayesgp.data.schema import Schema, read_table
 
 
@@ -18,17 +18,26 @@ def read_inputs(X: Any, categorical: Collection[str | int] = ()) -> tuple[np.nda
     return read_table(X, "X", categorical)
 
 
-def read_errors(yerr: Any, rows: int) -> np.ndarray | None:
-    """Known standard deviations: one for all rows, or one for each."""
-    if yerr is None:
-        return None
-    values = read_table(yerr, "yerr")[0]
-    if values.shape not in ((rows, 1), (1, 1)):
+def _read_classes(y: Any) -> tuple[np.ndarray, Schema]:
+    """Two labels as 0 and 1, in sorted order or in that of an ordered Categorical."""
+    codes, schema = read_table(y, "y", categorical=[0])
+    labels = schema.columns[0].categories
+    if set(labels) <= {0, 1} or codes.shape[1] > 1:
+        return read_table(y, "y")
+    if len(labels) == 1:
+        raise ValueError(f"y has only one class, {labels[0]!r}. Give it as 0 or 1, to say which of two it is.")
+    if len(labels) > 2:
+        row = int(np.sort(np.unique(codes, return_index=True)[1])[2])
         raise ValueError(
-            f"yerr has shape {values.shape}; it takes one number, or one for each of {rows} rows."
+            f"y has {len(labels)} different values, where a Bernoulli likelihood takes two classes: a third, "
+            f"{labels[int(codes[row, 0])]!r}, is in row {row}. For successes out of several trials use "
+            "likelihood='binomial', and for more classes bayesgp.sklearn.GPClassifier."
         )
-    refuse_rows(values[:, 0] < 0, pd.Series(values[:, 0]), "yerr", "a negative value")
-    return np.broadcast_to(values[:, 0], rows).copy()
+    dtype = getattr(y, "dtype", None)
+    if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
+        ordered = tuple(sorted(labels, key=dtype.categories.get_loc))
+        schema = replace(schema, columns=(replace(schema.columns[0], categories=ordered),))
+    return schema.read(y, "y"), schema
 
 
 def _row_labels(table: Any) -> pd.Index | None:
@@ -58,7 +67,7 @@ class Data:
 
     X: np.ndarray
     y: np.ndarray
-    yerr: np.ndarray | None
+    row_data: RowData
     inputs: Schema
     outputs: Schema
     originals: np.ndarray | None = None
@@ -68,25 +77,33 @@ class Data:
             raise ValueError(f"X has {len(self.X)} rows and y has {len(self.y)}.")
 
     @classmethod
-    def read(cls, X: Any, y: Any, yerr: Any = None, categorical: Collection[str | int] = ()) -> "Data":
+    def read(
+        cls,
+        X: Any,
+        y: Any,
+        row_data: Mapping[str, Any] | None = None,
+        categorical: Collection[str | int] = (),
+        classes: bool = False,
+    ) -> "Data":
+        """`categorical` lists the columns of X that hold categories. With `classes`, y holds two labels."""
+        row_data = row_data or {}
         points, inputs = read_table(X, "X", categorical, fitted=True)
-        values, outputs = read_table(y, "y")
-        require_one_order(X=X, y=y, yerr=yerr)
-        if any(column.kind != "number" for column in outputs.columns):
+        values, outputs = _read_classes(y) if classes else read_table(y, "y")
+        require_one_order(X=X, y=y, **row_data)
+        if any(column.kind in ("date", "duration") for column in outputs.columns):
             raise ValueError("y must hold numbers, not dates or durations.")
-        return cls(points, values, read_errors(yerr, len(values)), inputs, outputs)
+        return cls(points, values, read_row_data(row_data, len(values)), inputs, outputs)
 
-    def like(self, X: Any, y: Any, yerr: Any = None) -> "Data":
+    def like(self, X: Any, y: Any, row_data: Mapping[str, Any] | None = None) -> "Data":
         """Other rows with the same columns."""
+        row_data = row_data or {}
         points, values = self.inputs.read(X, "X", fitted=True), self.outputs.read(y, "y")
-        require_one_order(X=X, y=y, yerr=yerr)
-        return replace(self, X=points, y=values, yerr=read_errors(yerr, len(values)), originals=None)
+        require_one_order(X=X, y=y, **row_data)
+        return Data(points, values, read_row_data(row_data, len(values)), self.inputs, self.outputs)
 
     def extended(self, more: "Data") -> "Data":
-        if (self.yerr is None) != (more.yerr is None):
-            raise ValueError("Give yerr for the new rows if, and only if, the old rows have it.")
-        yerr = None if self.yerr is None or more.yerr is None else np.append(self.yerr, more.yerr)
-        return Data(np.vstack([self.X, more.X]), np.vstack([self.y, more.y]), yerr, self.inputs, self.outputs)
+        row_data = joined(self.row_data, self.rows, more.row_data, more.rows)
+        return Data(np.vstack([self.X, more.X]), np.vstack([self.y, more.y]), row_data, self.inputs, self.outputs)
 
     @cached_property
     def counted_rows(self) -> np.ndarray:
@@ -97,8 +114,7 @@ class Data:
         if self.originals is None:
             return self
         rows = self.counted_rows
-        yerr = None if self.yerr is None else self.yerr[rows]
-        return Data(self.X[rows], self.y[rows], yerr, self.inputs, self.outputs)
+        return Data(self.X[rows], self.y[rows], some_rows(self.row_data, rows), self.inputs, self.outputs)
 
     def with_copies(self, values: np.ndarray, axis: int = 0) -> np.ndarray:
         """Values for the counted rows, repeated so that each copy has those of its original."""
@@ -110,13 +126,18 @@ class Data:
     def rows(self) -> int:
         return len(self.X)
 
+    @property
+    def yerr(self) -> np.ndarray | None:
+        return self.row_data.get("yerr")
+
     @cached_property
     def digest(self) -> str:
         """Equal for equal numbers."""
-        parts = (self.X, self.y, np.zeros(0) if self.yerr is None else self.yerr)
-        return hashlib.sha256(
-            b"".join(part.tobytes() + str(part.shape).encode() for part in parts)
-        ).hexdigest()
+        parts = (self.X, self.y, self.row_data.get("yerr", np.zeros(0)))
+        digest = hashlib.sha256(b"".join(part.tobytes() + str(part.shape).encode() for part in parts))
+        for name in sorted(self.row_data.keys() - {"yerr"}):
+            digest.update(name.encode() + self.row_data[name].tobytes())
+        return digest.hexdigest()
 
 
 def first_repeat(table: np.ndarray) -> tuple[int, int] | None:

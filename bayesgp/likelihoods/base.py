@@ -1,136 +1,108 @@
-"""What a likelihood has to provide, once it has met its data."""
+"""`Likelihood`: how an observation follows from the function's value, as the user specifies it."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Protocol
+import copy
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp._compiler.graph import Values
-from bayesgp.solvers.base import Factorization, Plan, Target
+from bayesgp._utils.checks import show
+from bayesgp._utils.errors import suggestion
+from bayesgp.likelihoods.links import LINKS
+from bayesgp.priors.hyperparameters import Parameter, check_setting
 
 
-@dataclass(frozen=True, eq=False)
-class Conditional:
-    """The function less its mean, given the data, at one set of hyperparameters.
+class Likelihood:
+    """The base of all likelihoods. For one of your own, write `log_density`; quadrature gives the rest.
 
-    It is a Gaussian regression on `residual`, whose columns are in the units `scale`. Results are in y's units.
+    Declare its hyperparameters as a kernel's are, with `bg.Parameter`, and set those of these attributes that differ.
+
+    Attributes
+    ----------
+    link
+        "identity" for any real y, "log" for a positive one or a count, and "logit" or "probit" for a proportion or
+        for successes out of `self.trials`. `fit.predict` reports the function after the inverse link.
+    discrete
+        Whether y is a whole number. Counts take `exposure=`, whose logarithm is added to f, and successes `trials=`.
+    has_noise
+        Whether it reads `self.noise_variance`: the GP's noise setting, plus the square of any `yerr`.
+    log_concave
+        Whether the log density is concave in f. Saying so makes gradients faster.
     """
 
-    factorization: Factorization
-    residual: np.ndarray
-    scale: np.ndarray
-    jitter: float  # The floor under the noise variance.
+    link: str = "identity"
+    discrete: ClassVar[bool] = False
+    has_noise: ClassVar[bool] = False
+    log_concave: ClassVar[bool] = False
+    classes: ClassVar[bool] = False  # Whether y may be two labels.
+
+    # In the methods below, the row's own numbers.
+    trials: Any
+    noise_variance: Any
+
+    def __init__(self, **settings: Any) -> None:
+        """Each hyperparameter is left out, and so learned, or a number, a `Prior` or a PyMC variable."""
+        name, parameters = type(self).__name__, self.parameters()
+        for key in settings:
+            if key not in parameters:
+                raise TypeError(f"{name} has no keyword {key!r}.{suggestion(key, parameters)}")
+        if self.link not in LINKS:
+            raise ValueError(f"The link of {name} must be one of {list(LINKS)}, not {self.link!r}.")
+        self.settings = {
+            key: check_setting(settings.get(key), f"{key} of {name}", parameter.domain)
+            for key, parameter in parameters.items()
+        }
+
+    # What a subclass writes
+
+    def log_density(self, y: Variable, f: Variable) -> Variable:
+        """log p(y | f) for one row, by elementwise PyTensor functions of scalars."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method log_density(self, y, f).")
+
+    def log_tail(self, y: Variable, f: Variable, above: Variable) -> Variable | None:
+        """The log probability of a value above y, or else below it. Without it, rows cannot be censored."""
+        return None
+
+    def peak(self, y: Variable) -> tuple[Variable, Variable | float]:
+        """The f at which the density of y peaks or changes most, and roughly over what width. It guides quadrature."""
+        centre, width = LINKS[self.link].peak(y, self.trials, self.discrete)
+        return centre, pt.sqrt(self.noise_variance) if self.has_noise else width
+
+    def variance(self, mean: np.ndarray, mean_square: np.ndarray) -> np.ndarray | None:
+        """The mean of Var(y | f), given the first two moments of E(y | f), where that is the inverse link of f.
+
+        Without it, the predictive mean and sd are found by quadrature too.
+        """
+        return None
+
+    def dist(self, f: Variable) -> Variable:
+        """y as a PyMC distribution, so that `pm.sample_prior_predictive` and its like work on a built model."""
+        raise NotImplementedError(f"To simulate y, {type(self).__name__} needs a method dist(self, f).")
+
+    # What follows from that
+
+    @classmethod
+    def parameters(cls) -> dict[str, Parameter]:
+        declared = {key: value for base in reversed(cls.__mro__) for key, value in vars(base).items()}
+        return {key: value for key, value in declared.items() if isinstance(value, Parameter)}
 
     @property
-    def values(self) -> Values:
-        return self.factorization.values
+    def size_name(self) -> str | None:
+        """The row data by which the mean is multiplied."""
+        if not self.discrete or self.classes:
+            return None
+        return {"log": "exposure", "logit": "trials", "probit": "trials"}.get(self.link)
 
-    def mean(self, target: Target, X: np.ndarray) -> np.ndarray:
-        """points × outputs."""
-        if not target.with_kernel:
-            return np.zeros((len(X), len(self.scale)))
-        return self.scale * self.factorization.mean(target, X, self.residual)
+    def given(self, trials: Any, noise_variance: Any, settings: Mapping[str, Any]) -> Self:
+        """A copy whose attributes are these symbols or arrays."""
+        other = copy.copy(self)
+        other.trials, other.noise_variance, other.settings = trials, noise_variance, dict(settings)
+        return other
 
-    def moments(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the variance, each points × outputs."""
-        if not target.with_kernel:
-            return self.mean(target, X), np.zeros((len(X), len(self.scale)))
-        mean, variance = self.factorization.conditional(target, X, self.residual)
-        return self.scale * mean, self.scale**2 * np.maximum(variance, 0.0)[:, None]
-
-    def joint(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean, and the covariance as outputs × points × points."""
-        if not target.with_kernel:
-            return self.mean(target, X), np.zeros((len(self.scale), len(X), len(X)))
-        mean, covariance = self.factorization.joint(target, X, self.residual)
-        return self.scale * mean, self.scale[:, None, None] ** 2 * covariance
-
-    def sample(self, target: Target, X: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        """count × points × outputs."""
-        if not target.with_kernel:
-            return np.zeros((count, len(X), len(self.scale)))
-        return self.scale * self.factorization.sample(target, X, self.residual, count, rng)
-
-
-class Predictive(Protocol):
-    """Independent distributions for observations, as a named tuple of arrays that broadcast together."""
-
-    @property
-    def mean(self) -> np.ndarray: ...
-
-    @property
-    def variance(self) -> np.ndarray: ...
-
-    def log_density(self, y: np.ndarray) -> np.ndarray: ...
-
-    def cdf(self, y: np.ndarray) -> np.ndarray: ...
-
-    def survival(self, y: np.ndarray | float) -> np.ndarray: ...
-
-    def random(self, rng: np.random.Generator) -> np.ndarray: ...
-
-    def mixture(self, weights: np.ndarray, prob: float) -> np.ndarray:
-        """The mean, the sd and the ends of the central interval of the mixture along the first axis."""
-
-
-class Likelihood(ABC):
-    """How y follows from the function. It owns its hyperparameters, and whatever the rows bring besides X and y.
-
-    `mean` is the model's mean on the rows, and `jitter` the least noise variance that a solver needs.
-    """
-
-    rough_residual: np.ndarray  # A first guess at the function less its mean, to scale default priors by.
-    rough_variance: float
-    noise_varies: bool  # Whether rows can differ in the noise that the solver sees.
-    scale: Variable  # The unit of each output's function.
-    inputs: list[Variable]  # The expressions that it reads.
-    noise_terms: list[Variable]  # Those that equal rows would pull to zero.
-    extends: bool  # Whether it is known at new points, and not only on the rows.
-    flat: bool  # Whether y is constant, and so gives default priors no scale.
-    noise_free: bool
-    constant: float  # The part of -log p(y) that no hyperparameter changes.
-
-    @abstractmethod
-    def check(self, kernel_columns: list[int], has_white: bool) -> None:
-        """Refuse rows that cannot be fitted by a kernel that reads these columns."""
-
-    @abstractmethod
-    def log_marginal(self, plan: Plan, y: Variable, mean: Variable, jitter: Variable) -> Variable:
-        """log p(y | hyperparameters), with the function integrated out."""
-
-    @abstractmethod
-    def random(self, mean: Variable, covariance: Variable, jitter: Variable) -> Variable:
-        """y as a PyMC random expression, from the kernel's matrix."""
-
-    @abstractmethod
-    def condition(self, plan: Plan, values: Values, mean: np.ndarray, jitter: float) -> Conditional: ...
-
-    @abstractmethod
-    def terms(self, conditional: Conditional) -> dict[str, float]:
-        """The parts of -log p(y | hyperparameters), by name."""
-
-    @abstractmethod
-    def leave_one_out(self, conditional: Conditional) -> Predictive:
-        """Each row's observation given the other rows."""
-
-    @abstractmethod
-    def unknown_at_new_rows(self, yerr: np.ndarray | None) -> str | None:
-        """Why new rows with these row data have no predictive distribution, or None if they have one."""
-
-    @abstractmethod
-    def predictive(
-        self,
-        conditional: Conditional,
-        X: np.ndarray,
-        yerr: np.ndarray | None,
-        mean: np.ndarray,
-        variance: np.ndarray,
-        floored: bool = False,
-    ) -> Predictive:
-        """New observations, where the function has this mean and variance. A density needs them `floored`."""
-
-    @abstractmethod
-    def notes(self, values: Values, jitter: float, conditional: Conditional | None) -> list[str]:
-        """Warnings about a fit, at a typical draw. An exact fit that is `noise_free` brings its `conditional`."""
+    def __repr__(self) -> str:
+        shown = [f"{key}={show(value)}" for key, value in self.settings.items() if value is not None]
+        if self.link != type(self).link:
+            shown.append(f"link={self.link!r}")
+        return f"{type(self).__name__}({', '.join(shown)})"

@@ -1,7 +1,7 @@
 """y = scale × (function + Gaussian noise), for which the function integrates out exactly."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,16 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+from bayesgp._compiler.arrays import LOG_TWO_PI
 from bayesgp._compiler.graph import Evaluator, Values
-from bayesgp.data import Data, first_repeat, ties
-from bayesgp.likelihoods.base import Conditional, Likelihood
+from bayesgp.data import Data, RowData, first_repeat, ties
+from bayesgp.likelihoods.bound import BoundLikelihood, Conditional, Predictive
+from bayesgp.likelihoods.families import Gaussian
+from bayesgp.likelihoods.formulas import Formulas
+from bayesgp.likelihoods.observations import Observations
+from bayesgp.likelihoods.links import LINKS
 from bayesgp.likelihoods.noise import VaryingNoise, bind_noise
-from bayesgp.likelihoods.normal import LOG_TWO_PI, Normal
+from bayesgp.likelihoods.normal import Normal
 from bayesgp.priors import defaults
 from bayesgp.priors.hyperparameters import Registry
 from bayesgp.solvers.base import Plan
@@ -22,12 +27,19 @@ _OTHER_UNITS = 2.0  # Categories whose sds differ by more than this factor get a
 _UNLIKE = 5.0  # Columns of y whose sds differ by more than this factor cannot share a stated variance.
 
 
-class GaussianLikelihood(Likelihood):
+@cache
+def _formulas() -> Formulas:
+    return Formulas(Gaussian())
+
+
+class GaussianLikelihood(BoundLikelihood):
     """`X` is the symbol for the rows, and `residual` is y less a rough mean.
 
     `output_columns` hold categories that may each need their own noise. `default_scale` says that nothing in
     the kernel was set in the units of y.
     """
+
+    link, exact, sweeps, seconds = LINKS["identity"], True, 1.0, 0.0
 
     def __init__(
         self,
@@ -112,9 +124,8 @@ class GaussianLikelihood(Likelihood):
 
     def log_marginal(self, plan: Plan, y: Variable, mean: Variable, jitter: Variable) -> Variable:
         noise = self.floored_noise(jitter)
-        if (
-            self._data.y.shape[1] == 1
-        ):  # A single output goes as a vector, which leaves no transposes to compile.
+        # A single output goes as a vector, which leaves no transposes to compile.
+        if self._data.y.shape[1] == 1:
             return plan.log_density(
                 self._X, noise, (y.squeeze(1) - (mean[..., 0] if mean.ndim else mean))[:, None]
             )
@@ -138,7 +149,7 @@ class GaussianLikelihood(Likelihood):
     def _at_new_points(self) -> Evaluator:
         return Evaluator([self.noise.at(self._X)])
 
-    def condition(self, plan: Plan, values: Values, mean: np.ndarray, jitter: float) -> Conditional:
+    def condition(self, plan: Plan, values: Values, mean: np.ndarray, jitter: float, near: Conditional | None = None) -> Conditional:
         noise, scale = self._on_rows(values)
         factorization = plan.factorize(values, np.atleast_1d(np.hypot(noise, jitter)))
         return Conditional(factorization, (self._data.y - mean) / scale, scale, jitter)
@@ -156,29 +167,35 @@ class GaussianLikelihood(Likelihood):
         errors, variances = conditional.factorization.leave_one_out(conditional.residual)
         return Normal(self._data.y - conditional.scale * errors, conditional.scale**2 * variances[:, None])
 
-    def unknown_at_new_rows(self, yerr: np.ndarray | None) -> str | None:
+    def unknown_at_new_rows(self, row_data: RowData) -> str | None:
         reason = "The noise of the new rows is unknown, since that of the data was given row by row."
         if not self.noise.extends:
             return f"{reason} Give the noise as a function of the inputs."
-        if self._data.yerr is not None and yerr is None:
+        if self._data.yerr is not None and "yerr" not in row_data:
             return f"{reason} Pass `yerr` for them."
         return None
+
+    def noise_at(self, conditional: Conditional, X: np.ndarray, row_data: RowData, floored: bool) -> np.ndarray:
+        """The noise variance of new rows, in an array that broadcasts to points × outputs."""
+        (noise,) = self._at_new_points({**conditional.values, self._X: X})
+        noise = conditional.scale**2 * noise.reshape(-1, 1)
+        if "yerr" in row_data:
+            noise = noise + row_data["yerr"][:, None] ** 2
+        return np.hypot(noise, conditional.scale**2 * conditional.jitter) if floored else noise
 
     def predictive(
         self,
         conditional: Conditional,
         X: np.ndarray,
-        yerr: np.ndarray | None,
+        row_data: RowData,
         mean: np.ndarray,
         variance: np.ndarray,
         floored: bool = False,
-    ) -> Normal:
-        noise = conditional.scale**2 * self._at_new_points({**conditional.values, self._X: X})[0][..., None]
-        if yerr is not None:
-            noise = noise + yerr[:, None] ** 2
-        if floored:
-            noise = np.hypot(noise, conditional.scale**2 * conditional.jitter)
-        return Normal(mean, variance + noise)
+    ) -> Predictive:
+        noise = self.noise_at(conditional, X, row_data, floored)
+        if "censored" not in row_data:
+            return Normal(mean, variance + noise)
+        return Observations(_formulas(), mean, variance, np.ones((1, 1)), row_data["censored"][:, None], [noise])
 
     def notes(self, values: Values, jitter: float, conditional: Conditional | None) -> list[str]:
         data, names, notes = self._data, self._data.outputs.names, []

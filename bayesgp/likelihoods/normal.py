@@ -1,51 +1,64 @@
 """Normal distributions, and mixtures of them over a posterior's draws."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from bayesgp._compiler.arrays import LOG_TWO_PI
 from bayesgp._utils.parallel import thread_map, usable_cores
+from bayesgp.likelihoods.bound import Predictive, mixed_moments
 from bayesgp.likelihoods.quantiles import mixture_quantiles
 
-LOG_TWO_PI = float(np.log(2 * np.pi))
 _BLOCK_POINTS = 128
 
 
-class Normal(NamedTuple):
-    """See `Predictive`."""
-
+@dataclass(frozen=True, eq=False)
+class Normal(Predictive):
     mean: np.ndarray
     variance: np.ndarray
+
+    @property
+    def arrays(self) -> Sequence[np.ndarray]:
+        return self.mean, self.variance
+
+    def like(self, arrays: Sequence[np.ndarray]) -> "Normal":
+        return Normal(*arrays)
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         return -0.5 * ((y - self.mean) ** 2 / self.variance + np.log(self.variance) + LOG_TWO_PI)
 
-    def cdf(self, y: np.ndarray) -> np.ndarray:
-        return ndtr((y - self.mean) / np.sqrt(self.variance))
+    def random(self, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        mean = self.mean[draws]
+        return mean + np.sqrt(self.variance)[draws] * rng.standard_normal(mean.shape)
 
-    def survival(self, y: np.ndarray | float) -> np.ndarray:
-        return ndtr((self.mean - y) / np.sqrt(self.variance + 1e-300))
+    def moments(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return mixed_moments(weights, self.mean, self.variance)
 
-    def random(self, rng: np.random.Generator) -> np.ndarray:
-        return self.mean + np.sqrt(self.variance) * rng.standard_normal(self.mean.shape)
-
-    def mixture(self, weights: np.ndarray, prob: float) -> np.ndarray:
-        """From draws × points × outputs, to 4 × points × outputs."""
-        z = ndtri((1 + prob) / 2)
+    def quantiles(self, weights: np.ndarray, levels: Sequence[float]) -> np.ndarray:
         if len(weights) == 1:
-            mean, sd = self.mean[0], np.sqrt(self.variance[0])
-            return np.array([mean, sd, mean - z * sd, mean + z * sd])
+            return self.mean + ndtri(levels)[:, None, None] * np.sqrt(self.variance)
 
         def block(start: int) -> np.ndarray:
-            parts = [array[:, start : start + _BLOCK_POINTS] for array in self]
-            centres, variances = (np.ascontiguousarray(part.reshape(len(weights), -1).T) for part in parts)
-            mean = centres @ weights
-            centres = centres - mean[:, None]
-            sd, sds = np.sqrt((variances + centres**2) @ weights), np.sqrt(variances)
-            lower = mixture_quantiles(weights, centres, sds, (1 - prob) / 2, -z, -z * sd)
-            upper = mixture_quantiles(weights, centres, sds, (1 + prob) / 2, z, z * sd)
-            return np.reshape([mean, sd, mean + lower, mean + upper], (4, *parts[0].shape[1:]))
+            part = self.of_points(slice(start, start + _BLOCK_POINTS))
+            mean, sd = part.moments(weights)
+            # A row for each point, about the mixture's own mean, so that a large level costs no digits.
+            centres, sds = (
+                np.ascontiguousarray(array.reshape(len(weights), -1).T)
+                for array in np.broadcast_arrays(part.mean - mean, np.sqrt(part.variance))
+            )
+            found = [
+                mixture_quantiles(weights.ravel(), centres, sds, level, z, z * sd.ravel())
+                for level, z in zip(levels, ndtri(levels), strict=True)
+            ]
+            return mean + np.reshape(found, (len(levels), *mean.shape))
 
         starts = range(0, self.mean.shape[1], _BLOCK_POINTS)
         return np.concatenate(thread_map(block, starts, usable_cores()), axis=1)
+
+    def survival(self, weights: np.ndarray, level: float) -> np.ndarray:
+        return np.sum(weights * ndtr((self.mean - level) / np.sqrt(self.variance + 1e-300)), axis=0)
+
+    def pit(self, weights: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.sum(weights * ndtr((y - self.mean) / np.sqrt(self.variance)), axis=0)

@@ -71,22 +71,28 @@ def learns_level(mean: Any) -> bool:
     return isinstance(mean, str) or (not is_function(mean) and is_learned(mean))
 
 
-def bind_mean(mean: Any, data: Data, registry: Registry, output_columns: Sequence[int]) -> BoundMean:
-    """Under a default mean, each category of the `output_columns` has a level of its own."""
+def bind_mean(
+    mean: Any, data: Data, registry: Registry, output_columns: Sequence[int], least_sd: float = 0.0
+) -> BoundMean:
+    """The data's y is a first guess at the function, and default priors take its sd to be at least `least_sd`.
+
+    Under a default mean, each category of the `output_columns` has a level of its own.
+    """
     if isinstance(mean, str):
-        return _bind_default(mean == "linear", data, registry, output_columns)
+        return _bind_default(mean == "linear", data, registry, output_columns, least_sd)
     if is_function(mean):
         values = try_on_data(mean, partial(per_row, mean), data.X, registry)
         return BoundMean(lambda points: _as_column(per_row(mean, points)), values.reshape(-1, 1))
     if isinstance(mean, Variable) and np.size(rough := evaluate(mean)) == data.rows > 1:
         return BoundMean(lambda _: _as_column(mean), rough.reshape(-1, 1), extends=False)
-    default = defaults.level(data.y.mean(axis=0), _spread(data.y))
+    default = defaults.level(data.y.mean(axis=0), _spread(data.y, least_sd))
     level = registry.add("mean", mean, default, {"output": data.outputs.names})
     return BoundMean(lambda _: level, mean if isinstance(mean, np.ndarray) else data.y.mean(axis=0))
 
 
-def _spread(y: np.ndarray) -> np.ndarray:
-    return np.where(y.std(axis=0) > 0, y.std(axis=0), 1.0)
+def _spread(y: np.ndarray, least: float = 0.0) -> np.ndarray:
+    sd = np.maximum(y.std(axis=0), least)
+    return np.where(sd > 0, sd, 1.0)
 
 
 def _rough_trend(X: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -97,16 +103,17 @@ def _rough_trend(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     return 0.99 * design @ np.linalg.lstsq(design, y)[0]
 
 
-def _bind_default(linear: bool, data: Data, registry: Registry, output_columns: Sequence[int]) -> BoundMean:
+def _bind_default(linear: bool, data: Data, registry: Registry, output_columns: Sequence[int], least_sd: float) -> BoundMean:
     """A level, and slopes if `linear`, for each category of the first output column. Further ones add offsets."""
     X, y, columns = data.X, data.y, data.inputs.columns
     outputs = {"output": data.outputs.names}
     coords: dict = outputs
-    codes, spread = np.zeros(len(X), int), _spread(y)[None]
+    codes, spread = np.zeros(len(X), int), _spread(y, least_sd)[None]
     if output_columns:
         coords = {"mean_category": columns[output_columns[0]].categories} | outputs
         codes = X[:, output_columns[0]].astype(int)
         spread = np.sqrt([defaults.category_variances(codes, output[:, None]) for output in y.T]).T
+        spread = np.maximum(spread, least_sd)
     centres = _group_means(y, codes)
     rough = centres[codes]
     level = registry.add("mean", None, defaults.level(centres, spread), coords)
@@ -125,7 +132,7 @@ def _bind_default(linear: bool, data: Data, registry: Registry, output_columns: 
     offsets = {}
     for k in output_columns[1:]:
         later = {f"mean_offset{k}_category": columns[k].categories[1:]} | outputs
-        offsets[k] = registry.add(f"mean_offset{k}", None, defaults.level(np.zeros(()), _spread(y)), later)
+        offsets[k] = registry.add(f"mean_offset{k}", None, defaults.level(np.zeros(()), _spread(y, least_sd)), later)
         rough = rough + _group_means(y - rough, X[:, k].astype(int))[X[:, k].astype(int)]
 
     def at(points: Variable) -> Variable:

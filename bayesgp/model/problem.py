@@ -17,8 +17,10 @@ from bayesgp.kernels.base import Context
 from bayesgp.kernels.basic import White
 from bayesgp.kernels.limits import check_formula
 from bayesgp.kernels.structure import columns_read, component_names, output_columns
-from bayesgp.likelihoods.base import Conditional, Likelihood
+from bayesgp.likelihoods.bound import BoundLikelihood, Conditional
 from bayesgp.likelihoods.gaussian import GaussianLikelihood
+from bayesgp.likelihoods.latent import LatentLikelihood, NotConverged
+from bayesgp.likelihoods.rows import check_rows, is_conjugate, rough_function
 from bayesgp.model.means import bind_mean, learns_level
 from bayesgp.model.specification import Specification
 from bayesgp.priors import Default, Prior
@@ -63,6 +65,7 @@ class Problem:
         anchors: Anchors | None = None,
         free: Collection[str] = (),
     ) -> None:
+        check_rows(spec.likelihood, observations)
         anchors, data = anchors or Anchors(), observations.without_copies()
         self.spec, self.observations, self.data = spec, observations, data
         self._wanted_solver = anchors.solver or spec.solver
@@ -75,19 +78,11 @@ class Problem:
         found = output_columns(spec.kernel, data.inputs)
         few = [k for k in found if 1 < len(data.inputs.columns[k].categories) <= _MOST_LEVELS]
         levels = registry.anchor("output_columns", few)
-        self.mean = bind_mean(spec.mean, data, registry, levels)
+        rough, least_variance = rough_function(spec.likelihood, data)
+        self.mean = bind_mean(spec.mean, replace(data, y=rough), registry, levels, np.sqrt(least_variance))
         of_mean = list(registry.hyperparameters)
 
-        self.likelihood: Likelihood = GaussianLikelihood(
-            spec.noise_variance,
-            spec.noise_sd,
-            data,
-            self.X,
-            data.y - self.mean.rough,
-            registry,
-            () if isinstance(spec.solver, Kronecker) else levels,  # Kronecker needs equal noise.
-            spec.kernel.has_default_scale(),
-        )
+        self.likelihood = self._bind_likelihood(rough, least_variance, levels)
         of_likelihood = registry.hyperparameters[len(of_mean) :]
 
         residual, variance = self.likelihood.rough_residual, self.likelihood.rough_variance
@@ -102,9 +97,27 @@ class Problem:
         self.jitter = registry.array("jitter", self._relative_jitter) * self.kernel.level(self.X)
         self.row_mean = self.mean.at(self.X)
         self.function = Target(self.kernel, data.X.shape[1])
-        self.system = System(data, self.function, self.likelihood.noise_varies, registry)
+        self.system = System(data, self.function, self.likelihood.noise_varies, registry, not self.likelihood.exact)
         self.shared_values = self._copy_shared_values(anchors.shared_values)
         self._targets: dict[tuple, Target] = {(None, None): self.function}
+
+    def _bind_likelihood(self, rough: np.ndarray, least_variance: float, levels: Sequence[int]) -> BoundLikelihood:
+        spec, data, residual = self.spec, self.data, rough - self.mean.rough
+        gaussian = None
+        if spec.likelihood.has_noise:
+            gaussian = GaussianLikelihood(
+                spec.noise_variance,
+                spec.noise_sd,
+                data,
+                self.X,
+                residual,
+                self.registry,
+                () if isinstance(spec.solver, Kronecker) else levels,  # Kronecker needs equal noise.
+                spec.kernel.has_default_scale(),
+            )
+            if is_conjugate(spec.likelihood, data):
+                return gaussian
+        return LatentLikelihood(spec.likelihood, data, self.X, rough, residual, least_variance, gaussian, self.registry)
 
     @classmethod
     def to_fit(cls, spec: Specification, data: Data, anchors: Anchors | None = None) -> "Problem":
@@ -134,12 +147,14 @@ class Problem:
         independent = [node.variance for _, node in self.kernel.walk() if type(node) is White]
         read = sources([*noises, *independent])
         learns_noise = any(map(is_random, read)) or any(h.symbol in read for h in self.learned)
-        if not (learns_noise and self.mean.extends and self.likelihood.extends):
+        if not (noises and learns_noise and self.mean.extends and self.likelihood.extends):
             return None
         columns = list(range(data.X.shape[1]))
         if self.X not in sources([self.row_mean, *noises]):
             columns = sorted(columns_read(self.kernel, columns))
-        known = data.X[:, columns] if data.yerr is None else np.column_stack([data.X[:, columns], data.yerr])
+        # Rows below one detection limit are equal, and yet no copies.
+        censored_rows = np.arange(1, data.rows + 1) * data.row_data.get("censored", 0)
+        known = np.column_stack([data.X[:, columns], *data.row_data.values(), censored_rows])
         originals = ties.find_originals(known, data.y)
         return None if np.array_equal(originals, np.arange(data.rows)) else originals
 
@@ -169,7 +184,12 @@ class Problem:
     @cached_property
     def cost(self) -> tuple[float, float]:
         """Rough seconds on one core, and bytes, for one value and gradient."""
-        return self.solver.cost(self.system)
+        seconds, memory = self.solver.cost(self.system)
+        return self.likelihood.sweeps * seconds + self.likelihood.seconds, memory
+
+    @property
+    def exact(self) -> bool:
+        return self.solver.exact and self.likelihood.exact
 
     @cached_property
     def log_likelihood(self) -> Variable:
@@ -263,13 +283,18 @@ class Problem:
     def jitter_at(self, point: Point) -> float:
         return float(self._on_rows(self.values(point))[1])
 
-    def condition(self, point: Point) -> Conditional:
+    def condition(self, point: Point, near: Conditional | None = None) -> Conditional:
+        """`near` is the conditional at a like point, from which an iteration may start."""
         values = self.values(point)
         mean, jitter = self._on_rows(values)
         try:
-            return self.likelihood.condition(self.plan, values, mean, float(jitter))
+            return self.likelihood.condition(self.plan, values, mean, float(jitter), near)
         except np.linalg.LinAlgError as error:
             at = ", ".join(f"{name} = {point[name]}" for name in self.unknowns) or "the fixed hyperparameters"
+            if isinstance(error, NotConverged):
+                raise NotConverged(
+                    f"{error} at {at}. Check that the kernel is a valid covariance, and that these values suit the data."
+                ) from None
             raise np.linalg.LinAlgError(
                 f"The covariance matrix is not positive definite at {at}. Check that the kernel is a valid "
                 "covariance, or allow for more noise."

@@ -6,6 +6,7 @@ from typing import Any, Self
 from bayesgp._utils.checks import show
 from bayesgp._utils.errors import suggestion
 from bayesgp.kernels.base import Kernel
+from bayesgp.likelihoods.families import Gaussian, check_likelihood
 from bayesgp.likelihoods.noise import check_noise
 from bayesgp.model.context import ModelContext
 from bayesgp.model.means import check_mean
@@ -21,6 +22,7 @@ class Specification:
     _: KW_ONLY
     noise_sd: Any = None
     name: str | None = None
+    likelihood: Any = "gaussian"
 
     def __new__(cls, *_: Any, **keywords: Any) -> Self:
         known = [field.name for field in fields(cls)]
@@ -37,6 +39,12 @@ class Specification:
             raise TypeError(f"solver must be 'auto' or a solver, such as bg.Dense(), not {self.solver!r}.")
         if self.noise_variance is not None and self.noise_sd is not None:
             raise ValueError("Give either noise_variance or noise_sd, not both.")
+        object.__setattr__(self, "likelihood", check_likelihood(self.likelihood))
+        if not self.likelihood.has_noise and (self.noise_variance is not None or self.noise_sd is not None):
+            raise ValueError(
+                f"The {type(self.likelihood).__name__} likelihood has no noise setting. For variation from row to "
+                "row beyond the likelihood's own, add bg.White() to the kernel."
+            )
         self.kernel.prefixes()
         object.__setattr__(self, "_context", ModelContext())
         object.__setattr__(self, "mean", check_mean(self.mean))
@@ -48,7 +56,14 @@ class Specification:
         return vars(self)["_context"]
 
     def __repr__(self) -> str:
-        noise = "noise_variance" if self.noise_sd is None else "noise_sd"
-        level = "<learned>" if getattr(self, noise) is None else show(getattr(self, noise))
-        name = f", name={self.name!r}" if self.name else ""
-        return f"GP({self.kernel}, mean={show(self.mean)}, {noise}={level}, solver={self.solver!r}{name})"
+        parts = [repr(self.kernel), f"mean={show(self.mean)}"]
+        if self.likelihood.has_noise:
+            noise = "noise_variance" if self.noise_sd is None else "noise_sd"
+            level = getattr(self, noise)
+            parts.append(f"{noise}={'<learned>' if level is None else show(level)}")
+        parts.append(f"solver={self.solver!r}")
+        if self.name:
+            parts.append(f"name={self.name!r}")
+        if type(self.likelihood) is not Gaussian:
+            parts.append(f"likelihood={self.likelihood!r}")
+        return f"GP({', '.join(parts)})"

@@ -140,6 +140,16 @@ def noise_variance(total: float, rounding: float = 0.0) -> Default:
     return Default(np.log(total / 25), 2.5, lower=rounding)
 
 
+def degrees_of_freedom(_: Scales) -> Default:
+    """Most likely 2.3 to 35. Above 2, the noise has a variance."""
+    return Default(np.log(3.0), 1.2, lower=2.0)
+
+
+def inverse_dispersion(scales: Scales) -> Default:
+    """For the inverse of a variance on the log scale, such as a gamma shape. It acts much as a noise variance does."""
+    return Default(np.log(10 / (np.mean(scales.residual**2) or 1.0)), 2.2)
+
+
 def output_scale(relative_sds: np.ndarray) -> Default:
     """For the unit of each further column of y, over that of the first."""
     return Default(np.log(relative_sds), 1.0)

@@ -5,6 +5,7 @@ Everything that crosses this interface is in the user's row order; a solver hide
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -73,6 +74,9 @@ class System:
     function: Target
     noise_varies: bool  # Whether rows can differ in their noise.
     registry: Registry
+    # Whether the rows are pseudo-observations of a latent function, from a likelihood that is not Gaussian. Their
+    # noise differs by orders of magnitude, and may be far larger than the kernel.
+    latent: bool = False
 
     @property
     def kernel(self) -> Kernel:
@@ -150,6 +154,21 @@ def from_precision(solved: np.ndarray, inverse_diagonal: np.ndarray) -> tuple[np
     return solved / inverse_diagonal[:, None], 1 / inverse_diagonal
 
 
+@dataclass(frozen=True)
+class CompiledSolve(ABC):
+    """S⁻¹e and the diagonal of S⁻¹ as a routine, for a compiled loop that tries one noise after another.
+
+    Its `repr` must identify the routine.
+    """
+
+    @abstractmethod
+    def routine(self) -> Callable:
+        """A `jit` function `f(noise, rhs, inverse_diagonal, *operands)`, in which all three have an entry a row.
+
+        It overwrites `rhs` with S⁻¹ rhs, fills in the diagonal, and returns whether S is positive definite.
+        """
+
+
 class Plan(ABC):
     """A solver, prepared for one system. Threads share it."""
 
@@ -167,6 +186,10 @@ class Plan(ABC):
     @abstractmethod
     def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
         """This, or the first use of the result, raises `LinAlgError` where S is not positive definite."""
+
+    def compiled_solve(self, X: Variable) -> tuple[CompiledSolve, Sequence[Variable]]:
+        """For a `latent` system: the routine and its operands. It must describe the same S as `log_density`."""
+        raise NotImplementedError(f"{type(self).__name__} takes Gaussian observations only.")
 
 
 @dataclass(frozen=True)

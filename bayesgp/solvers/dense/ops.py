@@ -1,6 +1,8 @@
 """The Gaussian log density and its closed-form gradient, in one n × n array."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from bayesgp._compiler import lapack, loops
 from bayesgp._compiler.arrays import LOG_TWO_PI, rescale
 from bayesgp._compiler.backend import FAST_MATH, CompiledOp, Pullback, jit
 from bayesgp._compiler.program import Program
+from bayesgp.solvers.base import CompiledSolve
 from bayesgp.solvers.density import log_density
 
 _FAILED, _FACTOR, _WEIGHTS = 0.0, 1.0, 2.0  # What the workspace holds.
@@ -113,6 +116,30 @@ class _DensePullback(Pullback):
         import jax
 
         return jax.vjp(_jax_density(self.program), *inputs[4:])[1](inputs[0])
+
+
+@dataclass(frozen=True)
+class DenseSolve(CompiledSolve):
+    """Its operands are left, right and theta."""
+
+    program: Program
+
+    def routine(self) -> Callable:
+        fill = loops.block(self.program)
+
+        def dense_solve(noise: Any, rhs: Any, inverse_diagonal: Any, left: Any, right: Any, theta: Any) -> bool:
+            matrix = np.empty((len(rhs), len(rhs)))
+            fill(matrix, left, right, theta, True)
+            if math.isnan(lapack.cholesky(matrix, noise)):
+                return False
+            lapack.solve_rows(matrix, rhs.reshape(1, -1))
+            lapack.invert_factor(matrix)
+            squares = lapack.row_squares(matrix)
+            for i in range(len(rhs)):
+                inverse_diagonal[i] = squares[i]
+            return True
+
+        return jit(self)(dense_solve)
 
 
 def _jax_density(program: Program) -> Callable:

@@ -1,6 +1,6 @@
 """The exact solver for any kernel: one Cholesky factorisation of the whole matrix."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from bayesgp._compiler.backend import plain
 from bayesgp._compiler.graph import Values
 from bayesgp._utils.errors import require_memory
 from bayesgp.solvers.base import (
+    CompiledSolve,
     Factorization,
     Plan,
     Solver,
@@ -20,7 +21,7 @@ from bayesgp.solvers.base import (
     require_definite,
     unexplained,
 )
-from bayesgp.solvers.dense.ops import DenseLogDensity
+from bayesgp.solvers.dense.ops import DenseLogDensity, DenseSolve
 
 _BLOCK_POINTS = 512  # New points at a time: enough for BLAS, and few enough to stay in the cache.
 
@@ -47,6 +48,9 @@ class _DensePlan(Plan):
 
     def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
         return _Cholesky(self.system, values, noise)
+
+    def compiled_solve(self, X: Variable) -> tuple[CompiledSolve, Sequence[Variable]]:
+        return DenseSolve(self.system.covariance.program), self.system.covariance.operands(X)
 
 
 class _Cholesky(Factorization):

@@ -45,6 +45,8 @@ class Kronecker(Solver):
                 "the kernel is not a product over two or more columns, as ExpQuad() and "
                 "Matern52(columns=0) * Matern52(columns=1) are"
             )
+        if system.latent:
+            return "it takes only Gaussian observations that are not censored"
         if system.noise_varies:
             return "it needs the same noise in every row"
         if system.kernel.has(White):

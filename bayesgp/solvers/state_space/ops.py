@@ -1,6 +1,8 @@
 """The Gaussian log density and its gradient through the Kalman filter."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,8 @@ from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, Variable
 
 from bayesgp._compiler.arrays import LOG_TWO_PI
-from bayesgp._compiler.backend import CompiledOp, Pullback
+from bayesgp._compiler.backend import CompiledOp, Pullback, jit
+from bayesgp.solvers.base import CompiledSolve
 from bayesgp.solvers.density import log_density
 from bayesgp.solvers.state_space import kalman
 from bayesgp.solvers.state_space.dynamics import Dynamics, jax_matrices
@@ -71,6 +74,30 @@ class _StateSpacePullback(Pullback):
         import jax
 
         return jax.vjp(_jax_density(self.dynamics, *inputs[3:5]), *inputs[5:])[1](inputs[0])
+
+
+@dataclass(frozen=True)
+class StateSpaceSolve(CompiledSolve):
+    """Its operands are gaps, order, theta, and the variance of the kernel's `White` part."""
+
+    dynamics: Dynamics
+
+    def routine(self) -> Callable:
+        filter_ = kalman.specialize(self.dynamics, 1)
+        forward, solve = filter_.forward, filter_.solve
+
+        def state_space_solve(
+            noise: Any, rhs: Any, inverse_diagonal: Any, gaps: Any, order: Any, theta: Any, white: Any
+        ) -> bool:
+            total_noise, column = np.empty(len(rhs)), np.empty((len(rhs), 1))
+            for i in range(len(rhs)):
+                total_noise[i], column[i, 0] = noise[i] + white.item(), rhs[i]
+            given = gaps, order, total_noise, column, theta
+            squares, log_determinant, starts = forward(given)
+            solve(starts, given, rhs.reshape(-1, 1), inverse_diagonal)
+            return math.isfinite(squares + log_determinant)
+
+        return jit(self)(state_space_solve)
 
 
 def _jax_density(dynamics: Dynamics, gaps: Any, order: Any) -> Callable:

@@ -1,6 +1,6 @@
 """The exact solver for one input column: a Kalman filter, whose time and memory are linear in the rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from bayesgp.kernels.periodic import Periodic
 from bayesgp.kernels.structure import leaves
 from bayesgp.solvers.base import (
     ApproximationError,
+    CompiledSolve,
     Factorization,
     Plan,
     Solver,
@@ -23,7 +24,7 @@ from bayesgp.solvers.base import (
 )
 from bayesgp.solvers.state_space import kalman, smoother
 from bayesgp.solvers.state_space.dynamics import BLOCK
-from bayesgp.solvers.state_space.ops import StateSpaceLogDensity
+from bayesgp.solvers.state_space.ops import StateSpaceLogDensity, StateSpaceSolve
 from bayesgp.solvers.state_space.realization import COVERED, compile_form, extent, realize, series_errors
 
 _CHAIN_ENTRIES = 4_000_000  # The smoother holds the links of as many points at a time as take this room.
@@ -133,6 +134,10 @@ class _StateSpacePlan(Plan):
 
     def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
         return _Filtered(self, values, noise)
+
+    def compiled_solve(self, X: Variable) -> tuple[CompiledSolve, Sequence[Variable]]:
+        white = pt.as_tensor(self.form.white).astype("float64")
+        return StateSpaceSolve(self.filter_dynamics), [*self._symbols, self._theta, white]
 
     def white(self, target: Target, values: Values) -> float:
         """The part of a target's variance that no two points share."""

@@ -1,0 +1,86 @@
+"""Whether rows suit a likelihood, and a first guess at the function from them."""
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+
+from bayesgp._compiler.graph import Evaluator
+from bayesgp.data import Data, RowData
+from bayesgp.data.columns import refuse_rows
+from bayesgp.likelihoods.base import Likelihood
+from bayesgp.likelihoods.families import Gaussian
+from bayesgp.likelihoods.links import LINKS, Sigmoid
+from bayesgp.priors.scales import without_strays
+
+_WHERE_TAKEN = {
+    "yerr": "It goes with the Gaussian and Student t likelihoods.",
+    "exposure": "It goes with the Poisson and negative binomial likelihoods.",
+    "trials": "It goes with likelihood='binomial'.",
+    "censored": "It goes with the Gaussian, Student t and gamma likelihoods, and others that have a log_tail.",
+}
+
+
+def is_conjugate(likelihood: Likelihood, data: Data) -> bool:
+    """Whether the function integrates out in closed form."""
+    return type(likelihood) is Gaussian and not np.any(data.row_data.get("censored"))
+
+
+def sizes(likelihood: Likelihood, row_data: RowData, rows: int) -> np.ndarray:
+    """Each row's exposure or trials, or else 1."""
+    return row_data.get(likelihood.size_name or "", np.ones(rows))
+
+
+def check_row_data(likelihood: Likelihood, row_data: RowData) -> None:
+    taken = [likelihood.size_name]
+    if likelihood.has_noise:
+        taken.append("yerr")
+    if type(likelihood).log_tail is not Likelihood.log_tail and not likelihood.discrete:
+        taken.append("censored")
+    for name in row_data:
+        if name not in taken:
+            raise ValueError(f"The {type(likelihood).__name__} likelihood takes no `{name}`. {_WHERE_TAKEN[name]}")
+
+
+def check_rows(likelihood: Likelihood, data: Data) -> None:
+    """Refuse values of y that the likelihood rules out."""
+    check_row_data(likelihood, data.row_data)
+    if is_conjugate(likelihood, data):
+        return
+    name, link = type(likelihood).__name__, LINKS[likelihood.link]
+    if data.y.shape[1] > 1:
+        raise ValueError(
+            f"y has {data.y.shape[1]} columns, and several need a Gaussian likelihood without censoring. Stack them "
+            "in one column, with a bg.Coregion kernel over a column that tells them apart."
+        )
+    if likelihood.size_name == "trials" and "trials" not in data.row_data:
+        raise ValueError(f"The {name} likelihood needs `trials=`. For two classes, use likelihood='bernoulli'.")
+    y, size = pd.Series(data.y[:, 0]), sizes(likelihood, data.row_data, data.rows)
+    advice = f"The {name} likelihood does not allow it."
+    if likelihood.classes:
+        refuse_rows(~y.isin([0, 1]), y, "y", "a value that is neither 0 nor 1", advice)
+    elif likelihood.discrete:
+        refuse_rows(y < link.lower, y, "y", "a negative count", advice)
+        refuse_rows(y % 1 != 0, y, "y", "a count that is not a whole number", f"{advice} Pass counts, not rates.")
+        if isinstance(link, Sigmoid):
+            refuse_rows(y > size, y, "y", "more successes than `trials`")
+        refuse_rows((size == 0) & (y > 0), y, "y", "a count above 0 with an `exposure` of 0")
+    else:
+        refuse_rows(y <= link.lower, y, "y", "a value that is not positive", advice)
+        refuse_rows(y >= link.upper, y, "y", "a value of 1 or more", advice)
+
+
+def rough_function(likelihood: Likelihood, data: Data) -> tuple[np.ndarray, float]:
+    """A first guess at the function on the rows, and the least variance that default priors should expect of it.
+
+    Single counts and classes are so noisy that the function can vary as much as they do, and hardly show.
+    """
+    if is_conjugate(likelihood, data):
+        return data.y, 0.0
+    y, size = data.y, sizes(likelihood, data.row_data, data.rows)[:, None]
+    peak = LINKS[likelihood.link].peak(pt.constant(y), pt.constant(size), likelihood.discrete)
+    values, widths = Evaluator([pt.as_tensor(part) for part in peak])({})
+    if likelihood.size_name == "exposure":  # The half count that was added comes with its share of exposure.
+        values = values - np.log(size + 0.5 * (size.sum() or 1.0) / (y.sum() + 0.5))
+    if not likelihood.log_concave:  # Heavy tails are there for outliers, which must not set the scale.
+        values = without_strays(values)
+    return values, float(np.mean(np.square(widths))) if likelihood.discrete else 0.0
