@@ -69,7 +69,7 @@ def test_predict(folder, capsys):
 @pytest.mark.filterwarnings("ignore::bayesgp.FitWarning")
 def test_options_reach_the_fit_and_compare_ranks_it(folder, capsys):
     assert fit(folder, "ml", "--method", "ML", "--solver", "dense", "--seed", "3", "--starts", "2") == 0
-    table = pd.read_csv(folder / "data.csv", parse_dates=["day"])
+    table = pd.read_csv(folder / "data.csv", parse_dates=["day"], converters={LEVEL: float})
     expected = bg.GP(bg.Matern52(), solver=bg.Dense()).find_MAP(
         table[["day"]], table[LEVEL], False, starts=2, random_seed=3
     )

@@ -235,7 +235,7 @@ def test_correlated_outputs_have_their_own_levels_and_noise(mean):
 
 
 def test_columns_of_y_have_their_own_scales():
-    rng, x, new = np.random.default_rng(0), np.linspace(0, 10, 50), np.array([2.5, 11.0])
+    rng, x, new = np.random.default_rng(0), np.linspace(0, 10, 50), np.array([9.5, 11.0])
     y = np.c_[101300 + 500 * np.sin(x), 15 + 2 * np.cos(x)] + [25, 0.1] * rng.normal(size=(50, 2))
     fit = DEFAULT.find_MAP(x, y)
     point = {name: values.values[0, 0] for name, values in fit.posterior.items()}

@@ -46,7 +46,6 @@ except OSError as error:
 
 NO_C_WRAPPER = {"no_cfunc_wrapper": True}  # Nothing here is called through a C function pointer.
 NO_WRAPPERS = NO_C_WRAPPER | {"no_cpython_wrapper": True}  # For a function that Python never calls.
-NO_REFERENCE_COUNTS = {"_nrt": False}  # For a function that allocates nothing.
 
 
 # What an intrinsic asks of the `context` that numba hands it.

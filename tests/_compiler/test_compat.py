@@ -60,18 +60,6 @@ def test_wrappers_are_left_out():
     assert wrappers(**_compat.NO_WRAPPERS) == set()
 
 
-def test_references_are_not_counted():
-    def counts(**options):
-        function = numba.njit(lambda x: x[1:], **_compat.NO_WRAPPERS, **options)
-        function.compile((array_type(1),))
-        return "NRT_incref" in llvm(function)
-
-    assert counts()
-    # Without counts, numba lets a function return only an array that it was given.
-    with pytest.raises(numba.TypingError, match="Only accept returning of array passed"):
-        counts(**_compat.NO_REFERENCE_COUNTS)
-
-
 def test_an_intrinsic_reads_any_array_calls_functions_and_makes_tuples():
     draft = Draft()
     entries = [draft.add("entry", k) for k in range(3)]

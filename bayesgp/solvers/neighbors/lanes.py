@@ -14,7 +14,6 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from bayesgp._compiler import instructions, loops
-from bayesgp._compiler._compat import NO_REFERENCE_COUNTS
 from bayesgp._compiler.backend import FAST_MATH, jit
 from bayesgp._compiler.emit import Array
 from bayesgp._compiler.program import Program
@@ -91,7 +90,7 @@ def add_noise(matrices: np.ndarray, slots: np.ndarray, noise: np.ndarray, start:
             )
 
 
-@jit(fastmath=FAST_MATH, **NO_REFERENCE_COUNTS)
+@jit(fastmath=FAST_MATH)
 def forward(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
     """Overwrite the first entries of v with L⁻¹v. The factor holds the reciprocals of its diagonal."""
     for a in range(size):
@@ -100,7 +99,7 @@ def forward(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
             vector[a, lane] *= factor[a, a, lane]
 
 
-@jit(fastmath=FAST_MATH, **NO_REFERENCE_COUNTS)
+@jit(fastmath=FAST_MATH)
 def backward(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
     """Overwrite the first entries of v with L⁻ᵀv."""
     for a in range(size - 1, -1, -1):
@@ -109,7 +108,7 @@ def backward(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
             vector[a, lane] *= factor[a, a, lane]
 
 
-@jit(fastmath=FAST_MATH, **NO_REFERENCE_COUNTS)
+@jit(fastmath=FAST_MATH)
 def regress(matrices: np.ndarray, contrast: np.ndarray, variance: np.ndarray) -> bool:
     """Predict the last point from the others, whose covariance is overwritten with its Cholesky factor.
 
@@ -142,9 +141,6 @@ def same_flags() -> np.ndarray:
     return flags
 
 
-# These two allocate nothing, so they do without counting references, which would take a third of their time.
-
-
 @cache
 def fill(program: Program) -> Any:
     """`f(matrices, left, right, theta, same, top, start)` sets the kernel between gathered points, as the
@@ -156,7 +152,7 @@ def fill(program: Program) -> Any:
             for b in range(min(len(right), top + a + 1 - start)):
                 pairs(matrices[top + a, start + b], left[a], right[b], theta, same[int(top + a == start + b)])
 
-    return jit(program.key, fastmath=FAST_MATH, **NO_REFERENCE_COUNTS)(fill_lanes)
+    return jit(program.key, fastmath=FAST_MATH)(fill_lanes)
 
 
 @cache
@@ -174,4 +170,4 @@ def pull(program: Program) -> Any:
                     weights[lane] = half * (g[a, lane] * u[b, lane] + u[a, lane] * g[b, lane])
                 pairs(weights, left[a], right[b], theta, same[int(a == b)], d[0][a], d[1][b], d[2])
 
-    return jit(program.key, fastmath=FAST_MATH, **NO_REFERENCE_COUNTS)(pull_lanes)
+    return jit(program.key, fastmath=FAST_MATH)(pull_lanes)
