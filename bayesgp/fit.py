@@ -21,10 +21,11 @@ from bayesgp.inference.optimize.multistart import find_optima
 from bayesgp.inference.proposal.adaptation import Adaptation
 from bayesgp.inference.update import update
 from bayesgp.model.problem import Anchors, Problem
-from bayesgp.model.pymc_model import standalone_model
+from bayesgp.model.pymc_model import build_model
 from bayesgp.results import loo, notes, prediction, summary
 from bayesgp.results.derived import derived
 from bayesgp.results.draws import Draws, flatten
+from bayesgp.results.idata import for_arviz
 from bayesgp.results.outcome import METHODS, Outcome, to_tree
 from bayesgp.solvers.base import Target, require_joint_memory
 from bayesgp.storage import netcdf
@@ -131,16 +132,21 @@ class Fit:
     @cached_property
     def model(self) -> Any:
         """The PyMC model."""
-        return standalone_model(self._problem)[0]
+        return build_model(self._problem)
 
     @cached_property
     def idata(self) -> xr.DataTree:
-        """The ArviZ DataTree. The first use adds the leave-one-out terms, up to 20 million rows × draws."""
+        """The ArviZ DataTree. The first use adds the prior, and leave-one-out terms up to 20 million rows × draws."""
+        tree = self._tree_with_loo
+        return for_arviz(tree, self._draws, self._loo_terms.joint if "log_likelihood" in tree else None)
+
+    @cached_property
+    def _tree_with_loo(self) -> xr.DataTree:
         tree, entries = self._tree.copy(), self._draws.index.size * self.data.y.size
         if self._loo_fits and not has_memory(loo.BYTES_TO_SAVE * entries):
             warn("Memory is too short for the leave-one-out terms, so `idata` lacks them. Use `fit.loo()`.")
         elif self._loo_fits:
-            groups = loo.groups(self._draws, self._loo_terms)
+            groups = loo.groups(self._draws, self._loo_terms.rows)
             tree.update({name: xr.DataTree(group) for name, group in groups.items()})
         return tree
 
@@ -152,7 +158,7 @@ class Fit:
         header = [f"Fit to {self.data.rows:,} rows by {how}; solver {solver}", repr(self.gp)]
         if self.is_point:
             header.append(f"Log marginal likelihood {self.log_marginal_likelihood:.3f}")
-        if self.method not in ("fixed", "given"):
+        if self.method not in ("fixed", "given") or not self.is_point:
             header.append("Converged" if self.converged else "NOT converged")
         if self._problem.likelihood.noise_free:
             header.append(f"Jitter {self.jitter:.2g}")
@@ -175,7 +181,7 @@ class Fit:
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one netCDF file, which `bg.load` and ArviZ open. A failure leaves an earlier file whole."""
-        write_atomically(path, netcdf.to_bytes(self._problem, self._tree, self.idata))
+        write_atomically(path, netcdf.to_bytes(self._problem, self._tree, self._tree_with_loo))
 
     @classmethod
     def _unbuilt(cls, spec: Any, data: Data, anchors: Anchors, tree: xr.DataTree) -> "Fit":
@@ -264,7 +270,7 @@ class Fit:
         chosen = self._thinned(draws)
         with self._reporting(chosen) as reporter:
             stored = chosen is self._draws and self._loo_fits
-            blocks: Iterator = iter([self._loo_terms]) if stored else loo.blocks(chosen, reporter)
+            blocks: Iterator = iter([self._loo_terms.rows]) if stored else loo.blocks(chosen, reporter)
             return psis.predictive(chosen, blocks)
 
     def loo(self, draws: int | None = None) -> Any:

@@ -12,15 +12,16 @@ from bayesgp._utils.progress import reporting
 from bayesgp.data import Data, read_inputs
 from bayesgp.fit import Fit
 from bayesgp.inference.mcmc import sampling
+from bayesgp.inference.mcmc.given import given_outcome
 from bayesgp.inference.mcmc.settings import Settings
 from bayesgp.inference.optimize import point
 from bayesgp.inference.optimize.multistart import find_optima
 from bayesgp.inference.proposal.adaptation import Adaptation
 from bayesgp.model.problem import Anchors, Problem
-from bayesgp.model.pymc_model import add_to_model, standalone_model
+from bayesgp.model.pymc_data import Variables, problem_to_build, problem_to_condition
+from bayesgp.model.pymc_model import build_model
 from bayesgp.model.specification import Specification
 from bayesgp.results import prior, summary
-from bayesgp.results.draws import read_posterior
 from bayesgp.results.outcome import Outcome
 from bayesgp.solvers.base import Solver
 from bayesgp.solvers.choice import require_time
@@ -33,7 +34,7 @@ class GP(Specification):
     Parameters
     ----------
     kernel
-        The covariance function.
+        The covariance function: a kernel, or one from `pm.gp.cov`.
     mean
         "constant" or "linear" (learned), a number, a `Prior`, a PyMC variable, or a function from a
         PyTensor matrix of points to one value a row.
@@ -78,13 +79,10 @@ class GP(Specification):
         """The PyMC model, with priors and one observed variable `y`.
 
         Inside `with pm.Model()` it adds to that model. Names that are taken there, and then `y` too,
-        get the prefix `gp2_`, `gp3_` and so on.
+        get the prefix `gp2_`, `gp3_` and so on. X and y may be `pm.Data`, and the model then follows `pm.set_data`.
         """
-        problem, model = self._problem(X, y, yerr), pm.Model.get_context(error_if_none=False)
-        if model is None:
-            return standalone_model(problem)[0]
-        add_to_model(problem, model)
-        return model
+        model = pm.Model.get_context(error_if_none=False)
+        return build_model(problem_to_build(self, X, y, yerr), model, Variables.among(X, y))
 
     def find_MAP(
         self,
@@ -184,14 +182,14 @@ class GP(Specification):
         """A fit from hyperparameters that are all fixed, or from a DataTree of draws, as from `pm.sample`.
 
         `posterior` may also be a dictionary with one value for each hyperparameter, by its name in the posterior.
+        Draws keep their `sample_stats`, and are checked for R-hat, ESS and divergences. X and y may be `pm.Data`.
         """
-        problem = self._problem(X, y, yerr)
+        problem = problem_to_condition(self, X, y, yerr)
         if posterior is None and problem.unknowns:
             raise ValueError(
                 f"{list(problem.unknowns)} have no values. Fix them, pass `posterior`, or use gp.find_MAP or gp.sample."
             )
-        draws = read_posterior(problem, posterior) if problem.unknowns else {}
-        return Fit._of(problem, Outcome("given" if draws else "fixed", draws))
+        return Fit._of(problem, given_outcome(problem, posterior))
 
     def draw_prior(self, X: Any, draws: int = 1, *, y: Any = None, random_seed: Any = None) -> np.ndarray:
         """Joint draws of the function from the prior, as an array of draws × points.

@@ -10,7 +10,7 @@ from bayesgp.model.problem import Problem
 from bayesgp.results.draws import read_posterior
 from bayesgp.results.outcome import with_labels
 from bayesgp.storage import netcdf
-from bayesgp.storage.encoding import agree, decode, encode_specification, externals
+from bayesgp.storage.encoding import agree, decode, decode_specification, encode_specification, externals
 
 
 def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
@@ -32,7 +32,8 @@ def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
         )
     if gp is not None:
         given = encode_specification(gp)
-        if different := [key for key in saved if key != "solver" and not agree(saved[key], given.get(key))]:
+        compared = [key for key in saved | given if key != "solver"]
+        if different := [key for key in compared if not agree(saved.get(key), given.get(key))]:
             raise ValueError(f"gp is not the specification in {path}: it differs in {', '.join(different)}.")
         if lacking := set(Problem(gp, stored.data, stored.anchors()).unknowns) - set(
             stored.tree["posterior"].data_vars
@@ -41,7 +42,7 @@ def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
                 f"gp is not the specification in {path}, which has no draws of {sorted(lacking)}."
             )
     with netcdf.reading(path):
-        spec = gp or GP(**{key: decode(value) for key, value in saved.items()})
+        spec = gp or GP(**decode_specification(saved))
         problem = Problem(spec, stored.data, stored.anchors())
         read_posterior(problem, stored.tree)
     if missing:

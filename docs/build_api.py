@@ -19,7 +19,7 @@ INTERNAL = {
     "parameters",
     "walk",
     "component",
-    "carries_scale",
+    "attributes",
 }
 INTERNAL |= {"categorical_columns", "objection", "cost", "prepare"}
 
@@ -38,7 +38,9 @@ def entry(name, item, depth):
 
 
 def members(item):
-    for name, member in vars(item).items():
+    # Kernel's methods are spread over base classes that have no entries of their own.
+    owners = reversed(bg.Kernel.__mro__[:3]) if item is bg.Kernel else [item]
+    for name, member in (pair for owner in owners for pair in vars(owner).items()):
         wanted = inspect.isfunction(member) or isinstance(member, property | cached_property)
         if wanted and member.__doc__ and not name.startswith("_") and name not in INTERNAL:
             yield name, member

@@ -1,22 +1,10 @@
 """Kernels that do not look at the inputs."""
 
-import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.base import Constant, Kernel
 
-
-class Constant(Kernel):
-    """The same covariance for every pair: an unknown offset, or as a factor, an unknown scale."""
-
-    reads_columns = False
-    round_off = 1.0
-
-    def formula(self, x1: Variable, x2: Variable) -> Variable:
-        return pt.ones(())
-
-    def level(self, x: Variable) -> Variable:
-        return self.variance
+__all__ = ["Constant", "White"]  # `Constant` is defined beside the rules, where it stands for a number.
 
 
 class White(Kernel):

@@ -8,8 +8,8 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp.data import Schema
-from bayesgp.kernels.base import Context, Kernel
-from bayesgp.kernels.rules import Composite
+from bayesgp.kernels.base import Composite, Kernel
+from bayesgp.kernels.binding import Context
 from bayesgp.priors import Scales, defaults
 from bayesgp.priors.hyperparameters import Derived, Parameter
 
@@ -18,9 +18,10 @@ def _location_guesses(scales: Scales) -> np.ndarray:
     """Where the level of y changes most, where its roughness does, and places spread over the range."""
     order = np.argsort(scales.X[:, 0], kind="stable")
     x, y = scales.X[order, 0], scales.residual[order, 0]
-    signals = (y, np.abs(np.diff(y, append=y[-1])))
-    splits = [np.abs(np.cumsum(signal - signal.mean())).argmax() for signal in signals]
-    return np.r_[x[splits] + scales.spacing / 2, np.quantile(x, [0.5, 0.25, 0.75, 0.1, 0.9])]
+    roughness = np.abs(np.diff(y, append=y[-1]))
+    # A cumulative sum about the mean is furthest from zero where the mean shifts (CUSUM).
+    splits = [np.abs(np.cumsum(signal - signal.mean())).argmax() for signal in (y, roughness)]
+    return np.concatenate([x[splits] + scales.spacing / 2, np.quantile(x, [0.5, 0.25, 0.75, 0.1, 0.9])])
 
 
 class Changepoint(Composite):
@@ -39,7 +40,7 @@ class Changepoint(Composite):
     ) -> None:
         super().__init__(before, after, **keywords)
         self.along = along
-        self.signs = (-1.0, 1.0)  # The side of each child; a component has only one.
+        self.signs = (-1.0, 1.0)  # Of each child's sigmoid. A named side, as a component, keeps only its own.
 
     def component(self, name: str) -> Kernel | None:
         if self.name == name:
@@ -59,18 +60,11 @@ class Changepoint(Composite):
         return chosen[0]
 
     def _bind(self, context: Context) -> Self:
-        along, ranks = self._position(context.schema), [child.carries_scale() for child in self.children]
+        along = self._position(context.schema)
         bound = self._bind_parameters(replace(context, X=context.X[:, [along]]))
         if (column := context.schema.columns[along]).kind == "date":
             context.registry.derived[f"{context.prefix}location"] = Derived(bound.location, column=column)
-        # Under another factor's scale, holding one side at 1 removes the redundancy.
-        held = ranks.index(1) if 1 in ranks else 0
-        share = 1.0 if context.pinned else context.share
-        children = tuple(
-            child.bind(context.child(k, share=share, pinned=context.pinned and all(ranks) and k == held))
-            for k, child in enumerate(self.children)
-        )
-        return bound._with(children=children, along=along)
+        return bound._with(children=self._bind_terms(context, context.expected_variance), along=along)
 
     def _pair(self, x1: Variable, x2: Variable, same: Variable) -> Variable:
         first, second = ((x[..., self.along] - self.location) / self.width for x in (x1, x2))
@@ -84,4 +78,7 @@ class Changepoint(Composite):
         return pt.stack([child.level(self.select(x)) for child in self.children]).max()
 
     def _arguments(self) -> list[str]:
-        return super()._arguments() + [f"along={self.along!r}"] * (self.along is not None)
+        arguments = super()._arguments()
+        if self.along is not None:
+            arguments.append(f"along={self.along!r}")
+        return arguments

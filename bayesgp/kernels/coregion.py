@@ -8,8 +8,10 @@ import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+from bayesgp._compiler.graph import evaluate, stand_ins
 from bayesgp._utils.checks import as_covariance, show
-from bayesgp.kernels.base import Context, Kernel
+from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.binding import Context
 from bayesgp.priors import defaults
 from bayesgp.priors.hyperparameters import Coords, Derived, Parameter, Setting, check_setting
 
@@ -17,10 +19,16 @@ _MOST_CATEGORIES = 20  # 190 correlations.
 
 
 def _correlation(coupling: Variable, count: int) -> Variable:
-    """From the Fisher transforms of partial correlations. Any values give a valid matrix, each its own."""
+    """The correlation matrix from the Fisher transforms of partial correlations, through its Cholesky factor.
+
+    Any values give a valid matrix, and no two give the same (Lewandowski, Kurowicka and Joe 2009).
+    """
+    pairs = count * (count - 1) // 2
+    # z has the couplings below its diagonal. Every other entry picks the zero that is put before them.
     place = np.zeros((count, count), dtype=int)
-    place[np.tril_indices(count, -1)] = 1 + np.arange(count * (count - 1) // 2)
-    z = pt.concatenate([pt.zeros(1), coupling + pt.zeros(int(place.max()))])[place]
+    place[np.tril_indices(count, -1)] = 1 + np.arange(pairs)
+    z = pt.concatenate([pt.zeros(1), coupling + pt.zeros(pairs)])[place]
+    # The length that the earlier entries of a row leave: the product of their √(1 - tanh²) = 1 / cosh.
     unexplained = pt.exp(-pt.dot(pt.log(pt.cosh(z)), np.triu(np.ones((count, count)), 1)))
     factor = (pt.tanh(z) + np.eye(count)) * unexplained
     return pt.dot(factor, factor.T)
@@ -51,6 +59,7 @@ class Coregion(Kernel):
     relative_sd = Parameter(defaults.relative_sd)
     coupling = Parameter(defaults.coupling, domain="real")
     matrix: Variable  # B at unit variance, once bound.
+    count: int  # Of the categories, once bound.
 
     def __init__(self, columns: Sequence[str | int] | str | int, *, B: Any = None, **keywords: Any) -> None:
         if B is not None and keywords.get("sd") is None and keywords.get("variance") is None:
@@ -60,7 +69,8 @@ class Coregion(Kernel):
             raise ValueError(
                 f"Coregion reads one column of categories, not {columns!r}. Multiply one for each."
             )
-        B = B.sort_index(axis=0).sort_index(axis=1) if isinstance(B, pd.DataFrame) else B
+        if isinstance(B, pd.DataFrame):
+            B = B.sort_index(axis=0).sort_index(axis=1)
         self.B = B if B is None or isinstance(B, Variable) else as_covariance(B, "B of Coregion")
         for key in self._unused():
             if self.settings[key] is not None:
@@ -71,7 +81,15 @@ class Coregion(Kernel):
             check_setting(self.coupling, "coupling of an isotropic Coregion", "non-negative")
 
     def _unused(self) -> list[str]:
-        return ["relative_sd", "coupling"][: 2 if self.B is not None else int(self.isotropic)]
+        """The hyperparameters that this form of the kernel does not have."""
+        if self.B is not None:
+            return ["relative_sd", "coupling"]
+        return ["relative_sd"] if self.isotropic else []
+
+    def _category_count(self) -> int | None:
+        if isinstance(self.B, Variable):
+            return len(evaluate(self.B, stand_ins([self.B])))
+        return None if self.B is None else len(self.B)
 
     def _active_settings(self) -> dict[str, Setting]:
         return {key: value for key, value in super()._active_settings().items() if key not in self._unused()}
@@ -96,7 +114,8 @@ class Coregion(Kernel):
         if count < 2:
             raise ValueError(f"{where} has only one category, so Coregion has nothing to learn.")
         if self.isotropic:
-            bound = Kernel._bind_parameters(self._with({"relative_sd": pt.ones(())}), context)
+            without_relative_sd = self._with({"relative_sd": pt.ones(())})
+            bound = Kernel._bind_parameters(without_relative_sd, context)
             context.registry.derived[f"{context.prefix}correlation"] = Derived(pt.tanh(bound.coupling))
             return bound
         if count > _MOST_CATEGORIES:
@@ -115,8 +134,10 @@ class Coregion(Kernel):
         if self.isotropic and self.B is None:
             equal = pt.maximum(1 - pt.sqr(x1 - x2)[..., 0], 0.0)  # The codes are whole numbers.
             return equal + (1 - equal) * pt.tanh(self.coupling)
-        first, second = (pt.eq(x, np.arange(float(vars(self)["count"]))).astype("float64") for x in (x1, x2))
+        codes = np.arange(float(self.count))
+        first, second = (pt.eq(x, codes).astype("float64") for x in (x1, x2))  # One-hot rows pick from B.
         return pt.sum(pt.dot(first, self.matrix) * second, axis=-1)
 
     def _arguments(self) -> list[str]:
-        return [f"B={show(self.B)}"] * (self.B is not None) + super()._arguments()
+        matrix = [] if self.B is None else [f"B={show(self.B)}"]
+        return matrix + super()._arguments()

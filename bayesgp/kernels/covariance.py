@@ -60,7 +60,7 @@ class _KernelMatrixPullback(Pullback):
             cotangent: np.ndarray, left: np.ndarray, right: np.ndarray, theta: np.ndarray
         ) -> Any:
             weights = cotangent.copy()
-            if symmetric:
+            if symmetric:  # The loop visits only the upper triangle, so that takes the lower's weights too.
                 for i in range(len(weights)):
                     for j in range(i):
                         weights[j, i] += weights[i, j]
@@ -96,22 +96,27 @@ class Covariance:
     @property
     def columns(self) -> list[int]:
         """The columns that the formula may read."""
-        everything = range(self._trace.arguments[0].type.shape[1])
-        return [k for k in everything if self._trace.left or ("left", k) in self.program.steps] or [
-            *everything
-        ]
+        everything = list(range(self._trace.arguments[0].type.shape[1]))
+        if self._trace.left:  # A feature, such as a warp, may read any of them.
+            return everything
+        read = [k for k in everything if ("left", k) in self.program.steps]
+        return read or everything
 
     def _on(self, outputs: list[Variable], X: Variable) -> list[Variable]:
+        """Parts of the formula that read at most one of the two points, at the points X."""
         x1, x2, same = self._trace.arguments
         X = pt.specify_shape(X, x1.type.shape)
         return graph_replace(outputs, {x1: X, x2: X, same: X[:, 0]}, strict=False) if outputs else []
 
     def _stacked(self, features: list[Variable], X: Variable) -> Variable:
         """The columns of X and then the features, one in each row."""
+        if not features:
+            return X.T
         blocks = [v[:, None] if v.ndim == 1 else v.flatten(2) for v in self._on(features, X)]
-        return (pt.concatenate([X, *blocks], axis=1) if blocks else X).T
+        return pt.concatenate([X, *blocks], axis=1).T
 
     def _theta(self, traced: Trace, X: Variable) -> Variable:
+        """The values that depend on neither point, as one vector."""
         parameters = self._on(traced.theta, X[:1])
         theta = pt.concatenate([v.ravel() for v in parameters]) if parameters else pt.zeros(0)
         return pt.specify_shape(theta.astype("float64"), [traced.theta_size])
@@ -134,20 +139,24 @@ class Covariance:
         return KernelMatrix(self.program, X2 is None)(*self.operands(X, X2))
 
     @cached_property
-    def _evaluators(self) -> list[Evaluator]:
-        return [Evaluator(part) for part in (self._trace.left, self._trace.right, self._trace.theta)]
+    def _evaluators(self) -> dict[str, Evaluator]:
+        parts = {"left": self._trace.left, "right": self._trace.right, "theta": self._trace.theta}
+        return {name: Evaluator(outputs) for name, outputs in parts.items()}
 
-    def _evaluate(self, part: int, values: Values, X: np.ndarray) -> list[np.ndarray]:
-        (x1, x2, same), evaluator = self._trace.arguments, self._evaluators[part]
+    def _evaluate(self, part: str, values: Values, X: np.ndarray) -> list[np.ndarray]:
+        x1, x2, same = self._trace.arguments
+        evaluator = self._evaluators[part]
         return evaluator({**values, x1: X, x2: X, same: X[:, 0]}) if evaluator.outputs else []
+
+    def _side(self, part: str, values: Values, X: np.ndarray) -> np.ndarray:
+        """As `_stacked`, in numbers."""
+        blocks = [v.reshape(len(X), -1).T for v in self._evaluate(part, values, X)]
+        return np.ascontiguousarray(np.concatenate([X.T, *blocks]))
 
     def arrays(self, values: Values, X: np.ndarray, X2: np.ndarray) -> tuple[np.ndarray, ...]:
         """The numeric `left`, `right` and `theta` for one set of hyperparameter values."""
-        sides = []
-        for part, points in enumerate((X, X2)):
-            blocks = [v.reshape(len(points), -1).T for v in self._evaluate(part, values, points)]
-            sides.append(np.ascontiguousarray(np.concatenate([points.T, *blocks])))
-        return *sides, np.concatenate([np.zeros(0), *self._evaluate(2, values, X[:1])], axis=None)
+        theta = np.concatenate([np.zeros(0), *self._evaluate("theta", values, X[:1])], axis=None)
+        return self._side("left", values, X), self._side("right", values, X2), theta
 
     def triangle(self, values: Values, X: np.ndarray) -> np.ndarray:
         """The matrix of X against itself, with only its upper triangle set."""
@@ -157,7 +166,8 @@ class Covariance:
 
     def matrix(self, values: Values, X: np.ndarray, X2: np.ndarray | None = None) -> np.ndarray:
         if X2 is None:
-            mirror(result := self.triangle(values, X))
+            result = self.triangle(values, X)
+            mirror(result)
         else:
             result = np.empty((len(X), len(X2)))
             loops.block(self.program)(result, *self.arrays(values, X, X2), False)

@@ -8,7 +8,8 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp._utils.checks import as_covariance, show
-from bayesgp.kernels.base import Context, Kernel
+from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.binding import Context
 from bayesgp.priors import defaults
 from bayesgp.priors.hyperparameters import Parameter, is_learned
 from bayesgp.priors.scales import without_strays
@@ -33,11 +34,10 @@ class _DotProduct(Kernel):
         if not (scale_learned and context.mean_learned and registry.anchor("centre_dot_products", True)):
             return super()._bind(context)
         X = without_strays(context.X)
-        origin, spread = registry.anchor(
-            name, np.array([X.mean(axis=0), np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)])
-        )
-        centred = self._centred(context, registry.array(name, np.array([origin, spread]), static=[0, 1]))
-        bound = centred._bind_parameters(replace(context, X=context.X - origin))
+        sds = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)
+        moments = np.array(registry.anchor(name, np.array([X.mean(axis=0), sds])))
+        centred = self._centred(context, registry.array(name, moments, static=[0, 1]))
+        bound = centred._bind_parameters(replace(context, X=context.X - moments[0]))
         return bound._bind_variance(context)
 
     def _centred(self, context: Context, moments: Variable) -> Self:
@@ -69,16 +69,17 @@ class Linear(_DotProduct):
 
     def _centred(self, context: Context, moments: Variable) -> Self:
         centred = super()._centred(context, moments)
-        squares = pt.sqr(moments[1])
+        variances = pt.sqr(moments[1])  # What each column adds to the variance of a line within the data.
         if self.A is not None:
-            squares = squares * pt.diagonal(pt.as_tensor(self.A))
+            variances = variances * pt.diagonal(pt.as_tensor(self.A))
         elif len(context.schema.names) > 1:  # Any column may explain as much as any other, whatever its unit.
-            common = pt.exp(pt.mean(pt.log(squares)))
-            centred, squares = centred._with(weights=common / squares), common * pt.ones_like(squares)
-        if context.beside_mean:  # The mean is its intercept.
+            geometric_mean = pt.exp(pt.mean(pt.log(variances)))
+            centred = centred._with(weights=geometric_mean / variances)
+            variances = geometric_mean * pt.ones_like(variances)
+        if context.added_to_mean:  # The mean is its intercept.
             return centred
         # A line may be as far from zero at the centre as it moves within the data.
-        return centred._with(intercept=pt.sum(squares))
+        return centred._with(intercept=pt.sum(variances))
 
     def _bind(self, context: Context) -> Self:
         if isinstance(self.A, np.ndarray) and len(self.A) != context.X.shape[1]:

@@ -33,9 +33,9 @@ def try_on_data(
     if values.ndim and len(values) != len(X):
         raise ValueError(f"The function {name} gave shape {values.shape} for {len(X)} rows.")
     if not np.isfinite(values).all():
-        raise ValueError(
-            f"The function {name} is not finite in row {np.argwhere(~np.isfinite(np.atleast_1d(values)))[0, 0]}."
-        )
+        row = np.argwhere(~np.isfinite(np.atleast_1d(values)))[0, 0]
+        raise ValueError(f"The function {name} is not finite in row {row}.")
+    # The later half of the rows must get the same values alone as among all rows.
     among = values[half] if values.ndim else values
     if alone.shape != among.shape or not np.abs(alone - among).max() <= 1e-9 * np.abs(values).max():
         raise ValueError(

@@ -63,7 +63,8 @@ def oscillation(phase: Variable, damping: Variable) -> Oscillation:
 
     near = b * phase < _SERIES_BELOW
     small = pt.sqr(pt.switch(near, phase, 0.0)) * -square
-    even, odd = ([1 / math.factorial(2 * k + first) for k in range(_SERIES_TERMS)] for first in (0, 1))
+    even = [1 / math.factorial(2 * k) for k in range(_SERIES_TERMS)]
+    odd = [1 / math.factorial(2 * k + 1) for k in range(_SERIES_TERMS)]
     cosine = pt.switch(near, decay * polynomial(even, small), cosine)
     response = pt.switch(near, decay * phase * polynomial(odd, small), response)
     return Oscillation(
@@ -91,6 +92,12 @@ class SHO(Kernel):
         factors = oscillation(pt.switch(lag < 0, -lag, lag), damping).correlation
         # The gradient of pt.prod divides by each factor, and these underflow to zero at long lags.
         return functools.reduce(pt.mul, (factors[..., k] for k in range(x1.type.shape[-1])))
+
+    def spectrum(self, omega: Variable) -> Variable:
+        natural = 2 * np.pi / self.period
+        ratio = omega / natural
+        resonance = pt.sqr(1 - pt.sqr(ratio)) + pt.sqr(ratio / self.quality)
+        return pt.prod(2 / (natural * self.quality * resonance), axis=-1, no_zeros_in_input=True)
 
     def level(self, x: Variable) -> Variable:
         return self.variance

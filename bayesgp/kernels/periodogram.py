@@ -12,7 +12,7 @@ _MOST_BANDS = 32
 
 
 class Peaks(NamedTuple):
-    """`power` is the share of y's sum of squares that a sinusoid of that frequency explains."""
+    """`power` is the fraction of y's sum of squares that a sinusoid of that frequency explains."""
 
     frequency: np.ndarray
     power: np.ndarray
@@ -25,7 +25,8 @@ def _band(x: np.ndarray, y: np.ndarray, low: float, high: float) -> Peaks:
     step = 1 / (_BINS_PER_CYCLE * max(reach, 4 / x.max()))
     bins, shifted = np.round(x / step).astype(int), y * np.exp(-2j * np.pi * centre * x)
     size = fft.next_fast_len(int(1 / (resolution * step)))
-    sums = fft.fft(np.bincount(bins, shifted.real) + 1j * np.bincount(bins, shifted.imag), size)
+    binned = np.bincount(bins, shifted.real) + 1j * np.bincount(bins, shifted.imag)
+    sums = fft.fft(binned, size)
     places = np.arange(-int(reach * size * step), int(reach * size * step) + 1)
     offsets = places / (size * step)
     height = np.abs(sums[places]) / np.sinc(offsets * step)  # Rounding the times damps the band's edges.
@@ -53,19 +54,19 @@ def peaks(x: np.ndarray, y: np.ndarray, low: float, high: float) -> Peaks:
 
 
 def explained(x: np.ndarray, y: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
-    """The share of y's variance that a sinusoid and a level explain (Zechmeister and Kürster 2009).
+    """The fraction of y's variance that a sinusoid and a level explain (Zechmeister and Kürster 2009).
 
     The heights of `peaks` come close to this only where the times cover all phases evenly.
     """
-    y, shares = y - y.mean(), []
+    y, fractions = y - y.mean(), []
     for frequency in frequencies:
         phase = 2 * np.pi * frequency * (x - x.min())
         design = np.array([np.cos(phase), np.sin(phase)])
         design -= design.mean(axis=1, keepdims=True)
         projection = design @ y
         gram = design @ design.T + 1e-9 * len(y) * np.eye(2)
-        shares.append(projection @ np.linalg.solve(gram, projection) / (y @ y))
-    return np.array(shares)
+        fractions.append(projection @ np.linalg.solve(gram, projection) / (y @ y))
+    return np.array(fractions)
 
 
 def without_trend(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -7,16 +7,18 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp.kernels import periodogram
-from bayesgp.kernels.base import Context, Kernel
+from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.binding import Context
 from bayesgp.priors import Scales, defaults
-from bayesgp.priors.hyperparameters import Derived, Parameter
+from bayesgp.priors.hyperparameters import Coords, Derived, Parameter
 
 _MOST_COMPONENTS = 20
 
 
 def _lines(x: np.ndarray, y: np.ndarray, count: int) -> np.ndarray:
     """Periodogram peaks, each found once the earlier ones are taken out, which removes their side lobes."""
-    found, x, y = [], x - x.mean(), periodogram.without_trend(x, y)
+    x, y = x - x.mean(), periodogram.without_trend(x, y)
+    found = []
     scales = Scales(x[:, None], y[:, None])
     lowest, highest = 0.5 / scales.span.item(), 1 / scales.shortest_period.item()
     for _ in range(count):
@@ -32,6 +34,7 @@ def _period_guesses(scales: Scales, count: int) -> np.ndarray:
     """Guesses × components × columns, ascending: the strongest lines, and fewer of them beside trends."""
     lines = np.column_stack([_lines(x, scales.residual[:, 0], count) for x in scales.X.T])
     trends = scales.span * 4.0 ** np.arange(1, 3)[:, None]
+    # The weakest lines give way to none, one or two periods far beyond the span, which act as trends.
     guesses = np.sort([np.vstack([lines[: count - k], trends[:k]]) for k in range(min(count, 3))], axis=1)
     return guesses * (1 + 1e-4 * np.arange(count))[:, None]  # No two may be equal.
 
@@ -80,53 +83,69 @@ class SpectralMixture(Kernel):
             scales=scales,
             guesses=step_guesses,
         )
-        return first * pt.exp(pt.dot(np.tri(count, count - 1, -1), pt.log1p(steps) + pt.zeros(count - 1)))
+        earlier_steps = np.tri(count, count - 1, -1)  # Row q sums the steps that lead to component q.
+        return first * pt.exp(pt.dot(earlier_steps, pt.log1p(steps) + pt.zeros(count - 1)))
+
+    def _unordered_periods(self, context: Context, scales: Scales, coords: Coords) -> Variable:
+        count, width = self.components, context.X.shape[1]
+        # Rows scattered over several columns resolve far less than each column's own spacing suggests.
+        default = defaults.period(scales) if width == 1 else defaults.lengthscale(scales)
+
+        def guesses(scales: Scales) -> np.ndarray:
+            """The periodogram's peaks. Periods spread over the prior stand in for those far below it."""
+            peaks = _period_guesses(scales, count)
+            if self.isotropic:
+                peaks = peaks[..., :1]
+            spread = default.at(np.linspace(-1, 1, count)[:, None])
+            return np.where(peaks > default.at(-2.5), peaks, spread)
+
+        name = f"{context.prefix}period"
+        return context.registry.add(name, self.period, default, coords, scales=scales, guesses=guesses)
+
+    def _weights(self, context: Context, by_component: Coords) -> Variable:
+        """One for each component, before they are scaled to sum to one."""
+        registry, prefix, count = context.registry, context.prefix, self.components
+        if self.weight is not None:
+            return registry.add(f"{prefix}weight", self.weight, defaults.ratio(), by_component) + pt.zeros(
+                count
+            )
+        if count == 1:
+            return pt.ones(1)
+        later = {f"{prefix}later_component": range(1, count)}
+        ratio = registry.add(f"{prefix}weight_ratio", None, defaults.ratio(sigma=2.5), later)
+        weight = pt.concatenate([pt.ones(1), ratio + pt.zeros(count - 1)])
+        registry.derived[f"{prefix}weight"] = Derived(weight / weight.sum(), by_component)
+        return weight
 
     def _bind_parameters(self, context: Context) -> Self:
         registry, prefix, count = context.registry, context.prefix, self.components
         scales, width = Scales(context.X, context.residual, self.isotropic), context.X.shape[1]
-        each = {f"{prefix}component": range(count)}
-        coords = each | ({} if self.isotropic else context.column_coords)
-        own = 1 if self.isotropic else width
+        by_component = {f"{prefix}component": range(count)}
+        coords = by_component if self.isotropic else by_component | context.column_coords
+        per_component = 1 if self.isotropic else width  # How many periods and length scales each has.
 
-        def table(values: Variable) -> Variable:
-            return (values.reshape((count, own)) if values.ndim else values) + pt.zeros((count, width))
+        def as_table(values: Variable) -> Variable:
+            """components × columns."""
+            if values.ndim:
+                values = values.reshape((count, per_component))
+            return values + pt.zeros((count, width))
 
-        if self.period is None and own == 1 and count > 1:
+        if self.period is None and per_component == 1 and count > 1:
             period = self._ascending_periods(context, scales)
-            registry.derived[f"{prefix}period"] = Derived(period, each)
+            registry.derived[f"{prefix}period"] = Derived(period, by_component)
         else:
-            # Rows scattered over several columns resolve far less than each column's own spacing suggests.
-            default = defaults.period(scales) if width == 1 else defaults.lengthscale(scales)
-
-            def guesses(scales: Scales) -> np.ndarray:
-                peaks = _period_guesses(scales, count)[..., :own]
-                return np.where(
-                    peaks > default.at(-2.5), peaks, default.at(np.linspace(-1, 1, count)[:, None])
-                )
-
-            period = registry.add(
-                f"{prefix}period", self.period, default, coords, scales=scales, guesses=guesses
-            )
+            period = self._unordered_periods(context, scales, coords)
+        default = defaults.coherence(scales)
         lengthscale = registry.add(
-            f"{prefix}lengthscale",
-            self.lengthscale,
-            defaults.coherence(scales),
-            coords,
-            "lengthscale",
-            scales,
+            f"{prefix}lengthscale", self.lengthscale, default, coords, "lengthscale", scales
         )
-        if self.weight is not None:
-            weight = registry.add(f"{prefix}weight", self.weight, defaults.ratio(), each) + pt.zeros(count)
-        elif count > 1:
-            later = {f"{prefix}later_component": range(1, count)}
-            ratio = registry.add(f"{prefix}weight_ratio", None, defaults.ratio(sigma=2.5), later)
-            weight = pt.concatenate([pt.ones(1), ratio + pt.zeros(count - 1)])
-            registry.derived[f"{prefix}weight"] = Derived(weight / weight.sum(), each)
-        else:
-            weight = pt.ones(1)
+        weight = self._weights(context, by_component)
         return self._with(
-            {"period": table(period), "lengthscale": table(lengthscale), "weight": weight / weight.sum()}
+            {
+                "period": as_table(period),
+                "lengthscale": as_table(lengthscale),
+                "weight": weight / weight.sum(),
+            }
         )
 
     def formula(self, x1: Variable, x2: Variable) -> Variable:
@@ -134,6 +153,14 @@ class SpectralMixture(Kernel):
         envelope = pt.exp(-0.5 * pt.sum(pt.sqr(lag) * pt.sqr(1 / self.lengthscale), axis=-1))
         wave = pt.prod(pt.cos(lag * (2 * np.pi / self.period)), axis=-1, no_zeros_in_input=True)
         return pt.sum(self.weight * envelope * wave, axis=-1)
+
+    def spectrum(self, omega: Variable) -> Variable:
+        """Along each column, a component is two Gaussians, at plus and minus its frequency."""
+        omega, centre = omega[:, None, :], 2 * np.pi / self.period
+        above = pt.exp(-0.5 * pt.sqr((omega - centre) * self.lengthscale))
+        below = pt.exp(-0.5 * pt.sqr((omega + centre) * self.lengthscale))
+        along = np.sqrt(np.pi / 2) * self.lengthscale * (above + below)
+        return pt.sum(self.weight * pt.prod(along, axis=-1), axis=-1)
 
     def level(self, x: Variable) -> Variable:
         return self.variance

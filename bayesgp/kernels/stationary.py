@@ -1,7 +1,9 @@
 """Kernels of the distance r = |(x - x') / lengthscale|."""
 
+import math
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
@@ -15,6 +17,7 @@ class Stationary(Kernel):
 
     lengthscale = Parameter(defaults.lengthscale, per_column=True, role="lengthscale")
     round_off = 1.0
+    decays = True
 
     def __init__(self, lengthscale: Any = None, **keywords: Any) -> None:
         super().__init__(lengthscale=lengthscale, **keywords)
@@ -34,6 +37,18 @@ class Stationary(Kernel):
     def level(self, x: Variable) -> Variable:
         return self.variance * self.profile(pt.zeros(()))
 
+    def _scaled_frequency(self, omega: Variable) -> tuple[Variable, Variable]:
+        """|omega × lengthscale|², and the product of the length scales, by which a spectrum is multiplied."""
+        lengthscales = self.lengthscale * pt.ones(omega.type.shape[1])
+        return pt.sum(pt.sqr(omega * lengthscales), axis=-1), pt.prod(lengthscales, no_zeros_in_input=True)
+
+    def _matern_spectrum(self, omega: Variable, nu: float) -> Variable:
+        """Rasmussen and Williams (2006), equation 4.15, in angular frequency."""
+        s2, volume = self._scaled_frequency(omega)
+        half = omega.type.shape[1] / 2
+        at_zero = (2 * np.pi / nu) ** half * math.gamma(nu + half) / math.gamma(nu)
+        return at_zero * volume * (1 + s2 / (2 * nu)) ** -(nu + half)
+
 
 def _smooth_distance(r2: Variable) -> Variable:
     """r for a profile that is flat at zero. The offset moves the value by less than round-off, and
@@ -47,12 +62,19 @@ class ExpQuad(Stationary):
     def profile(self, r2: Variable) -> Variable:
         return pt.exp(-0.5 * r2)
 
+    def spectrum(self, omega: Variable) -> Variable:
+        s2, volume = self._scaled_frequency(omega)
+        return (2 * np.pi) ** (omega.type.shape[1] / 2) * volume * pt.exp(-0.5 * s2)
+
 
 class Matern12(Stationary):
     """exp(-r): continuous but rough functions."""
 
     def profile(self, r2: Variable) -> Variable:
         return pt.exp(-self.distance(r2))
+
+    def spectrum(self, omega: Variable) -> Variable:
+        return self._matern_spectrum(omega, nu=0.5)
 
 
 class Matern32(Stationary):
@@ -62,6 +84,9 @@ class Matern32(Stationary):
         s = _smooth_distance(3 * r2)
         return (1 + s) * pt.exp(-s)
 
+    def spectrum(self, omega: Variable) -> Variable:
+        return self._matern_spectrum(omega, nu=1.5)
+
 
 class Matern52(Stationary):
     """(1 + √5 r + 5r²/3) exp(-√5 r): functions with two derivatives."""
@@ -69,6 +94,9 @@ class Matern52(Stationary):
     def profile(self, r2: Variable) -> Variable:
         s = _smooth_distance(5 * r2)
         return (1 + s + 5 / 3 * r2) * pt.exp(-s)
+
+    def spectrum(self, omega: Variable) -> Variable:
+        return self._matern_spectrum(omega, nu=2.5)
 
 
 class RatQuad(Stationary):
@@ -78,3 +106,15 @@ class RatQuad(Stationary):
 
     def profile(self, r2: Variable) -> Variable:
         return pt.exp(-self.alpha * pt.log1p(r2 / (2 * self.alpha)))
+
+    def spectrum(self, omega: Variable) -> Variable:
+        """ExpQuad's, averaged over a gamma distribution of 1 / lengthscale², which gives a Bessel function."""
+        s2, volume = self._scaled_frequency(omega)
+        half = omega.type.shape[1] / 2
+        order, at_zero = self.alpha - half, pt.eq(s2, 0)
+        z = pt.sqrt(2 * self.alpha * pt.switch(at_zero, 1.0, s2))
+        limit = pt.switch(order > 0, pt.gammaln(order), np.inf)
+        logarithm = pt.switch(
+            at_zero, limit, np.log(2) + order * pt.log(z / 2) + pt.log(pt.kve(order, z)) - z
+        )
+        return (2 * np.pi * self.alpha) ** half * volume * pt.exp(logarithm - pt.gammaln(self.alpha))

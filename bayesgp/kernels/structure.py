@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bayesgp.data import Schema
-from bayesgp.kernels.base import Kernel
-from bayesgp.kernels.rules import Product, Sum
+from bayesgp.kernels.base import Kernel, Product, Sum
 
 
 def own_columns(kernel: Kernel, given: Sequence[int]) -> tuple[int, ...]:
@@ -39,14 +38,16 @@ def output_columns(kernel: Kernel, schema: Schema) -> list[int]:
 
     The kernel reads them as a factor beside other inputs, and has no term that gives each category an offset.
     """
-    crossed, offset = set(), set()
+    as_factor: set[int] = set()
+    as_offset: set[int] = set()
     for term in _terms(kernel):
-        own = {schema.position(column) for column in term.categorical_columns()}
-        if any(not node.children and node.reads_columns and not node.categorical for _, node in term.walk()):
-            crossed |= own
+        categorical = {schema.position(column) for column in term.categorical_columns()}
+        single_kernels = [node for _, node in term.walk() if not node.children]
+        if any(node.reads_columns and not node.categorical for node in single_kernels):
+            as_factor |= categorical
         else:
-            offset |= own
-    return sorted(crossed - offset)
+            as_offset |= categorical
+    return sorted(as_factor - as_offset)
 
 
 def component_names(kernel: Kernel) -> list[str]:

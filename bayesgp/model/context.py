@@ -8,7 +8,10 @@ import cloudpickle
 import pymc as pm
 from pytensor.graph import Variable
 
-GP_CLASS_NAME = "GP"  # Of the observed variable that `gp.build` adds.
+
+def mark_as_gp(observed: Variable) -> None:
+    """Tell the observed variable that `gp.build` adds from the user's own."""
+    observed.tag.is_gp = True
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Origin:
 
     @classmethod
     def of(cls, model: pm.Model, count_gps: bool = False) -> "Origin":
-        observed = [v for v in model.observed_RVs if count_gps or type(v.owner.op).__name__ != GP_CLASS_NAME]
+        observed = [v for v in model.observed_RVs if count_gps or not getattr(v.tag, "is_gp", False)]
         transforms = {v.name: model.rvs_to_transforms[v] for v in model.free_RVs}
         return cls(transforms, bool(observed or model.potentials))
 

@@ -13,8 +13,8 @@ from pytensor.tensor.sharedvar import TensorSharedVariable
 from bayesgp._compiler.graph import Evaluator, Values, is_random, sources
 from bayesgp._utils.errors import suggestion
 from bayesgp.data import Data, ties
-from bayesgp.kernels.base import Context
 from bayesgp.kernels.basic import White
+from bayesgp.kernels.binding import Context
 from bayesgp.kernels.limits import check_formula
 from bayesgp.kernels.structure import columns_read, component_names, output_columns
 from bayesgp.likelihoods.base import Conditional, Likelihood
@@ -107,10 +107,12 @@ class Problem:
         self._targets: dict[tuple, Target] = {(None, None): self.function}
 
     @classmethod
-    def to_fit(cls, spec: Specification, data: Data, anchors: Anchors | None = None) -> "Problem":
+    def to_fit(
+        cls, spec: Specification, data: Data, anchors: Anchors | None = None, merge_copies: bool = True
+    ) -> "Problem":
         """A checked problem, in which copies of rows count once if they would pull a learned noise to zero."""
         problem = cls(spec, data, anchors)
-        if (originals := problem._find_originals()) is not None:
+        if merge_copies and (originals := problem._find_originals()) is not None:
             problem = cls(spec, replace(data, originals=originals), anchors)
         problem._check()
         return problem

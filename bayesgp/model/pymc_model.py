@@ -1,16 +1,19 @@
 """A problem as a PyMC model: priors, and one observed variable with the marginal likelihood."""
 
+from collections.abc import Callable
 from itertools import count
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp._compiler.graph import sources, substitute
-from bayesgp.model.context import GP_CLASS_NAME
+from bayesgp.model.context import mark_as_gp
 from bayesgp.model.problem import Problem
+from bayesgp.model.pymc_data import Variables, require
 from bayesgp.priors import Prior, distributions
 from bayesgp.priors.hyperparameters import Hyperparameter
 
@@ -54,50 +57,74 @@ def _names_in(model: pm.Model, problem: Problem) -> dict[str, str]:
     return names | {name: f"gp{number}_{names[name]}" for name in ("y", *taken)}
 
 
-def add_priors(
-    problem: Problem, model: pm.Model, own_priors: bool = True
-) -> tuple[dict[Variable, Variable], dict[Variable, str]]:
-    """Returns what stands for each symbol, and the name in `model_inputs` of each shared variable.
+class _Numbers:
+    """Makes a variable for each of `model_inputs`, and keeps the names that the shared ones have there."""
 
-    With `own_priors` false the defaults stand in for the user's, which frees an optimiser of their limits.
-    """
-    numbers, names, created = model_inputs(problem, own_priors), _names_in(model, problem), {}
+    def __init__(self, problem: Problem, model: pm.Model, own_priors: bool) -> None:
+        self._values = model_inputs(problem, own_priors)
+        self._prefix = model.name_for(_names_in(model, problem)["y"])
+        self.names: dict[Variable, str] = {}
 
-    def shared(name: str, shape: tuple) -> Variable:
-        label = model.name_for(f"{names['y']}.{name}")  # JAX samplers need distinct names.
-        variable = pytensor.shared(np.asarray(numbers[name]), name=label, shape=shape, borrow=True)
-        created[variable] = name
+    def shared(self, name: str, shape: tuple | None = None) -> Variable:
+        value, label = np.asarray(self._values[name]), f"{self._prefix}.{name}"  # JAX needs distinct names.
+        variable = pytensor.shared(
+            value, name=label, shape=value.shape if shape is None else shape, borrow=True
+        )
+        self.names[variable] = name
         return variable
 
+    def constant(self, name: str) -> Variable:
+        return pt.constant(np.asarray(self._values[name]))
+
+
+def _add_priors(
+    problem: Problem, model: pm.Model, own_priors: bool, number: Callable[[str], Variable]
+) -> dict[Variable, Variable]:
+    """Returns the variable for each learned symbol. `number` gives each parameter of a prior, by its name."""
+    names, variables = _names_in(model, problem), {}
     with model:
-        inputs = {symbol: shared(symbol.name, symbol.type.shape) for symbol in problem.fixed}
         for h in problem.learned:
-            own_numbers = prior_numbers(h, own_priors)
-            params = {key: shared(f"{h.name}_prior_{key}", np.shape(v)) for key, v in own_numbers.items()}
+            params = {key: number(f"{h.name}_prior_{key}") for key in prior_numbers(h, own_priors)}
             name, positive = names[h.name], h.default.positive
             options = {"shape": h.shape, "dims": _dims(model, problem, h.coords) or None}
             if own_priors and isinstance(h.setting, Prior):
-                inputs[h.symbol] = distributions.add_own(name, h.setting, positive, params, **options)
+                variables[h.symbol] = distributions.add_own(name, h.setting, positive, params, **options)
             else:
-                inputs[h.symbol] = distributions.add_default(name, positive, params, **options)
-    return inputs, created
+                variables[h.symbol] = distributions.add_default(name, positive, params, **options)
+    return variables
 
 
-def add_to_model(problem: Problem, model: pm.Model, own_priors: bool = True) -> dict[Variable, str]:
-    """Add the priors and the likelihood. Returns the shared variables, as `add_priors` does."""
-    name = _names_in(model, problem)["y"]
-    inputs, created = add_priors(problem, model, own_priors)
-    with model:
-        _add_likelihood(name, problem, model, inputs)
-    return created
+def _row_dims(problem: Problem, model: pm.Model, variables: Variables) -> tuple | None:
+    """Where the rows may change, they have no labels of ours. They then take the dimensions of the user's y."""
+    if variables.y is not None:
+        dims = model.named_vars_to_dims.get(variables.y.name)
+        return dims[:1] if dims and problem.data.y.shape[1] == 1 else dims
+    if variables.X is not None:
+        return None
+    coords: dict = {"row": problem.observations.counted_rows.tolist()}
+    if problem.data.y.shape[1] > 1:
+        coords["output"] = problem.data.outputs.names
+    return _dims(model, problem, coords)
 
 
-def _add_likelihood(name: str, problem: Problem, model: pm.Model, inputs: dict[Variable, Variable]) -> None:
+def _checked_log_likelihood(problem: Problem) -> Variable:
+    """A solver's loops trust that X, y and the noise have the same rows, which `pm.set_data` can undo."""
+    by_row = [problem.X, *(noise for noise in problem.likelihood.noise_terms if noise.ndim)]
+    agree = pt.all([pt.eq(values.shape[0], problem.y.shape[0]) for values in by_row])
+    message = "X, y and any yerr or noise that was given row by row must all have the same number of rows."
+    checked_y = require(problem.y, agree, message)
+    return problem.likelihood.log_marginal(problem.plan, checked_y, problem.row_mean, problem.jitter)
+
+
+def _add_likelihood(
+    name: str, problem: Problem, model: pm.Model, inputs: dict[Variable, Variable], variables: Variables
+) -> None:
     """One observed variable, whose parameters are all the symbols that the problem's graphs read."""
     single = problem.data.y.shape[1] == 1
     covariance = problem.system.covariance.symbolic(problem.X)
     parts = [problem.log_likelihood, problem.row_mean, covariance, problem.jitter, *problem.likelihood.inputs]
     symbols = [v for v in sources(parts) if v is not problem.y]
+    log_likelihood = _checked_log_likelihood(problem) if variables else problem.log_likelihood
 
     def with_parameters(expression: Variable, params: tuple, extra: dict) -> Variable:
         typed = {s: s.type.filter_variable(p) for s, p in zip(symbols, params, strict=True)}
@@ -105,7 +132,7 @@ def _add_likelihood(name: str, problem: Problem, model: pm.Model, inputs: dict[V
 
     def logp(value: Variable, *params: Variable) -> Variable:
         y = problem.y.type.filter_variable(value[:, None] if single else value)
-        return with_parameters(problem.log_likelihood, params, {problem.y: y})
+        return with_parameters(log_likelihood, params, {problem.y: y})
 
     def dist(*arguments: Variable) -> Variable:
         random = problem.likelihood.random(problem.row_mean, covariance, problem.jitter)
@@ -113,23 +140,26 @@ def _add_likelihood(name: str, problem: Problem, model: pm.Model, inputs: dict[V
         return draws[:, 0] if single else draws
 
     cores = [f"({','.join(f'p{k}_{axis}' for axis in range(s.ndim))})" for k, s in enumerate(symbols)]
-    coords: dict = {"row": problem.observations.counted_rows.tolist()}
-    if not single:
-        coords["output"] = problem.data.outputs.names
-    pm.CustomDist(
-        name,
-        *(inputs.get(symbol, symbol) for symbol in symbols),
-        logp=logp,
-        dist=dist,
-        signature=f"{','.join(cores)}->{'(n)' if single else '(n,k)'}",
-        class_name=GP_CLASS_NAME,
-        observed=inputs[problem.y][:, 0] if single else inputs[problem.y],
-        dims=_dims(model, problem, coords),
-    )
+    if variables.y is not None and variables.y.ndim == (1 if single else 2):
+        observed = variables.y
+    else:
+        observed = inputs[problem.y][:, 0] if single else inputs[problem.y]
+    with model:
+        variable = pm.CustomDist(
+            name,
+            *(inputs.get(symbol, symbol) for symbol in symbols),
+            logp=logp,
+            dist=dist,
+            signature=f"{','.join(cores)}->{'(n)' if single else '(n,k)'}",
+            class_name="GP",
+            observed=observed,
+            dims=_row_dims(problem, model, variables),
+        )
+    mark_as_gp(variable)
 
 
-def standalone_model(problem: Problem, own_priors: bool = True) -> tuple[pm.Model, dict[Variable, str]]:
-    """A new model of this GP alone, with the user's PyMC variables that it reads, and their parents."""
+def _model_of_user_variables(problem: Problem) -> pm.Model:
+    """A new model with the user's PyMC variables that the GP reads, and their parents."""
     model = pm.Model(model=None)
     for variable in problem.user_ancestry:
         if not variable.name:
@@ -143,4 +173,42 @@ def standalone_model(problem: Problem, own_priors: bool = True) -> tuple[pm.Mode
         origin = problem.spec.context.origin_of(variable)
         options = {} if origin is None else {"default_transform": origin.transforms[variable.name]}
         model.register_rv(variable, variable.name, **options)
-    return model, add_to_model(problem, model, own_priors)
+    return model
+
+
+def prior_variables(problem: Problem) -> dict[str, Variable]:
+    """The GP's learned hyperparameters and the user's variables behind it, as random variables by name."""
+    model = pm.Model(model=None)
+    own = _add_priors(problem, model, True, _Numbers(problem, model, True).constant)
+    users = {variable.name: variable for variable in problem.user_ancestry}
+    return users | {name: own.get(symbol, symbol) for name, symbol in problem.unknowns.items()}
+
+
+def build_model(
+    problem: Problem, model: pm.Model | None = None, variables: Variables | None = None
+) -> pm.Model:
+    """The model that the user gets: this one with the GP added, or else a new one.
+
+    The numbers in its priors are constants, as PyMC would take a shared variable there for data that have changed.
+    """
+    model = _model_of_user_variables(problem) if model is None else model
+    variables, numbers = variables or Variables(), _Numbers(problem, model, True)
+    name = _names_in(model, problem)["y"]
+    inputs = {symbol: numbers.shared(symbol.name, symbol.type.shape) for symbol in problem.fixed}
+    inputs |= variables.in_place_of_arrays(problem)
+    inputs |= _add_priors(problem, model, True, numbers.constant)
+    _add_likelihood(name, problem, model, inputs, variables)
+    return model
+
+
+def standalone_model(problem: Problem, own_priors: bool = True) -> tuple[pm.Model, dict[Variable, str]]:
+    """The model that our own samplers compile, and the name in `model_inputs` of each of its shared variables.
+
+    With `own_priors` false the defaults stand in for the user's, which frees an optimiser of their limits.
+    """
+    model = _model_of_user_variables(problem)
+    numbers, name = _Numbers(problem, model, own_priors), _names_in(model, problem)["y"]
+    inputs = {symbol: numbers.shared(symbol.name, symbol.type.shape) for symbol in problem.fixed}
+    inputs |= _add_priors(problem, model, own_priors, numbers.shared)
+    _add_likelihood(name, problem, model, inputs, Variables())
+    return model, numbers.names

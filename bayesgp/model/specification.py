@@ -3,9 +3,12 @@
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, Self
 
+from pymc.gp.cov import BaseCovariance
+
 from bayesgp._utils.checks import show
 from bayesgp._utils.errors import suggestion
 from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.conversion import from_pymc
 from bayesgp.likelihoods.noise import check_noise
 from bayesgp.model.context import ModelContext
 from bayesgp.model.means import check_mean
@@ -31,6 +34,8 @@ class Specification:
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
+        if isinstance(self.kernel, BaseCovariance):
+            object.__setattr__(self, "kernel", from_pymc(self.kernel))
         if not isinstance(self.kernel, Kernel):
             raise TypeError(f"kernel must be a kernel, such as bg.Matern52(), not {self.kernel!r}.")
         if not isinstance(self.solver, Solver) and self.solver != "auto":

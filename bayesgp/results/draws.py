@@ -148,6 +148,23 @@ def _shaped(name: str, array: xr.DataArray, h: Hyperparameter | None) -> np.ndar
     return values
 
 
+def read_statistics(tree: xr.DataTree) -> Points:
+    """The numbers in a tree's `sample_stats`, at the chains and draws of its posterior."""
+    if not {"posterior", "sample_stats"} <= set(tree.children):
+        return {}
+    posterior, statistics = tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset()
+    for dim in ("chain", "draw"):
+        if dim not in statistics.dims or not np.isin(posterior[dim], statistics[dim]).all():
+            return {}
+        if not np.array_equal(posterior[dim], statistics[dim]):  # The posterior alone was thinned.
+            statistics = statistics.sel({dim: posterior[dim].values})
+    return {
+        str(name): array.transpose("chain", "draw", ...).values.copy()
+        for name, array in statistics.data_vars.items()
+        if {"chain", "draw"} <= set(array.dims) and array.dtype.kind in "biuf"
+    }
+
+
 def read_posterior(problem: Problem, tree: Any) -> Points:
     """The draws that a problem needs, from a DataTree, its posterior group, or a dictionary of one draw."""
     if isinstance(tree, dict):

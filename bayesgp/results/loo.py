@@ -1,7 +1,7 @@
 """Leave-one-out distributions. For given hyperparameters they need no refit."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -20,18 +20,28 @@ def take(distribution: Any, index: Any) -> Any:
     return distribution._make(array[index] for array in distribution)
 
 
-def left_out(draws: Draws, rows: slice, reporter: Reporter) -> Any:
-    """The `Predictive` of each row given the others: distinct draws × rows × outputs.
+class Terms(NamedTuple):
+    """At each distinct draw."""
 
-    A row is left out together with its copies.
-    """
+    rows: Any  # The `Predictive` of each row given the others: draws × rows × outputs.
+    joint: np.ndarray  # log p(y | hyperparameters), which the same factorisations give.
+
+
+class _Joint(NamedTuple):
+    log_density: np.ndarray
+
+
+def left_out(draws: Draws, rows: slice, reporter: Reporter) -> Terms:
+    """A row is left out together with its copies."""
     problem = draws.problem
     counted = problem.observations.with_copies(np.arange(problem.data.rows))[rows]
 
     def of(conditional: Conditional) -> list:
-        return [take(problem.likelihood.leave_one_out(conditional), counted)]
+        joint = -sum(problem.likelihood.terms(conditional).values())
+        return [take(problem.likelihood.leave_one_out(conditional), counted), _Joint(np.asarray(joint))]
 
-    return draws.stack(of, reporter)[0]
+    distribution, joint = draws.stack(of, reporter)
+    return Terms(distribution, joint.log_density)
 
 
 def groups(draws: Draws, distribution: Any) -> dict[str, xr.Dataset]:
@@ -49,9 +59,9 @@ def groups(draws: Draws, distribution: Any) -> dict[str, xr.Dataset]:
 
 
 def blocks(draws: Draws, reporter: Reporter) -> Iterator[Any]:
-    """`left_out` for as many rows at a time as the memory bound allows."""
+    """The distributions of `left_out`, for as many rows at a time as the memory bound allows."""
     y = draws.problem.observations.y
     size = max(1, MOST_ENTRIES // (draws.index.size * y.shape[1]))
     reporter.stage("Leaving out each row", len(draws.points) * -(-len(y) // size))
     for start in range(0, len(y), size):
-        yield left_out(draws, slice(start, start + size), reporter)
+        yield left_out(draws, slice(start, start + size), reporter).rows

@@ -51,7 +51,8 @@ def per_output(values: np.ndarray) -> np.ndarray:
     return values[..., 0] if values.shape[-1] == 1 else values
 
 
-def _dataset(problem: Problem, arrays: Points, leading: dict[str, int]) -> xr.Dataset:
+def to_dataset(problem: Problem, arrays: Points, leading: dict[str, int]) -> xr.Dataset:
+    """`leading` has the sizes of the first axes. The others take the labels of the hyperparameter of that name."""
     known = {problem.label(h.name): h.coords for h in problem.learned}
     coords: dict = {dim: np.arange(size) for dim, size in leading.items()}
     variables = {}
@@ -72,7 +73,7 @@ def to_tree(problem: Problem, outcome: Outcome) -> xr.DataTree:
     if data.originals is not None:
         constants["original_row"] = ("row", data.originals)
     groups = {
-        "posterior": _dataset(problem, outcome.posterior, {"chain": chains, "draw": draws}),
+        "posterior": to_dataset(problem, outcome.posterior, {"chain": chains, "draw": draws}),
         "observed_data": xr.Dataset({"y": (dims, per_output(data.y))}, coords),
         "constant_data": xr.Dataset(constants, {"row": coords["row"], "input": data.inputs.names}).copy(
             deep=True
@@ -80,9 +81,9 @@ def to_tree(problem: Problem, outcome: Outcome) -> xr.DataTree:
     }
     groups["observed_data"] = groups["observed_data"].copy(deep=True)
     if outcome.statistics:
-        groups["sample_stats"] = _dataset(problem, outcome.statistics, {"chain": chains, "draw": draws})
+        groups["sample_stats"] = to_dataset(problem, outcome.statistics, {"chain": chains, "draw": draws})
     if outcome.modes:
-        groups["modes"] = _dataset(problem, outcome.modes, {"mode": len(outcome.modes["log_density"])})
+        groups["modes"] = to_dataset(problem, outcome.modes, {"mode": len(outcome.modes["log_density"])})
     tree = xr.DataTree.from_dict(groups)
     tree.attrs = {  # netCDF takes only numbers and text.
         "inference_library": "bayesgp",

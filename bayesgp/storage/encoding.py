@@ -1,49 +1,55 @@
 """Specifications as JSON values. Decoding builds only the package's own classes, and runs nothing else."""
 
-import dataclasses
 import datetime
 import decimal
-import importlib
-import pkgutil
 from collections.abc import Iterator, Mapping
-from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pytensor.graph import Variable
 
-from bayesgp import kernels, solvers
 from bayesgp._utils.checks import show
-from bayesgp.data import Column, Schema
 from bayesgp.kernels.base import Kernel
-from bayesgp.likelihoods.noise import VaryingNoise
-from bayesgp.priors import Default, Prior
-from bayesgp.solvers.base import Solver
-
-
-@cache
-def _own_classes() -> dict[str, type]:
-    found: list[type] = [Column, Schema, Default, VaryingNoise]
-    for package in (kernels, solvers):
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            members = vars(importlib.import_module(module.name)).values()
-            found += [m for m in members if isinstance(m, type) and issubclass(m, Kernel | Solver)]
-    return {kind.__name__: kind for kind in found}
+from bayesgp.priors import Prior
+from bayesgp.storage.registry import KERNELS, NO_DEFAULT, RECORDS, SPECIFICATION, Saved
 
 
 def _external(kind: str, name: str, **more: Any) -> dict[str, Any]:
     return {"type": "external", "kind": kind, "name": name, **more}
 
 
-def _each(values: Mapping[str, Any]) -> dict[str, Any]:
+def _encode_each(values: Mapping[str, Any]) -> dict[str, Any]:
     return {key: encode(value) for key, value in values.items()}
+
+
+def _encode_fields(value: Any, saved: Saved) -> dict[str, Any]:
+    encoded = {}
+    for field in saved.fields:
+        entry = encode(getattr(value, field.attribute))
+        if field.default is NO_DEFAULT or entry != encode(field.default):
+            encoded[field.key] = entry
+    return encoded
+
+
+def _encode_kernel(kernel: Kernel) -> dict[str, Any]:
+    saved = next(saved for base in type(kernel).__mro__ for saved in KERNELS if saved.kind is base)
+    parts = {
+        "settings": _encode_each(kernel.settings),
+        "children": encode(kernel.children),
+        "attributes": _encode_fields(kernel, saved),
+    }
+    if saved.kind is type(kernel):
+        return {"type": "kernel", "class": saved.name, **parts}
+    # A user's class declares nothing and is never rebuilt. What it adds is noted only for `load` to compare.
+    declared = [field.attribute for field in saved.fields]
+    added = {name: value for name, value in kernel.attributes().items() if name not in declared}
+    parts["attributes"] |= _encode_each(added)
+    return _external("kernel", type(kernel).__name__, **parts)
 
 
 def encode(value: Any) -> Any:
     """Whatever is the user's own code becomes an "external" entry, which only describes it."""
-    name = type(value).__name__
-    own = _own_classes().get(name) is type(value)
     match value:
         case np.datetime64() | datetime.datetime():
             return {"type": "datetime", "value": pd.Timestamp(value).isoformat()}
@@ -66,42 +72,54 @@ def encode(value: Any) -> Any:
         case list() | tuple():
             return [encode(entry) for entry in value]
         case dict() if all(isinstance(key, str) for key in value):
-            return {"type": "mapping", "entries": _each(value)}
+            return {"type": "mapping", "entries": _encode_each(value)}
         case np.ndarray() if value.dtype.kind in "biuf":
             entries = value.ravel().tolist()
             return {"type": "array", "dtype": value.dtype.name, "shape": [*value.shape], "values": entries}
         case Prior():
-            return {"type": "prior", "name": value.name, "params": _each(value.params)}
+            return {"type": "prior", "name": value.name, "params": _encode_each(value.params)}
         case Kernel():
-            rest = {k: v for k, v in vars(value).items() if k not in ("_settings", "_timed", "children")}
-            parts = {"settings": _each(value.settings), "children": encode(value.children)}
-            parts["attributes"] = _each(rest)
-            return {"type": "kernel", "class": name, **parts} if own else _external("kernel", name, **parts)
+            return _encode_kernel(value)
         case Variable():
             return _external("PyMC variable", show(value))
-    if own:
-        fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
-        return {"type": "record", "class": name, "fields": _each(fields)}
-    return (
-        _external("function", getattr(value, "__name__", name))
-        if callable(value)
-        else _external(name, str(value))
-    )
+    for saved in RECORDS:
+        if saved.kind is type(value):
+            return {"type": "record", "class": saved.name, "fields": _encode_fields(value, saved)}
+    if callable(value):
+        return _external("function", getattr(value, "__name__", type(value).__name__))
+    return _external(type(value).__name__, str(value))
 
 
-def _class(name: str, kernel: bool) -> Any:
-    found = _own_classes().get(name)
-    if found is None or issubclass(found, Kernel) != kernel:
-        raise ValueError(f"this release of bayesgp has no {name!r}, so it may come from a newer one")
-    return found
+def _unknown(what: str) -> ValueError:
+    return ValueError(f"this release of bayesgp has no {what}, so it may come from a newer one")
+
+
+def _find(name: str, classes: list[Saved]) -> Saved:
+    for saved in classes:
+        if saved.name == name:
+            return saved
+    raise _unknown(repr(name))
+
+
+def _decode_each(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: decode(entry) for key, entry in values.items()}
+
+
+def _decode_fields(encoded: Mapping[str, Any], saved: Saved) -> dict[str, Any]:
+    """By the names of the attributes."""
+    if unknown := encoded.keys() - {field.key for field in saved.fields}:
+        raise _unknown(f"{min(unknown)!r} in {saved.name}")
+    values = {}
+    for field in saved.fields:
+        if field.key in encoded:
+            values[field.attribute] = decode(encoded[field.key])
+        elif field.default is not NO_DEFAULT:
+            values[field.attribute] = field.default
+    return values
 
 
 def decode(value: Any) -> Any:
     """Sequences come back as tuples, and an external entry as its description."""
-
-    def each(values: dict[str, Any]) -> dict[str, Any]:
-        return {key: decode(entry) for key, entry in values.items()}
-
     match value:
         case list():
             return tuple(map(decode, value))
@@ -120,20 +138,22 @@ def decode(value: Any) -> Any:
         case {"type": "interval"}:
             return pd.Interval(*decode(value["ends"]), value["closed"])
         case {"type": "mapping"}:
-            return each(value["entries"])
+            return _decode_each(value["entries"])
         case {"type": "array"} if np.dtype(value["dtype"]).kind in "biuf":
             array = np.array(value["values"], value["dtype"]).reshape(value["shape"])
             array.flags.writeable = False
             return array
         case {"type": "prior"}:
-            return Prior(value["name"], **each(value["params"]))
+            return Prior(value["name"], **_decode_each(value["params"]))
         case {"type": "kernel"}:
-            kernel = object.__new__(_class(value["class"], kernel=True))
-            parts = {"_settings": each(value["settings"]), "children": decode(value["children"])}
-            vars(kernel).update(each(value["attributes"]) | parts)
-            return kernel
+            saved = _find(value["class"], KERNELS)
+            attributes = _decode_fields(value["attributes"], saved)
+            return saved.kind.from_parts(
+                _decode_each(value["settings"]), decode(value["children"]), attributes
+            )
         case {"type": "record"}:
-            return _class(value["class"], kernel=False)(**each(value["fields"]))
+            saved = _find(value["class"], RECORDS)
+            return saved.kind(**_decode_fields(value["fields"], saved))
         case {"type": "external"}:
             return value["name"]
         case dict():
@@ -162,4 +182,9 @@ def agree(a: Any, b: Any) -> bool:
 
 
 def encode_specification(spec: Any) -> dict[str, Any]:
-    return _each({field.name: getattr(spec, field.name) for field in dataclasses.fields(spec)})
+    return _encode_fields(spec, SPECIFICATION)
+
+
+def decode_specification(encoded: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords for `GP`."""
+    return _decode_fields(encoded, SPECIFICATION)

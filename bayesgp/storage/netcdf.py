@@ -53,7 +53,10 @@ def _storable(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def to_bytes(problem: Problem, tree: xr.DataTree, idata: xr.DataTree) -> memoryview:
-    """`tree` is the fit's own, and `idata` adds groups to it."""
+    """`tree` is the fit's own, and `idata` has the leave-one-out terms.
+
+    ArviZ opens a file as a plain tree, in which `az.loo` needs `y` to be alone in its group.
+    """
     anchors, data = problem.anchors, problem.observations
     description = {
         "specification": encode_specification(problem.spec),
@@ -68,7 +71,8 @@ def to_bytes(problem: Problem, tree: xr.DataTree, idata: xr.DataTree) -> memoryv
     }
     if any(externals(description["specification"])):
         description["probe"] = encode(probe(problem, tree["posterior"]))
-    groups = {node.path: node.to_dataset() for source in (idata, tree) for node in source.descendants}
+    groups = {node.path: node.to_dataset() for node in tree.descendants}
+    groups |= {f"/{name}": idata[name].to_dataset()[["y"]] for name in _DERIVED if name in idata.children}
     # HDF5 crashes the process if its buffer cannot grow.
     require_memory(2.2 * sum(group.nbytes for group in groups.values()), "Saving this fit")
     attrs = idata.attrs | tree.attrs | {"bayesgp_format": FORMAT, "bayesgp": json.dumps(description)}

@@ -1,0 +1,35 @@
+"""Draws that the user made elsewhere, diagnosed as those of our own samplers are."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesgp.inference.mcmc.diagnostics import diagnose, divergence_note
+from bayesgp.model.problem import Problem
+from bayesgp.results.draws import read_posterior, read_statistics
+from bayesgp.results.outcome import Outcome
+
+_FEWEST_DRAWS = 8  # In each chain, for R-hat and ESS.
+
+
+def given_outcome(problem: Problem, tree: Any) -> Outcome:
+    """`tree` is as for `read_posterior`. A single draw is a point that the user chose, with nothing to diagnose."""
+    if not problem.unknowns:
+        return Outcome("fixed", {})
+    posterior = read_posterior(problem, tree)
+    statistics = read_statistics(tree) if isinstance(tree, xr.DataTree) else {}
+    chains, draws = next(iter(posterior.values())).shape[:2]
+    if chains * draws == 1:
+        return Outcome("given", posterior, statistics)
+
+    if draws < _FEWEST_DRAWS:
+        warnings = [f"{draws} draw(s) in each chain are too few to tell whether the sampler converged."]
+    else:
+        warnings = diagnose(posterior).notes(None)
+    remarks = []
+    if "diverging" not in statistics:
+        remarks.append("The draws came without a record of divergences, so only R-hat and ESS were checked.")
+    elif divergences := int(np.sum(statistics["diverging"])):
+        warnings.append(divergence_note(divergences, chains * draws))
+    return Outcome("given", posterior, statistics, warnings=warnings, remarks=remarks, converged=not warnings)

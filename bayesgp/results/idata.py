@@ -1,0 +1,53 @@
+"""`fit.idata`: a fit's own groups, with those that ArviZ needs for cross-validation and for checks of the prior.
+
+ArviZ reads the `log_likelihood` group in two ways. `az.loo` takes its one variable as the density of each row
+given the others. `az.psense` adds up all its variables, and takes the sum as the joint density. A GP's rows are
+not independent, so the two differ. The group therefore has a second variable, the `REMAINDER`, which brings the
+sum to the joint density.
+"""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesgp.results import prior
+from bayesgp.results.draws import Draws, flatten
+from bayesgp.results.outcome import to_dataset
+
+REMAINDER = "joint_remainder"
+_PRIOR_DRAWS = 1000
+
+
+class FitTree(xr.DataTree):
+    """A DataTree that leaves the remainder out of `data_vars`, so that `az.loo` need not be told its variable.
+
+    A plain DataTree of the same contents is just as right. There, `az.loo` asks for `var_name="y"`.
+    """
+
+    @property
+    def data_vars(self) -> Any:
+        return self.to_dataset().drop_vars(REMAINDER, errors="ignore").data_vars
+
+
+def for_arviz(tree: xr.DataTree, draws: Draws, joint: np.ndarray | None) -> xr.DataTree:
+    """`tree` has the leave-one-out groups if there is a `joint` log likelihood, at each distinct draw."""
+    if draws.index.size == 1:  # One draw can be neither reweighted nor compared with its prior.
+        return tree
+    problem, groups = draws.problem, {name: node.to_dataset() for name, node in tree.children.items()}
+    if joint is not None:
+        terms = groups["log_likelihood"]
+        total = terms["y"].values.reshape(*draws.index.shape, -1).sum(axis=-1)
+        groups["log_likelihood"] = terms.assign({REMAINDER: (("chain", "draw"), joint[draws.index] - total)})
+
+    posterior = groups["posterior"]
+    if densities := prior.log_prior(problem, flatten(posterior)):
+        arrays = {name: v.reshape(*draws.index.shape, *v.shape[1:]) for name, v in densities.items()}
+        groups["log_prior"] = to_dataset(
+            problem, arrays, dict(zip(("chain", "draw"), draws.index.shape, strict=True))
+        )
+    names = [str(name) for name in posterior.data_vars]
+    if drawn := prior.draw_for_comparison(problem, names, _PRIOR_DRAWS, np.random.default_rng(0)):
+        arrays = {name: values[None] for name, values in drawn.items()}
+        groups["prior"] = to_dataset(problem, arrays, {"chain": 1, "draw": _PRIOR_DRAWS})
+    return FitTree.from_dict({"/": xr.Dataset(attrs=tree.attrs), **groups})
