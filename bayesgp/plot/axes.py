@@ -1,5 +1,6 @@
 """Panels, and axes that speak the user's terms: names, dates and categories."""
 
+import math
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -12,11 +13,12 @@ from matplotlib.axis import Axis
 from bayesgp.data import Column, Data
 from bayesgp.data.columns import zone_name
 
-MOST_MARKERS = 5000
+_MOST_MARKERS = 5000
 _MOST_OUTPUTS = 6
+MOST_VECTOR_MARKERS = 1000  # More are rasterised, which keeps a PDF or an SVG small.
 
 
-def plain(text: object) -> str:
+def escape(text: object) -> str:
     """Text that Matplotlib neither reads as mathematics nor hides from a legend."""
     escaped = str(text).replace("$", r"\$")
     return f" {escaped}" if escaped.startswith("_") else escaped
@@ -25,15 +27,19 @@ def plain(text: object) -> str:
 def panels(
     ax: Any, count: int = 1, across: int = 3, size: tuple[float, float] = (3.4, 2.6)
 ) -> tuple[Any, list[Axes]]:
-    """What the plot function returns, and so many Axes to draw on."""
+    """What the plot function returns, and a list of `count` Axes to draw on.
+
+    New Axes stand in rows of `across`. In a new figure of several, each has this `size` in inches.
+    """
     across = min(across, count)
-    down = -(-count // across)
+    down = math.ceil(count / across)
     if ax is None:
         inches = (7.0, 3.6) if count == 1 else (size[0] * across, size[1] * down)
         figure = plt.figure(figsize=inches, layout="constrained")
         grid = figure.add_gridspec(down, across)
         made = [figure.add_subplot(grid[k]) for k in range(count)]
-        return made[0] if count == 1 else np.array(made), made
+        returned = made[0] if count == 1 else np.array(made)
+        return returned, made
     given = list(np.ravel(ax))
     if not all(isinstance(each, Axes) for each in given):
         raise TypeError("`ax` must be Matplotlib Axes. To draw beyond the data, pass `limits=(first, last)`.")
@@ -41,9 +47,18 @@ def panels(
         return ax, given[:count]
     if len(given) > 1 or given[0].get_subplotspec() is None:
         raise ValueError(f"This picture has {count} panels, and `ax` holds {len(given)}.")
-    cells = given[0].get_subplotspec().subgridspec(down, across)
-    given[0].set_subplotspec(cells[0])
-    return ax, [given[0], *(given[0].figure.add_subplot(cells[k]) for k in range(1, count))]
+    # Divide the place of the one Axes among the panels. It becomes the first of them.
+    first = given[0]
+    cells = first.get_subplotspec().subgridspec(down, across)
+    first.set_subplotspec(cells[0])
+    return ax, [first, *(first.figure.add_subplot(cells[k]) for k in range(1, count))]
+
+
+def equalize_y_limits(axes: list[Axes]) -> None:
+    bottom = min(ax.get_ylim()[0] for ax in axes)
+    top = max(ax.get_ylim()[1] for ax in axes)
+    for ax in axes:
+        ax.set_ylim(bottom, top)
 
 
 def positions(column: Column, values: np.ndarray) -> np.ndarray:
@@ -52,28 +67,32 @@ def positions(column: Column, values: np.ndarray) -> np.ndarray:
 
 
 def label(axis: Axis, column: Column) -> None:
-    axis.set_label_text(plain(column.name) + " (days)" * (column.kind == "duration"))
+    """Name an axis after a column, and give it the column's dates or categories as ticks."""
+    unit = " (days)" if column.kind == "duration" else ""
+    axis.set_label_text(escape(column.name) + unit)
     if column.kind == "date":
         zone = pd.Timestamp(0, tz=zone_name(column.timezone)).tz
         locator = dates.AutoDateLocator(tz=zone, minticks=3, maxticks=8)
         axis.set_major_locator(locator)
         axis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=zone))
     elif column.kind == "category":
-        axis.set_ticks(range(len(column.categories)), [plain(name) for name in column.categories])
+        axis.set_ticks(range(len(column.categories)), [escape(name) for name in column.categories])
 
 
 def legend(ax: Axes, where: Any = "best") -> None:
     ax.legend(loc=where, fontsize="small", framealpha=0.6)
 
 
-def some_rows(count: int, most: int = MOST_MARKERS) -> np.ndarray:
+def sample_rows(count: int, most: int = _MOST_MARKERS) -> np.ndarray:
     """All rows, or a sample of them. It is random because every k-th row of a grid would show stripes."""
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
-def outputs(data: Data, output: str | int | None, most: int = _MOST_OUTPUTS) -> list[int]:
-    """The chosen column of y, or the first few."""
-    return list(range(data.y.shape[1]))[:most] if output is None else [data.outputs.position(output)]
+def outputs(data: Data, output: str | int | None) -> list[int]:
+    """The position of the chosen column of y, or those of the first few."""
+    if output is None:
+        return list(range(min(data.y.shape[1], _MOST_OUTPUTS)))
+    return [data.outputs.position(output)]
 
 
 def of_output(values: Any, output: int) -> np.ndarray:

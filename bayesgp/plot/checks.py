@@ -8,12 +8,24 @@ from scipy.stats import kstwo
 
 from bayesgp.data import Column
 from bayesgp.fit import Fit
-from bayesgp.plot.axes import label, legend, of_output, outputs, panels, plain, positions, some_rows
+from bayesgp.plot.axes import (
+    MOST_VECTOR_MARKERS,
+    escape,
+    label,
+    legend,
+    of_output,
+    outputs,
+    panels,
+    positions,
+    sample_rows,
+)
 from bayesgp.plot.inspection import Inspection
+
+_WORST_ROWS = 50  # So many of the largest residuals are drawn, even where the rows are sampled.
 
 
 def _left_out(view: Inspection) -> xr.Dataset:
-    return view.fit.loo_predictive(draws=view.affordable(50, 1000))
+    return view.fit.loo_predictive(draws=view.affordable(least=50, most=1000))
 
 
 def _note_approximation(fit: Fit, ax: Any) -> None:
@@ -29,21 +41,30 @@ def residuals(
     They are drawn against `column`: by default the only column, or else the leave-one-out mean.
     """
     view = Inspection(fit)
-    data, chosen = view.data, outputs(view.data, output)
-    along = data.inputs.position(column) if column is not None else 0 if data.X.shape[1] == 1 else None
+    data = view.data
+    chosen = outputs(data, output)
+    if column is None and data.X.shape[1] == 1:
+        column = 0
+    along = None if column is None else data.inputs.position(column)
     left_out = _left_out(view)
     result, axes = panels(ax, len(chosen), across=1, size=(7.0, 2.2))
     for panel, k in zip(axes, chosen, strict=True):
-        z, name = of_output(left_out["residual"] / left_out["sd"], k), data.outputs.names[k]
-        rows = np.union1d(some_rows(data.rows), np.argsort(-np.abs(z))[:50])  # The worst always show.
-        against = Column(f"leave-one-out mean of {name}") if along is None else data.inputs.columns[along]
-        x = of_output(left_out["mean"], k) if along is None else data.X[:, along]
+        name = data.outputs.names[k]
+        z = of_output(left_out["residual"] / left_out["sd"], k)
+        rows = np.union1d(sample_rows(data.rows), np.argsort(-np.abs(z))[:_WORST_ROWS])
+        if along is None:
+            against = Column(f"leave-one-out mean of {name}")
+            x = of_output(left_out["mean"], k)
+        else:
+            against = data.inputs.columns[along]
+            x = data.X[:, along]
         inside = f"±1.96, which holds {np.mean(np.abs(z) < 1.96):.0%} of {data.rows:,} rows"
         panel.axhspan(-1.96, 1.96, color="0.9", lw=0, label=inside)
         size = float(np.clip(50 / np.sqrt(len(rows)), 1.5, 5))
-        panel.plot(positions(against, x[rows]), z[rows], "o", ms=size, mew=0, rasterized=len(rows) > 1000)
+        rasterized = len(rows) > MOST_VECTOR_MARKERS
+        panel.plot(positions(against, x[rows]), z[rows], "o", ms=size, mew=0, rasterized=rasterized)
         label(panel.xaxis, against)
-        panel.set_ylabel(plain(f"LOO residual of {name} / sd"))
+        panel.set_ylabel(escape(f"LOO residual of {name} / sd"))
         legend(panel)
     _note_approximation(fit, axes[0])
     return result
@@ -56,15 +77,19 @@ def calibration(fit: Fit, ax: Any = None, *, output: str | int | None = None) ->
     The band is Kolmogorov's at 95%, which takes the rows as independent.
     """
     view = Inspection(fit)
-    chosen, pit = outputs(view.data, output), _left_out(view)["pit"]
+    chosen = outputs(view.data, output)
+    pit = _left_out(view)["pit"]
     result, (panel,) = panels(ax)
-    grid, reach = np.linspace(0, 1, 501), kstwo.ppf(0.95, view.data.rows)
-    ends = np.maximum(-reach, -grid), np.minimum(reach, 1 - grid)
-    panel.fill_between(grid, *ends, color="0.9", lw=0, label="95% band")
+    grid = np.linspace(0, 1, 501)
+    half_width = kstwo.ppf(0.95, view.data.rows)
+    # A distribution function lies between 0 and 1, which cuts the band's corners.
+    lower = np.maximum(-half_width, -grid)
+    upper = np.minimum(half_width, 1 - grid)
+    panel.fill_between(grid, lower, upper, color="0.9", lw=0, label="95% band")
     panel.axhline(0, color="0.5", lw=0.8)
     for k in chosen:
         below = np.searchsorted(np.sort(of_output(pit, k)), grid, side="right") / view.data.rows
-        panel.plot(grid, below - grid, label=plain(view.data.outputs.names[k]))
+        panel.plot(grid, below - grid, label=escape(view.data.outputs.names[k]))
     panel.set(xlabel="LOO-PIT", ylabel="share of rows below − expected", xlim=(0, 1))
     _note_approximation(fit, panel)
     legend(panel, "upper right")

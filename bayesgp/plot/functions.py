@@ -1,7 +1,8 @@
 """Pictures of the function: its bands, maps, slices, components and draws."""
 
 from collections.abc import Mapping, Sequence
-from itertools import product
+from dataclasses import dataclass
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -9,87 +10,116 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from bayesgp._utils.checks import check_count, generator
+from bayesgp.data import Data
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.rules import Product, Sum, Warped
 from bayesgp.kernels.structure import own_columns
-from bayesgp.plot.axes import label, legend, of_output, outputs, panels, plain, positions, some_rows
+from bayesgp.plot.axes import (
+    equalize_y_limits,
+    escape,
+    label,
+    legend,
+    of_output,
+    outputs,
+    panels,
+    positions,
+    sample_rows,
+)
 from bayesgp.plot.inspection import Inspection
-from bayesgp.plot.slices import Slice, quantities
+from bayesgp.plot.slices import Slice, numeric_columns
 
-_MAP_SIDE = 60
-_SLICE_POINTS = 80
+_MAP_SIDE = 60  # Points along each side of a map.
+_MOST_MAP_MARKERS = 2000
+_SLICE_POINTS = 80  # Along each line, where a picture has several.
+_DRAW_POINTS = 400
 
 
-def _predict_parts(view: Inspection, parts: list[np.ndarray], prob: float, **what: Any) -> list[xr.Dataset]:
+@dataclass(frozen=True)
+class _Shown:
+    """What a picture shows: the function, a component of it, or the slope of either along a column."""
+
+    component: str | None = None
+    derivative: str | int | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is the function itself, and so can be drawn with the data."""
+        return self.component is None and self.derivative is None
+
+    def name(self, data: Data, output: int) -> str:
+        name = data.outputs.names[output]
+        if self.component:
+            name = f"{self.component} of {name}" if data.y.shape[1] > 1 else self.component
+        if self.derivative is None:
+            return name
+        column = data.inputs.names[data.inputs.position(self.derivative)]
+        return f"d {name} / d {column}"
+
+
+def _predict_parts(view: Inspection, parts: list[np.ndarray], prob: float, shown: _Shown) -> list[xr.Dataset]:
     """One pass over the draws for several sets of points."""
-    result, ends = view.predict(np.vstack(parts), prob, **what), np.cumsum([0, *map(len, parts)])
-    return [result.isel(point=slice(a, b)) for a, b in zip(ends, ends[1:], strict=False)]
+    result = view.predict(np.vstack(parts), prob, shown.component, shown.derivative)
+    ends = np.cumsum([0, *map(len, parts)])
+    return [result.isel(point=slice(start, stop)) for start, stop in pairwise(ends)]
 
 
-def _title(view: Inspection, output: int, component: str | None, derivative: str | int | None) -> str:
-    name = component or view.data.outputs.names[output]
-    name += f" of {view.data.outputs.names[output]}" * bool(component and view.data.y.shape[1] > 1)
-    return (
-        name
-        if derivative is None
-        else f"d {name} / d {view.data.inputs.names[view.data.inputs.position(derivative)]}"
-    )
-
-
-def _curves(
+def _draw_curves(
     view: Inspection,
     axes: list[Axes],
     lines: list[Slice],
     chosen: list[int],
     prob: float,
     limits: Any,
-    **what: Any,
+    shown: _Shown,
 ) -> None:
-    """A panel for each output and line, with a colour for each category."""
-    curves = [(k, name, group) for k, line in enumerate(lines) for name, group in line.groups().items()]
-    ticks = [line.ticks(None if len(lines) == 1 else _SLICE_POINTS, limits) for line in lines]
-    results = _predict_parts(view, [group.points(ticks[k]) for k, _, group in curves], prob, **what)
+    """A row of panels for each chosen output, with a panel for each line and a colour for each category."""
+    count = None if len(lines) == 1 else _SLICE_POINTS
+    grids = [line.grid(count, limits) for line in lines]
+    curves = [
+        (k, f"C{position}", category, curve)
+        for k, line in enumerate(lines)
+        for position, (category, curve) in enumerate(line.by_category().items())
+    ]
+    results = _predict_parts(view, [curve.points(grids[k]) for k, _, _, curve in curves], prob, shown)
     for row, output in enumerate(chosen):
-        own = axes[row * len(lines) : (row + 1) * len(lines)]
-        for (k, name, group), result in zip(curves, results, strict=True):
-            colour = f"C{list(lines[k].groups()).index(name)}"
-            group.draw_band(own[k], ticks[k], result, output, colour, name)
-            if what["component"] is None and what["derivative"] is None:
-                group.draw_data(own[k], output, colour if name else "black")
-            lines[k].label(
-                own[k], _title(view, output, **what), skip=group.held.keys() - lines[k].held.keys()
-            )
-        span = min(ax.get_ylim()[0] for ax in own), max(ax.get_ylim()[1] for ax in own)
-        for ax in own if len(own) > 1 else ():
-            ax.set_ylim(span)
-        for ax, line in zip(own, lines, strict=True):
-            if len(own) > 1 and line.column.kind == "number":
-                ax.locator_params("x", nbins=4)
+        row_axes = axes[row * len(lines) : (row + 1) * len(lines)]
+        for (k, colour, category, curve), result in zip(curves, results, strict=True):
+            curve.draw_band(row_axes[k], grids[k], result, output, colour, category)
+            if shown.is_whole:
+                curve.draw_data(row_axes[k], output, colour if category else "black")
+            in_legend = curve.held.keys() - lines[k].held.keys()
+            lines[k].label(row_axes[k], shown.name(view.data, output), skip=in_legend)
+        if len(lines) > 1:
+            equalize_y_limits(row_axes)
+            for ax, line in zip(row_axes, lines, strict=True):
+                if line.column.kind == "number":
+                    ax.locator_params("x", nbins=4)
 
 
-def _maps(
-    view: Inspection, axes: list[Axes], plane: Slice, chosen: list[int], limits: Any, **what: Any
+def _draw_maps(
+    view: Inspection, axes: list[Axes], plane: Slice, chosen: list[int], limits: Any, shown: _Shown
 ) -> None:
-    data, columns = view.data, [view.data.inputs.columns[k] for k in plane.varying]
-    ticks = [plane.ticks(_MAP_SIDE, None if limits is None else limits[k], k) for k in range(2)]
-    result, rows = view.predict(plane.points(*ticks), 0.95, **what), plane.rows()
-    rows = rows[some_rows(len(rows), 2000)]
+    """Two maps for each chosen output, of the mean and of the sd, with a dot for each row."""
+    data = view.data
+    columns = [data.inputs.columns[k] for k in plane.varying]
+    grids = [plane.grid(_MAP_SIDE, None if limits is None else limits[k], axis=k) for k in range(2)]
+    result = view.predict(plane.points(*grids), 0.95, shown.component, shown.derivative)
+    rows = plane.rows()
+    rows = rows[sample_rows(len(rows), _MOST_MAP_MARKERS)]
+    first, second = map(positions, columns, data.X[rows][:, plane.varying].T)
+    size = float(np.clip(50 / np.sqrt(len(rows) + 1), 0.7, 5))
     for ax, (output, statistic) in zip(axes, product(chosen, ("mean", "sd")), strict=True):
-        values = of_output(result[f"f_{statistic}"], output).reshape(len(ticks[1]), -1)
+        values = of_output(result[f"f_{statistic}"], output).reshape(len(grids[1]), -1)
         colours = "viridis" if statistic == "mean" else "magma"
-        mesh = ax.pcolormesh(*map(positions, columns, ticks), values, cmap=colours, rasterized=True)
-        ax.figure.colorbar(
-            mesh,
-            ax=ax,
-            label=plain(f"{statistic} of {_title(view, output, **what)}")
-            + ", without noise" * (statistic == "sd"),
-        )
+        mesh = ax.pcolormesh(*map(positions, columns, grids), values, cmap=colours, rasterized=True)
+        meaning = escape(f"{statistic} of {shown.name(data, output)}")
+        if statistic == "sd":
+            meaning += ", without noise"
+        ax.figure.colorbar(mesh, ax=ax, label=meaning)
         ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())  # The dots must not widen the map.
-        first, second = map(positions, columns, data.X[rows][:, plane.varying].T)
-        size = float(np.clip(50 / np.sqrt(len(rows) + 1), 0.7, 5))
-        if statistic == "mean" and plane.complete and not any(v is not None for v in what.values()):
+        if statistic == "mean" and plane.contains_rows and shown.is_whole:
             style: dict[str, Any] = {
                 "cmap": colours,
                 "norm": mesh.norm,
@@ -132,32 +162,33 @@ def fit(
         As in `Fit.predict`.
     """
     view = Inspection(fit)
-    whole, chosen = Slice.of(view.data, columns, at), outputs(view.data, output)
-    free = [k for k in quantities(view.data) if k not in whole.held]
-    varying = tuple(free) if columns is None and free else whole.varying
-    what: dict[str, Any] = {"component": component, "derivative": derivative}
+    asked = Slice.of(view.data, columns, at)
+    chosen = outputs(view.data, output)
+    shown = _Shown(component, derivative)
+    free = [k for k in numeric_columns(view.data) if k not in asked.held]
+    varying = tuple(free) if columns is None and free else asked.varying
     if len(varying) == 2:
         result, axes = panels(ax, 2 * len(chosen), across=2, size=(4.6, 3.6))
-        _maps(view, axes, Slice(view.data, varying, whole.held), chosen, limits, **what)
+        _draw_maps(view, axes, Slice(view.data, varying, asked.held), chosen, limits, shown)
         return result
-    lines = [Slice(view.data, (k,), whole.held) for k in varying]
-    shape: dict[str, Any] = (
-        {"across": 1, "size": (7.0, 2.4)} if len(lines) == 1 else {"across": 3 + (len(lines) % 3 > 0)}
-    )
-    result, axes = panels(ax, len(lines) * len(chosen), **shape)
-    _curves(view, axes, lines, chosen, prob, limits, **what)
+    lines = [Slice(view.data, (k,), asked.held) for k in varying]
+    if len(lines) == 1:
+        result, axes = panels(ax, len(chosen), across=1, size=(7.0, 2.4))
+    else:
+        result, axes = panels(ax, len(lines) * len(chosen), across=3 if len(lines) % 3 == 0 else 4)
+    _draw_curves(view, axes, lines, chosen, prob, limits, shown)
     legend(axes[0])
     return result
 
 
-def _terms(kernel: Kernel, known: list[str]) -> list[str]:
-    """One name for each term, where several factors of a product have one."""
-    if isinstance(kernel, Sum) and not kernel.name:
-        return [name for child in kernel.children for name in _terms(child, known)]
+def _term_names(kernel: Kernel, known: list[str]) -> list[str]:
+    """A name among the `known` for each term of a sum. A product takes the names of its factor that has most."""
     if kernel.name:
-        return [kernel.name] * (kernel.name in known)
-    inner = [_terms(child, known) for child in kernel.children]
-    return max(inner, key=len) if isinstance(kernel, Product) else [name for part in inner for name in part]
+        return [kernel.name] if kernel.name in known else []
+    by_child = [_term_names(child, known) for child in kernel.children]
+    if isinstance(kernel, Product):
+        return max(by_child, key=len)
+    return [name for names in by_child for name in names]
 
 
 def components(
@@ -174,29 +205,34 @@ def components(
     """A panel for each named term of a sum, or for `names`. Each runs along the first column that it reads."""
     view = Inspection(fit)
     kernel = view.problem.kernel
-    names = names or _terms(kernel.named(None) if isinstance(kernel, Sum) else kernel, view.components)  # type: ignore[arg-type]
+    if not names:
+        # The name of the whole sum would hide those of its terms.
+        terms = kernel.children if isinstance(kernel, Sum) else [kernel]
+        names = [name for term in terms for name in _term_names(term, view.components)]
     if not names:
         raise ValueError("No term of the kernel has a name. Give each one: bg.ExpQuad(name='trend') + ...")
     result, axes = panels(ax, len(names), across=1, size=(7.0, 1.9))
     for panel, name in zip(axes, names, strict=True):
         line = Slice.of(view.data, column, at)
         part = kernel.component(name)
-        own = _columns_inside(part, range(view.data.X.shape[1])) if part else set()
-        read = [k for k in quantities(view.data) if k in own and k not in line.held]
-        line = Slice(view.data, (read[0],), line.held) if column is None and read else line
-        _curves(
-            view, [panel], [line], outputs(view.data, output), prob, limits, component=name, derivative=None
-        )
+        read = _innermost_columns(part, range(view.data.X.shape[1])) if part else set()
+        free = [k for k in numeric_columns(view.data) if k in read and k not in line.held]
+        if column is None and free:
+            line = Slice(view.data, (free[0],), line.held)
+        _draw_curves(view, [panel], [line], outputs(view.data, output), prob, limits, _Shown(component=name))
     legend(axes[0])
     return result
 
 
-def _columns_inside(kernel: Kernel, given: Sequence[int]) -> set[int]:
-    """Those of its innermost kernels. A solver's `columns_read` stops at a scale or a changepoint."""
+def _innermost_columns(kernel: Kernel, given: Sequence[int]) -> set[int]:
+    """The columns that the innermost kernels read.
+
+    `columns_read` would add those of a scaling function or a changepoint around them.
+    """
     own = own_columns(kernel, given)
     if not kernel.children or isinstance(kernel, Warped):
         return set(own)
-    return {column for child in kernel.children for column in _columns_inside(child, own)}
+    return {column for child in kernel.children for column in _innermost_columns(child, own)}
 
 
 def bands(
@@ -217,27 +253,26 @@ def bands(
         raise ValueError("The fits have different input columns, so their bands do not compare.")
     result, axes = panels(ax, len(views), size=(4.4, 3.2))
     for panel, name, view in zip(axes, fits, views, strict=True):
-        line, chosen = Slice.of(view.data, column, at), outputs(view.data, output)
-        _curves(view, [panel], [line], chosen, prob, limits, component=None, derivative=None)
-        panel.set_title(f"{plain(name)}\n{panel.get_title()}".strip(), fontsize="medium")
-    span = min(panel.get_ylim()[0] for panel in axes), max(panel.get_ylim()[1] for panel in axes)
-    for panel in axes:
-        panel.set_ylim(span)
+        line = Slice.of(view.data, column, at)
+        _draw_curves(view, [panel], [line], outputs(view.data, output), prob, limits, _Shown())
+        panel.set_title(f"{escape(name)}\n{panel.get_title()}".strip(), fontsize="medium")
+    equalize_y_limits(axes)
     legend(axes[0])
     return result
 
 
-def _draw_lines(
-    view: Inspection, ax: Any, count: int, line: Slice, limits: Any, output: Any, seed: Any, before_data: bool
+def _draw_functions(
+    view: Inspection, ax: Any, count: int, line: Slice, limits: Any, output: Any, seed: Any, from_prior: bool
 ) -> Any:
     check_count(count, "draws")
     result, (panel,) = panels(ax)
-    x, k = line.ticks(400, limits), view.data.outputs.position(output)
-    for values in view.draw(line.points(x), count, generator(seed), before_data):
+    x = line.grid(_DRAW_POINTS, limits)
+    k = view.data.outputs.position(output)
+    for values in view.draw(line.points(x), count, generator(seed), from_prior):
         panel.plot(
             positions(line.column, x), of_output(values, k), lw=1.0, alpha=min(1.0, 3 / np.sqrt(count))
         )
-    if not before_data:
+    if not from_prior:
         line.draw_data(panel, k)
     line.label(panel, view.data.outputs.names[k])
     return result
@@ -256,7 +291,8 @@ def posterior_draws(
 ) -> Any:
     """Functions drawn from the posterior, with the data."""
     view = Inspection(fit)
-    return _draw_lines(view, ax, draws, Slice.of(view.data, column, at), limits, output, random_seed, False)
+    line = Slice.of(view.data, column, at)
+    return _draw_functions(view, ax, draws, line, limits, output, random_seed, from_prior=False)
 
 
 def _with_unit_variances(kernel: Kernel) -> Kernel:
@@ -289,4 +325,5 @@ def prior_draws(
         raise ValueError("A fit brings its own X. Use `limits` to choose the range.")
     else:
         view = Inspection(model)
-    return _draw_lines(view, ax, draws, Slice.of(view.data, column, at), limits, output, random_seed, True)
+    line = Slice.of(view.data, column, at)
+    return _draw_functions(view, ax, draws, line, limits, output, random_seed, from_prior=True)

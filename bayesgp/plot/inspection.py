@@ -24,6 +24,9 @@ from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import Outcome, Points, to_tree
 
 _SECONDS = 4.0  # What a picture may spend on factorisations before it thins its draws or its grid.
+_PROGRESS_SECONDS = 24.0  # Longer work shows its progress.
+_THREAD_SECONDS = 1e-3  # Quicker evaluations gain nothing from threads.
+_OPTIMA_NATS = 20.0  # Optima further below the best are not shown.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +51,7 @@ def _entry_of(default: Default, index: tuple[int, ...]) -> Default:
 
 
 class Inspection:
-    """Nothing here compiles a new model, except `maximum_likelihood`."""
+    """All that a picture asks of a fit. Nothing here compiles a new model, except `maximum_likelihood`."""
 
     def __init__(self, fit: Fit) -> None:
         if not isinstance(fit, Fit):
@@ -69,26 +72,27 @@ class Inspection:
     @cached_property
     def point(self) -> Points:
         """Every hyperparameter, the fixed ones too, at the estimate or at a typical draw."""
-        return {
-            name: h.typical for name, h in self.problem.by_label.items() if not h.learned
-        } | self.fit._draws.middle
+        fixed = {name: h.typical for name, h in self.problem.by_label.items() if not h.learned}
+        return fixed | self.fit._draws.middle
 
     @cached_property
     def entries(self) -> dict[str, Entry]:
         """By their labels in `fit.summary()`, such as lengthscale[depth]."""
-        result, kinds = {}, {d.expression: d.column for d in self.problem.registry.derived.values()}
+        # A hyperparameter that is also reported as a derived quantity, such as a date, has that one's kind.
+        columns = {derived.expression: derived.column for derived in self.problem.registry.derived.values()}
+        entries = {}
         for name, symbol in self.problem.symbols.items():
             shape = np.shape(self.point[name])
-            own = None if is_random(symbol) else self.problem.by_label[name]
-            labels = list(own.coords.values()) if own else [range(size) for size in shape]
+            h = None if is_random(symbol) else self.problem.by_label[name]
+            coords = list(h.coords.values()) if h else [range(size) for size in shape]
             for index in np.ndindex(shape):
-                inside = ", ".join(str(along[k]) for along, k in zip(labels, index, strict=True))
-                default = _entry_of(own.default, index) if own else None
-                positive = default.positive if default else isinstance(symbol.owner.op, PositiveContinuous)
+                inside = ", ".join(str(along[k]) for along, k in zip(coords, index, strict=True))
                 label = f"{name}[{inside}]" if index else name
-                column = replace(kinds.get(symbol) or Column(label), name=label)
-                result[label] = Entry(name, index, positive, name in self.problem.unknowns, default, column)
-        return result
+                default = _entry_of(h.default, index) if h else None
+                positive = default.positive if default else isinstance(symbol.owner.op, PositiveContinuous)
+                column = replace(columns.get(symbol) or Column(label), name=label)
+                entries[label] = Entry(name, index, positive, name in self.problem.unknowns, default, column)
+        return entries
 
     def entry(self, label: str) -> Entry:
         if label not in self.entries:
@@ -98,7 +102,7 @@ class Inspection:
             )
         return self.entries[label]
 
-    def moved(self, changes: Mapping[str, float]) -> Points:
+    def point_with(self, changes: Mapping[str, float]) -> Points:
         """`point`, with some entries changed."""
         point = {name: np.array(value, dtype=float) for name, value in self.point.items()}
         for label, value in changes.items():
@@ -113,12 +117,13 @@ class Inspection:
 
     @property
     def optima(self) -> Points:
-        """The optima within 20 nats of the best, along the first axis; empty if there was no search."""
+        """The optima that are near the best, along the first axis; empty if there was no search."""
         found = self.fit._tree.children.get("modes")
         if found is None:
             return {}
-        heights = np.asarray(found["log_density"])
-        return {name: np.asarray(found[name])[heights > heights.max() - 20] for name in self.problem.unknowns}
+        log_density = np.asarray(found["log_density"])
+        near = log_density > log_density.max() - _OPTIMA_NATS
+        return {name: np.asarray(found[name])[near] for name in self.problem.unknowns}
 
     def prior_draws(self, count: int) -> Points:
         """Of everything that is learned under a proper prior."""
@@ -126,7 +131,8 @@ class Inspection:
 
     def maximum_likelihood(self, names: Collection[str] = ()) -> Points:
         """The type-II ML estimate of the unknowns, and of these fixed hyperparameters."""
-        problem, rng = self.problem.freeing(names), np.random.default_rng(0)
+        problem = self.problem.freeing(names)
+        rng = np.random.default_rng(0)
         search, optima = find_optima(problem, "likelihood", None, rng, Reporter(), adapt_solver=False)
         found = search.objective.constrain(optima[0].point[None])
         return self.point | {name: values[0] for name, values in found.items()}
@@ -135,6 +141,7 @@ class Inspection:
 
     def affordable(self, least: int, most: int, points: int = 0) -> int:
         """How many factorisations, each with predictions at so many points, a picture has time for."""
+        # The solver's cost includes a gradient, which is about half of it.
         seconds = self.problem.cost[0] * (1 + points / self.data.rows) / 2
         return int(np.clip(_SECONDS / max(seconds, 1e-9), least, most))
 
@@ -150,9 +157,10 @@ class Inspection:
             except np.linalg.LinAlgError:
                 return np.nan, np.nan
 
-        with reporting(len(points) > 1 and seconds * len(points) > 6 * _SECONDS) as reporter:
+        cores = usable_cores(bytes_each=memory) if seconds > _THREAD_SECONDS else 1
+        with reporting(len(points) > 1 and seconds * len(points) > _PROGRESS_SECONDS) as reporter:
             reporter.stage("Evaluating the likelihood", len(points))
-            return np.array(thread_map(work, points, usable_cores(None, memory) if seconds > 1e-3 else 1))
+            return np.array(thread_map(work, points, cores))
 
     # The function, at points that are already encoded as numbers
 
@@ -164,7 +172,7 @@ class Inspection:
         self, X: np.ndarray, prob: float, component: str | None = None, derivative: str | int | None = None
     ) -> xr.Dataset:
         """Averaged over as many evenly spaced draws as a picture needs."""
-        chosen = self.fit._thinned(self.affordable(20, 400, len(X)))
+        chosen = self.fit._thinned(self.affordable(least=20, most=400, points=len(X)))
         with self.fit._reporting(chosen, len(X)) as reporter:
             return prediction.predict(
                 chosen, self.fit._target(component, derivative), X, None, prob, reporter
@@ -174,8 +182,8 @@ class Inspection:
         one = Draws(self.problem, [point], np.zeros((1, 1), dtype=int))
         return prediction.predict(one, self.problem.function, X, None, prob, Reporter())
 
-    def draw(self, X: np.ndarray, count: int, rng: np.random.Generator, before_data: bool) -> np.ndarray:
-        if before_data:
+    def draw(self, X: np.ndarray, count: int, rng: np.random.Generator, from_prior: bool) -> np.ndarray:
+        if from_prior:
             return prior.draw_prior(self.problem, count, rng, X)
         return prediction.draw_functions(self.fit._draws, self.fit._target(), X, count, rng, Reporter())
 

@@ -10,11 +10,12 @@ from bayesgp._utils.days import to_days
 from bayesgp.data import Column, read_inputs
 from bayesgp.fit import Fit
 from bayesgp.kernels.base import Kernel
-from bayesgp.plot.axes import label, legend, panels, plain, positions, some_rows
+from bayesgp.plot.axes import escape, label, legend, panels, positions, sample_rows
 from bayesgp.plot.inspection import Inspection
 from bayesgp.plot.slices import Slice
 
 _MOST_ROWS = 600
+_MOST_DRAWS = 200
 
 
 def covariance(model: Kernel | Fit, X: Any = None, ax: Any = None) -> Any:
@@ -31,8 +32,9 @@ def covariance(model: Kernel | Fit, X: Any = None, ax: Any = None) -> Any:
         schema = view.data.inputs
         points = view.data.X if X is None else schema.read(X, "X")
     single = len(schema.columns) == 1
-    points = np.unique(points, axis=0) if single else points
-    rows = some_rows(len(points), _MOST_ROWS)
+    if single:
+        points = np.unique(points, axis=0)
+    rows = sample_rows(len(points), _MOST_ROWS)
     if isinstance(model, Kernel):
         table = {
             column.name: column.decode(x) for column, x in zip(schema.columns, points[rows].T, strict=True)
@@ -53,6 +55,25 @@ def covariance(model: Kernel | Fit, X: Any = None, ax: Any = None) -> Any:
     return result
 
 
+def _curve_of_kernel(kernel: Kernel, lags: np.ndarray) -> np.ndarray:
+    """k(0, lag). At a lag of 0 it is the variance, which counts white noise too."""
+    first_row = evaluate(kernel(np.r_[0.0, lags]))[0]
+    return np.where(lags == 0, first_row[0], first_row[1:])
+
+
+def _curves_of_fit(view: Inspection, line: Slice, lags: np.ndarray) -> np.ndarray:
+    """Draws × lags: k(x, x + lag) from the centre of the line, with the variance at a lag of 0."""
+    origin = line.centre[None]
+    points = line.points(line.centre[line.varying[0]] + lags)
+    draw_count = max(map(len, view.posterior.values()), default=1)
+    curves = []
+    for k in sample_rows(draw_count, _MOST_DRAWS):
+        draw = view.point | {name: values[k] for name, values in view.posterior.items()}
+        variance = view.covariance(draw, origin)[0]
+        curves.append(np.where(lags == 0, variance, view.covariance(draw, origin, points)[0]))
+    return np.array(curves)
+
+
 def kernel(
     model: Kernel | Fit,
     lags: Any = None,
@@ -69,28 +90,24 @@ def kernel(
     if lags is not None:
         lags = read_inputs(to_days(lags))[0][:, 0]
     if isinstance(model, Kernel):
-        lags = np.linspace(-5, 5, 401) if lags is None else lags
-        curves = evaluate(model(np.r_[0.0, lags]))[:1]
-        curves = np.where(lags == 0, curves[:, :1], curves[:, 1:])
+        if lags is None:
+            lags = np.linspace(-5, 5, 401)
+        curves = _curve_of_kernel(model, lags)[None]
     else:
         view = Inspection(model)
         line = Slice.of(view.data, column)
         if line.column.kind == "category":
             raise ValueError(f"Column {line.column.name!r} holds categories, so there is no lag along it.")
-        name = f"lag in {plain(line.column.name)}" + " (days)" * (line.column.kind != "number")
-        lags = np.linspace(0, np.ptp(line.ticks(2)) / 2, 400) if lags is None else lags
-        origin, points = line.centre[None], line.points(line.centre[line.varying[0]] + lags)
-        drawn = some_rows(len(next(iter(view.posterior.values()), [0])), 200)
-        settings = [view.point | {key: values[k] for key, values in view.posterior.items()} for k in drawn]
-        curves = np.array(
-            [
-                np.where(lags == 0, view.covariance(s, origin)[0], view.covariance(s, origin, points)[0])
-                for s in settings
-            ]
-        )
+        name = f"lag in {escape(line.column.name)}"
+        if line.column.kind != "number":
+            name += " (days)"
+        if lags is None:
+            first, last = line.grid(2)
+            lags = np.linspace(0, (last - first) / 2, 400)
+        curves = _curves_of_fit(view, line, lags)
     result, (panel,) = panels(ax)
     low, middle, high = np.quantile(curves, [0.025, 0.5, 0.975], axis=0)
-    (curve,) = panel.plot(lags, middle, label=label and plain(label))
+    (curve,) = panel.plot(lags, middle, label=label and escape(label))
     if len(curves) > 1:
         panel.fill_between(lags, low, high, color=curve.get_color(), alpha=0.25, lw=0)
     panel.set(xlabel=name, ylabel="covariance")
