@@ -1,6 +1,6 @@
 """Check the numbers that users pass, and print them."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from pytensor.graph import Variable
@@ -21,8 +21,19 @@ def is_function(value: Any) -> bool:
     return callable(value) and not isinstance(value, Variable)
 
 
+def is_integer(value: object) -> TypeGuard[int]:
+    """Whether it is one of Python's or NumPy's integers. As in Python, a bool counts."""
+    return isinstance(value, int | np.integer)
+
+
+def is_count(value: object) -> TypeGuard[int]:
+    """Whether it is a whole number of 1 or more."""
+    return is_integer(value) and value >= 1
+
+
 def check_count(value: object, name: str) -> None:
-    if value is not None and (not isinstance(value, int | np.integer) or value < 1):
+    """None passes, since it stands for a default."""
+    if value is not None and not is_count(value):
         raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}.")
 
 

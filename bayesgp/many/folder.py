@@ -26,40 +26,38 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(encode(value), sort_keys=True).encode()).hexdigest()
 
 
-def _steps(outputs: Sequence[Variable]) -> list:
+def _describe_graph(outputs: Sequence[Variable]) -> list:
     """A graph as plain values that are the same in every process, through priors and inner graphs."""
-    places: dict[Variable, Any] = {}
+    computed: dict[Variable, Any] = {}  # Each by its step, its place among that step's outputs, and its name.
 
-    def name(variable: Variable) -> Any:
-        if variable in places:
-            return places[variable]
+    def describe(variable: Variable) -> Any:
+        if variable in computed:
+            return computed[variable]
         value = variable.get_value() if hasattr(variable, "get_value") else getattr(variable, "data", None)
-        return (
-            value
-            if isinstance(value, np.ndarray | np.generic | slice)
-            else [variable.name, str(variable.type)]
-        )
+        if isinstance(value, np.ndarray | np.generic | slice):
+            return value
+        return [variable.name, str(variable.type)]
 
     steps: list = []
     for node in toposort(outputs):
-        inner = _steps(node.op.inner_outputs) if hasattr(node.op, "inner_outputs") else None
-        steps.append([str(node.op), inner, *map(name, node.inputs)])
-        places |= {v: [len(steps), v.index, v.name] for v in node.outputs}
-    return [*steps, *map(name, outputs)]
+        inner = _describe_graph(node.op.inner_outputs) if hasattr(node.op, "inner_outputs") else None
+        steps.append([str(node.op), inner, *map(describe, node.inputs)])
+        computed |= {output: [len(steps), output.index, output.name] for output in node.outputs}
+    return [*steps, *map(describe, outputs)]
 
 
 def _behaviour(problem: Problem) -> list:
     """What the user's functions, kernel classes and PyMC variables compute, whatever they are called."""
     pair = problem.kernel.pair(problem.X, problem.X.type("other"), pt.dvector("same"))
-    graph = _steps([pair, problem.row_mean, *problem.likelihood.inputs])
     return [
-        graph,
-        _steps(problem.prior_inputs),
+        _describe_graph([pair, problem.row_mean, *problem.likelihood.inputs]),
+        _describe_graph(problem.prior_inputs),
         [h.default for h in problem.learned],
     ]
 
 
 def stamp(gp: GP, key: Any, job: Job) -> str:
+    """A hash of all that decides the fit of one group."""
     options = dict(job.options)
     data = Data.read(job.X, job.y, options.pop("yerr"), gp.kernel.categorical_columns())
     spec = encode_specification(gp)
@@ -86,7 +84,7 @@ def file_name(key: Any, stamp: str) -> str:
 
 
 def reuse(path: Path, stamp: str, gp: GP) -> Fit | None:
-    """None where the file is absent, damaged or another fit's."""
+    """The saved fit with this stamp; None where the file is absent, damaged or another fit's."""
     try:
         stored = netcdf.read(path)
     except (FileNotFoundError, ValueError):

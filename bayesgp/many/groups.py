@@ -9,14 +9,13 @@ from typing import Any
 
 import cloudpickle
 import narwhals.stable.v2 as nw
-import numpy as np
 import pandas as pd
 
-from bayesgp._utils.checks import check_count
+from bayesgp._utils.checks import check_count, is_integer
 from bayesgp._utils.errors import FitWarning, suggestion, warn
 from bayesgp._utils.files import write_atomically
 from bayesgp._utils.parallel import usable_cores
-from bayesgp._utils.progress import reporting
+from bayesgp._utils.progress import Reporter, reporting
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
 from bayesgp.many import folder, scheduling
@@ -26,6 +25,7 @@ from bayesgp.results import summary
 from bayesgp.storage.encoding import encode_specification, externals
 
 _WORKER_BYTES = 5e8  # A process with PyMC and numba loaded.
+# Point fits of no more rows and groups than these, in all, end before a worker would have started.
 _FEW_ROWS, _FEW_GROUPS = 1000, 20
 
 
@@ -62,7 +62,9 @@ class Fits(Mapping):
             remark = {"converged": False, "notes": "", "error": self.failures.get(key, "")}
             if (fit := self._fits.get(key)) is not None:
                 for name, values in summary.columns(fit.posterior, 2).items():
-                    row |= {name: values.mean()} | ({f"sd({name})": values.std()} if values.size > 1 else {})
+                    row[name] = values.mean()
+                    if values.size > 1:
+                        row[f"sd({name})"] = values.std()
                 remark |= {"converged": fit.converged, "notes": " ".join(fit.notes)}
             estimates.append(row)
             remarks.append(remark)
@@ -70,6 +72,14 @@ class Fits(Mapping):
 
     def __repr__(self) -> str:
         return f"<Fits: {len(self)} fitted ({len(self.reused)} reused), {len(self.failures)} failed>"
+
+
+def _as_pandas(table: Any) -> pd.DataFrame:
+    if isinstance(table, pd.DataFrame):
+        return table
+    if isinstance(table, dict):
+        return pd.DataFrame(table)
+    return nw.from_native(table, eager_only=True).to_pandas()
 
 
 def _names(columns: Any, table: pd.DataFrame) -> list:
@@ -83,14 +93,70 @@ def _names(columns: Any, table: pd.DataFrame) -> list:
     return names
 
 
-def _groups(table: pd.DataFrame, by: list) -> dict[Any, pd.DataFrame]:
+def split_groups(table: pd.DataFrame, by: list) -> dict[Any, pd.DataFrame]:
+    """The rows of each group, in the table's order. With several columns in `by`, a label is a tuple."""
     if not len(table):
         raise ValueError("The table has no rows.")
-    if (unlabelled := table[by].isna().any(axis=1).to_numpy()).any():
+    unlabelled = table[by].isna().any(axis=1).to_numpy()
+    if unlabelled.any():
         raise ValueError(
             f"{unlabelled.sum()} row(s) have no value in {by}, from row {unlabelled.argmax()} on."
         )
     return dict(iter(table.groupby(by if len(by) > 1 else by[0], sort=False, observed=True)))
+
+
+def _seed_of_group(random_seed: int | None, key: Any) -> int | None:
+    if random_seed is None:
+        return None
+    return int(folder.digest([random_seed, key])[:16], 16)  # 64 bits.
+
+
+class _Batch:
+    """The groups of one call of `fit_many`: the jobs to run, and the fit or the failure of each as it ends."""
+
+    def __init__(self, gp: GP, out: Path | None, reporter: Reporter) -> None:
+        self._gp, self._out, self._reporter = gp, out, reporter
+        self.jobs: dict[Any, Job] = {}
+        self.fits: dict[Any, Fit] = {}
+        self.failures: dict[Any, str] = {}
+        self.paths: dict[Any, Path] = {}
+
+    def add(self, key: Any, job: Job) -> None:
+        """Queue a group's job, unless an earlier run has saved its fit."""
+        if self._out is None:
+            self.jobs[key] = job
+            return
+        try:
+            stamp = folder.stamp(self._gp, key, job)
+        except Exception as error:  # The stamp reads the group's data, which may be faulty.
+            self.failures[key] = describe(error)
+            return
+        self.paths[key] = self._out / folder.file_name(key, stamp)
+        earlier = folder.reuse(self.paths[key], stamp, self._gp)
+        if earlier is None:
+            self.jobs[key] = replace(job, stamp=stamp)
+        else:
+            self.fits[key] = earlier
+
+    def run(self, executor: Any, workers: int, quick: bool) -> bool:
+        """Run the queued jobs: in this process if they are `quick`. Returns whether the user's executor broke."""
+        if hasattr(executor, "get_executor"):  # A Dask client.
+            executor = executor.get_executor(pure=False)
+        has_user_code = any(externals(encode_specification(self._gp)))
+        if executor is None and quick and not has_user_code:
+            for key, job in self.jobs.items():
+                self._finish(key, work(job))
+            return False
+        return scheduling.run(work, self.jobs, executor, workers, self._finish, fresh=has_user_code)
+
+    def _finish(self, key: Any, result: Result | str) -> None:
+        if isinstance(result, str):
+            self.failures[key] = result
+        else:
+            if result.file is not None:
+                write_atomically(self.paths[key], result.file)
+            self.fits[key] = Fit._unbuilt(self._gp, result.data, result.anchors, result.tree)
+        self._reporter.advance()
 
 
 def fit_many(
@@ -130,84 +196,49 @@ def fit_many(
     """
     if not isinstance(gp, GP):
         raise TypeError(f"gp must be a bg.GP, such as bg.GP(bg.Matern52()), not {gp!r}.")
-    if random_seed is not None and not isinstance(random_seed, int | np.integer):
+    if random_seed is not None and not is_integer(random_seed):
         raise TypeError(f"random_seed must be a whole number or None, not {random_seed!r}.")
     method = check_method(method, options)
     check_count(cores, "cores")
-    if not isinstance(table, pd.DataFrame):
-        table = (
-            pd.DataFrame(table)
-            if isinstance(table, dict)
-            else nw.from_native(table, eager_only=True).to_pandas()
-        )
-    x, y, by, errors = (_names(columns, table) for columns in (x, y, by, [] if yerr is None else yerr))
-    groups, pickled = _groups(table[list(dict.fromkeys(x + y + by + errors))], by), cloudpickle.dumps(gp)
+    table = _as_pandas(table)
+    x, y, by = _names(x, table), _names(y, table), _names(by, table)
+    errors = [] if yerr is None else _names(yerr, table)
+    used = list(dict.fromkeys(x + y + by + errors))
+    groups = split_groups(table[used], by)
+    pickled = cloudpickle.dumps(gp)
     if out is not None:
-        (out := Path(out).expanduser()).mkdir(parents=True, exist_ok=True)
-
-    jobs: dict[Any, Job] = {}
-    results: dict[Any, Fit | str] = {}
-    paths: dict[Any, Path] = {}
-
-    def plan(key: Any, rows: pd.DataFrame) -> None:
-        seed = None if random_seed is None else int(folder.digest([random_seed, key])[:16], 16)
-        own = {
-            "yerr": rows[errors] if errors else None,
-            "random_seed": seed,
-            "cores": 1,
-            "progressbar": False,
-        }
-        job = Job(pickled, method, rows[x], rows[y], options | own)
-        if out is not None:
-            try:
-                stamp = folder.stamp(gp, key, job)
-            except Exception as error:
-                results[key] = describe(error)
-                return
-            job, paths[key] = replace(job, stamp=stamp), Path(out, folder.file_name(key, stamp))
-            if (earlier := folder.reuse(paths[key], stamp, gp)) is not None:
-                results[key] = earlier
-                return
-        jobs[key] = job
-
-    def finish(key: Any, result: Result | str) -> None:
-        if isinstance(result, Result) and result.file is not None:
-            write_atomically(paths[key], result.file)
-        results[key] = (
-            result if isinstance(result, str) else Fit._unbuilt(gp, result.data, result.anchors, result.tree)
-        )
-        reporter.advance()
+        out = Path(out).expanduser()
+        out.mkdir(parents=True, exist_ok=True)
 
     # Threads that change the warning filters side by side can leave them changed; this puts them back.
     with reporting(progressbar) as reporter, warnings.catch_warnings(action="ignore", category=FitWarning):
+        batch = _Batch(gp, out, reporter)
         reporter.stage(f"Preparing {len(groups):,} groups", len(groups))
         for key, rows in groups.items():
-            plan(key, rows)
+            group_options = {
+                "yerr": rows[errors] if errors else None,
+                "random_seed": _seed_of_group(random_seed, key),
+                "cores": 1,
+                "progressbar": False,
+            }
+            batch.add(key, Job(pickled, method, rows[x], rows[y], options | group_options))
             reporter.advance()
-        reused = [key for key, result in results.items() if isinstance(result, Fit)]
-        reporter.stage(
-            f"Fitting {len(jobs):,} groups" + f" ({len(reused):,} more are saved)" * bool(reused), len(jobs)
-        )
-        executor = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
-        workers = usable_cores(cores, bytes_each=_WORKER_BYTES)
-        own_code = any(externals(encode_specification(gp)))
-        quick = (
-            method in ("ml", "map")
-            and sum(map(len, groups.values())) <= _FEW_ROWS
-            and len(groups) <= _FEW_GROUPS
-        )
-        if executor is None and quick and not own_code:  # These end before a worker would have started.
-            for key, job in jobs.items():
-                finish(key, work(job))
-            broke = False
-        else:
-            broke = scheduling.run(work, jobs, executor, min(workers, len(groups)), finish, fresh=own_code)
+        reused = list(batch.fits)
 
-    fits = {key: result for key in groups if isinstance(result := results[key], Fit)}
-    failures = {key: result for key in groups if isinstance(result := results[key], str)}
+        stage = f"Fitting {len(batch.jobs):,} groups"
+        if reused:
+            stage += f" ({len(reused):,} more are saved)"
+        reporter.stage(stage, len(batch.jobs))
+        workers = min(usable_cores(cores, bytes_each=_WORKER_BYTES), len(groups))
+        quick = method in ("ml", "map") and len(table) <= _FEW_ROWS and len(groups) <= _FEW_GROUPS
+        broke = batch.run(executor, workers, quick)
+
+    # The jobs end in any order, and the results are in the table's.
+    fits = {key: batch.fits[key] for key in groups if key in batch.fits}
+    failures = {key: batch.failures[key] for key in groups if key in batch.failures}
+    paths = {key: batch.paths[key] for key in fits if key in batch.paths}
     _warn(fits, failures, broke)
-    labels = pd.Index(list(groups)).set_names(by)
-    return Fits(fits, labels, failures, {key: paths[key] for key in fits if key in paths}, reused)
+    return Fits(fits, pd.Index(list(groups)).set_names(by), failures, paths, reused)
 
 
 def _warn(fits: dict[Any, Fit], failures: dict[Any, str], broke: bool) -> None:

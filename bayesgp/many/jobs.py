@@ -22,14 +22,14 @@ _specification = lru_cache(maxsize=8)(pickle.loads)
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """`gp` is pickled by value, so that lambdas and classes from a notebook reach any executor."""
+    """One group's fit. `gp` is pickled by value, so that lambdas and classes from a notebook reach any executor."""
 
     gp: bytes
     method: str
     X: pd.DataFrame
     y: pd.DataFrame
     options: dict[str, Any]
-    stamp: str | None = None  # If given, a file is wanted, and this goes into it.
+    stamp: str | None = None  # If given, the worker also returns the fit as a file that bears this stamp.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ def describe(error: BaseException) -> str:
 
 
 def work(job: Job) -> Result | str:
-    """A failure comes back as text, since not every exception can be pickled."""
+    """Fit one group. A failure comes back as text, since not every exception can be pickled."""
     try:
         with one_blas_thread, warnings.catch_warnings(action="ignore", category=FitWarning):
             fit = fit_by(job.method, _specification(job.gp), job.X, job.y, **job.options)
