@@ -146,12 +146,14 @@ def predict(
     from bayesgp.cli.reading.layout import Layout
     from bayesgp.cli.reading.spelling import Spelling
 
-    if (rows := data or ahead) is None or (data and ahead):
+    rows = data or ahead
+    if rows is None or (data and ahead):
         raise typer.BadParameter("Give either a file of new rows or --ahead.")
     spelling = Spelling(decimal, thousands, date_format)
     layout = Layout(sep, encoding, skip_rows, drop_missing, spelling, sheet, missing or (), real or ())
     options = {"prob": prob, "component": component, "derivative": derivative, "threshold": threshold}
-    with output.reserved([out] if out else [], lambda: overwrite, inputs=[fit, data or fit]):
+    inputs = [fit] if data is None else [fit, data]
+    with output.reserved([out] if out else [], lambda: overwrite, inputs):
         output.write(saved.predict(fit, rows, layout, yerr, **options), out)
 
 
@@ -174,6 +176,12 @@ def compare(
         output.write(saved.compare(fits, evidence), out)
 
 
+def _fail(message: str, status: int = 1) -> int:
+    """Print the error on one line, and return the exit status."""
+    print("Error:", " ".join(message.split()), file=sys.stderr)
+    return status
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 2 for wrong options, 1 for any other fault, and 130 after Ctrl-C."""
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
@@ -182,15 +190,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return app(arguments, prog_name="bayesgp", standalone_mode=False) or 0
     except typer.TyperException as error:
-        message, status = error.format_message(), error.exit_code
+        return _fail(error.format_message(), error.exit_code)
     except OSError as error:
-        message, status = (
-            f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else str(error),
-            1,
-        )
+        return _fail(f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else str(error))
     except MemoryError as error:
-        message, status = str(error) or "There is not enough memory.", 1
+        return _fail(str(error) or "There is not enough memory.")
     except (ValueError, TypeError, NotImplementedError) as error:
-        message, status = str(error), 1
-    print("Error:", " ".join(message.split()), file=sys.stderr)
-    return status
+        return _fail(str(error))

@@ -11,18 +11,17 @@ from bayesgp.solvers.base import Solver
 
 _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Div: operator.truediv}
 _CALLABLE = (Kernel, Solver, bayesgp.Prior, bayesgp.VaryingNoise)
+_BASE_CLASSES = (Kernel, bayesgp.Stationary)  # Public, but only to be subclassed.
 
 
 def _class(name: str) -> type:
+    """The public class of this name, in any case, if an expression may call it."""
     public = {known.lower(): known for known in dir(bayesgp) if known[0].isupper()}
     found = getattr(bayesgp, public[name.lower()]) if name.lower() in public else None
-    if not (isinstance(found, type) and issubclass(found, _CALLABLE)) or found in (
-        Kernel,
-        bayesgp.Stationary,
-    ):
-        hint = "" if found else suggestion(name, public.values())
-        raise ValueError(f"{name!r} is not a kernel, a solver or Prior.{hint}")
-    return found
+    if isinstance(found, type) and issubclass(found, _CALLABLE) and found not in _BASE_CLASSES:
+        return found
+    hint = "" if found else suggestion(name, public.values())
+    raise ValueError(f"{name!r} is not a kernel, a solver or Prior.{hint}")
 
 
 def _value(node: ast.expr) -> Any:
@@ -41,7 +40,7 @@ def _value(node: ast.expr) -> Any:
             return _class(name)()
         case ast.Call(func=ast.Name(id=name) | ast.Attribute(value=ast.Name(id="bg"), attr=name)):
             keywords = {keyword.arg: _value(keyword.value) for keyword in node.keywords if keyword.arg}
-            if len(keywords) == len(node.keywords):
+            if len(keywords) == len(node.keywords):  # Otherwise there is a `**`, or a keyword twice.
                 return _class(name)(*map(_value, node.args), **keywords)
     raise ValueError(
         f"{ast.unparse(node)[:60]!r} is not allowed. Use kernels, Prior, numbers, quoted names, lists, + and *."

@@ -19,7 +19,7 @@ from bayesgp.cli.reading.tables import read_table
 from bayesgp.data import is_among
 from bayesgp.gp import GP
 from bayesgp.many.folder import digest
-from bayesgp.many.groups import fit_many
+from bayesgp.many.groups import Fits, fit_many, split_groups
 from bayesgp.methods import check_method, fit_by
 from bayesgp.storage.encoding import encode_specification
 
@@ -35,6 +35,8 @@ def specification(kernel: str, mean: str, noise_sd: str | None, solver: str) -> 
 
 @dataclass(frozen=True, eq=False)
 class Request:
+    """What `bayesgp fit` is asked to read and to fit."""
+
     data: Path
     layout: Layout
     gp: GP
@@ -49,13 +51,13 @@ class Request:
     def __post_init__(self) -> None:
         check_method(self.method, self.options)
         check_prob(self.prob, "--prob")
-        names = [*self.by, *self.x, *self._numbers]
+        names = [*self.by, *self.x, *self._y_columns]
         for name in names:
             if names.count(name) > 1:
                 raise ValueError(f"The column {name!r} is given twice among --x, --y, --yerr and --by.")
 
     @property
-    def _numbers(self) -> list[str]:
+    def _y_columns(self) -> list[str]:
         return [self.y] if self.yerr is None else [self.y, self.yerr]
 
     @property
@@ -64,20 +66,20 @@ class Request:
         return f"{title}, by {', '.join(self.by)}" if self.by else title
 
     def read(self) -> tuple[pd.DataFrame, list[str]]:
-        labels = self.gp.kernel.categorical_columns()
+        """The table, and the notes from reading it."""
+        categorical = self.gp.kernel.categorical_columns()
         kinds: dict[str, Kind] = dict.fromkeys(self.by, "category")
         for k, name in enumerate(self.x):
-            kinds[name] = "category" if is_among(labels, name, k, len(self.x)) else "quantity"
-        return read_table(self.data, kinds | dict.fromkeys(self._numbers, "number"), self.layout)
+            kinds[name] = "category" if is_among(categorical, name, k, len(self.x)) else "quantity"
+        return read_table(self.data, kinds | dict.fromkeys(self._y_columns, "number"), self.layout)
 
 
 def run(request: Request, out: Path, overwrite: bool, cores: int | None) -> None:
     table, notes = request.read()
-    record = out / "fits" / "request.txt"
+    record = out / "fits" / "request.txt"  # Holds the stamp of the last run by groups.
     stamp = _stamp(request, table) if request.by else None
-    results = [
-        out / name for name in ("summary.csv" if request.by else "fit.nc", "predictions.csv", "report.html")
-    ]
+    main_result = "summary.csv" if request.by else "fit.nc"
+    results = [out / main_result, out / "predictions.csv", out / "report.html"]
 
     def may_replace() -> bool:
         resumes = record.exists() and record.read_text() == stamp
@@ -91,9 +93,9 @@ def run(request: Request, out: Path, overwrite: bool, cores: int | None) -> None
             output.tell(note)
         if stamp is None:
             record.unlink(missing_ok=True)
-            _one(request, table, notes, out, cores)
+            _fit_table(request, table, notes, out, cores)
         else:
-            _many(request, table, notes, out, cores, record, stamp)
+            _fit_groups(request, table, notes, out, cores, record, stamp)
 
 
 def _stamp(request: Request, table: pd.DataFrame) -> str:
@@ -105,7 +107,7 @@ def _stamp(request: Request, table: pd.DataFrame) -> str:
     )
 
 
-def _one(request: Request, table: pd.DataFrame, notes: list[str], out: Path, cores: int | None) -> None:
+def _fit_table(request: Request, table: pd.DataFrame, notes: list[str], out: Path, cores: int | None) -> None:
     errors = None if request.yerr is None else table[request.yerr]
     options = request.options | {"yerr": errors, "cores": cores, "progressbar": True}
     fit = fit_by(request.method, request.gp, table[request.x], table[request.y], **options)
@@ -124,7 +126,21 @@ def _one(request: Request, table: pd.DataFrame, notes: list[str], out: Path, cor
     output.tell(f"Wrote fit.nc, predictions.csv and report.html to {out}.")
 
 
-def _many(
+def _predict_groups(request: Request, table: pd.DataFrame, fits: Fits) -> pd.DataFrame:
+    """At the rows of every group that was fitted, in the table's order."""
+    parts = []
+    with reporting(True) as reporter:
+        reporter.stage("Predicting, and drawing the report", len(fits))
+        for key, rows in split_groups(table, request.by).items():
+            if key in fits.paths:
+                fit = copy.copy(fits[key])  # Or thousands of fits would each keep the graph that it builds.
+                part = output.predictions(fit, rows, request.yerr, prob=request.prob)
+                parts.append(part.set_axis(rows.index))
+                reporter.advance()
+    return pd.concat(parts).sort_index() if parts else table[:0]
+
+
+def _fit_groups(
     request: Request,
     table: pd.DataFrame,
     notes: list[str],
@@ -133,36 +149,27 @@ def _many(
     record: Path,
     stamp: str,
 ) -> None:
-    by = request.by
     options: dict[str, Any] = request.options | {
         "yerr": request.yerr,
         "method": request.method,
         "cores": cores,
     }
-    fits = fit_many(request.gp, table, request.x, request.y, by, out=record.parent, **options)
+    fits = fit_many(request.gp, table, request.x, request.y, request.by, out=record.parent, **options)
     summary = fits.summary()
     summary["file"] = [f"fits/{fits.paths[key].name}" if key in fits.paths else "" for key in summary.index]
     summary = output.beside(summary.index.to_frame(), summary)
     write_atomically(record, stamp.encode())
     output.write(summary, out / "summary.csv")
-    parts = []
-    with reporting(True) as reporter:
-        reporter.stage("Predicting, and drawing the report", len(fits))
-        for key, rows in table.groupby(by if len(by) > 1 else by[0], sort=False, observed=True):
-            if key in fits.paths:  # A copy, so that thousands of fits do not keep their graphs.
-                part = output.predictions(copy.copy(fits[key]), rows, request.yerr, prob=request.prob)
-                parts.append(part.set_axis(rows.index))
-                reporter.advance()
-    output.write(pd.concat(parts).sort_index() if parts else table[:0], out / "predictions.csv")
-    write_atomically(
-        out / "report.html", report.of_groups(fits, summary, request.title, notes, request.prob).encode()
-    )
-    noted = sum(bool(fit.notes) for fit in fits.values())
+    output.write(_predict_groups(request, table, fits), out / "predictions.csv")
+    page = report.of_groups(fits, summary, request.title, notes, request.prob)
+    write_atomically(out / "report.html", page.encode())
+    noted = sum(1 for fit in fits.values() if fit.notes)
     print(
         f"{len(fits)} groups fitted, {len(fits.reused)} of them by an earlier run; {noted} with notes in summary.csv."
     )
     output.tell(f"Wrote fits/, summary.csv, predictions.csv and report.html to {out}.")
-    for key, reason in fits.failures.items():
+    if fits.failures:
+        key, reason = next(iter(fits.failures.items()))
         raise ValueError(
             f"{len(fits.failures)} group(s) failed; see summary.csv. The first is {key!r}. {reason}"
         )

@@ -21,7 +21,7 @@ def tell(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def _protect(paths: Sequence[Path], overwrite: bool, inputs: Sequence[Path]) -> None:
+def _refuse_to_replace(paths: Sequence[Path], overwrite: bool, inputs: Sequence[Path]) -> None:
     for path in paths:
         if path.exists() and any(path.samefile(source) for source in inputs):
             raise ValueError(f"{path} is also an input. Choose another --out.")
@@ -43,7 +43,7 @@ def reserved(
     It refuses, before any work, to replace what the user may still want. Folders are made as needed, and removed
     again if nothing was written to them.
     """
-    _protect(paths, may_replace(), inputs)
+    _refuse_to_replace(paths, may_replace(), inputs)
     with ExitStack() as stack:
         for path in paths:
             for folder in reversed(path.parents):
@@ -56,27 +56,35 @@ def reserved(
                 raise ValueError(
                     f"Another command is writing {path}. Wait for it to end, or choose another --out."
                 ) from error
-        _protect(paths, may_replace(), inputs)  # Another command may have ended since the first look.
+        _refuse_to_replace(
+            paths, may_replace(), inputs
+        )  # Another command may have ended since the first look.
         yield
 
 
-def _as_text(value: Any) -> Any:
+def _escape_formula(value: Any) -> Any:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe goes first."""
-    return (
-        f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-    )
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return value
+
+
+def _for_csv(column: pd.Series) -> pd.Series:
+    if column.dtype.kind in "biuf":  # Booleans and numbers.
+        return column
+    if column.dtype.kind in "Mm":  # Each piece of the file would otherwise choose its own form for dates.
+        return column.astype(str)
+    return column.astype(object).map(_escape_formula)
 
 
 def to_csv(table: pd.DataFrame) -> Iterator[str]:
-    """In pieces, and safe to open in a spreadsheet."""
-    columns = [c if c.dtype.kind in "biufMm" else c.astype(object).map(_as_text) for _, c in table.items()]
-    # Each piece would otherwise choose its own form for dates.
-    safe = pd.concat([c.astype(str) if c.dtype.kind in "Mm" else c for c in columns], axis=1)
-    yield safe[:0].to_csv(index=False, header=[_as_text(str(name)) for name in table], lineterminator="\n")
+    """The text of a CSV file in pieces, safe to open in a spreadsheet."""
+    safe = pd.concat([_for_csv(column) for _, column in table.items()], axis=1)
+    names = [_escape_formula(str(name)) for name in table]
+    yield safe[:0].to_csv(index=False, header=names, lineterminator="\n")
     for start in range(0, len(safe), _ROWS_AT_A_TIME):
-        yield safe.iloc[start : start + _ROWS_AT_A_TIME].to_csv(
-            index=False, header=False, lineterminator="\n"
-        )
+        piece = safe.iloc[start : start + _ROWS_AT_A_TIME]
+        yield piece.to_csv(index=False, header=False, lineterminator="\n")
 
 
 def write(table: pd.DataFrame, path: Path | None) -> None:
@@ -93,11 +101,12 @@ def beside(given: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
 
 
 def predictions(fit: "Fit", rows: pd.DataFrame, yerr: str | None, **options: Any) -> pd.DataFrame:
-    result = fit.predict(rows[fit.data.inputs.names], yerr=None if yerr is None else rows[yerr], **options)
-    outputs = [f"[{name}]" for name in fit.data.outputs.names] if "output" in result.dims else [""]
-    columns = {
-        f"{name}{output}": values
-        for name, array in result.data_vars.items()
-        for output, values in zip(outputs, array.values.reshape(len(rows), -1).T, strict=True)
-    }
+    """The rows, with a column beside them for each variable of `fit.predict` and each output."""
+    errors = None if yerr is None else rows[yerr]
+    result = fit.predict(rows[fit.data.inputs.names], yerr=errors, **options)
+    suffixes = [f"[{name}]" for name in fit.data.outputs.names] if "output" in result.dims else [""]
+    columns = {}
+    for name, array in result.data_vars.items():
+        for suffix, values in zip(suffixes, array.values.reshape(len(rows), -1).T, strict=True):
+            columns[f"{name}{suffix}"] = values
     return beside(rows, pd.DataFrame(columns))

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from matplotlib.figure import Figure
 
 import bayesgp
+from bayesgp._utils.pareto import MAX_PARETO_K
 from bayesgp.fit import Fit
 from bayesgp.many.groups import Fits
 from bayesgp.results.outcome import METHODS
@@ -35,8 +37,8 @@ tbody th, thead th:first-child { text-align: left }
 """
 
 
-def _text(tag: str, text: Any, kind: str = "") -> str:
-    opening = f"{tag} class={kind}" if kind else tag
+def _text(tag: str, text: Any, css_class: str = "") -> str:
+    opening = f"{tag} class={css_class}" if css_class else tag
     return f"<{opening}>{escape(str(text))}</{tag}>"
 
 
@@ -58,9 +60,11 @@ def _picture(draw: Callable[..., Any], fit: Fit, description: str, **options: An
 
     pyplot.switch_backend("agg")
     figure: Figure = np.ravel(draw(fit, **options))[0].figure
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=110, bbox_inches="tight")
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=110, bbox_inches="tight")
     pyplot.close(figure)
-    return f'<img alt="{escape(description)}" src="data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
+    encoded = base64.b64encode(buffer.getvalue()).decode()
+    return f'<img alt="{escape(description)}" src="data:image/png;base64,{encoded}">'
 
 
 def _page(title: str, parts: list[str]) -> str:
@@ -74,19 +78,14 @@ def _page(title: str, parts: list[str]) -> str:
 
 
 def _derived(fit: Fit, prob: float) -> str:
-    """What reads more easily than the hyperparameters behind it, such as the date of a change."""
-    levels = (
-        {"estimate": 0.5}
-        if fit.is_point
-        else {"lower": (1 - prob) / 2, "median": 0.5, "upper": (1 + prob) / 2}
-    )
-    rows = {
-        name: [
-            f"{v:%Y-%m-%d %H:%M}" if isinstance(v, pd.Timestamp) else _number(v)
-            for v in pd.Series(values.ravel()).quantile([*levels.values()])
-        ]
-        for name, values in columns(fit.derived, 2).items()
-    }
+    """A table of what reads more easily than the hyperparameters behind it, such as the date of a change."""
+    levels = {"lower": (1 - prob) / 2, "median": 0.5, "upper": (1 + prob) / 2}
+    if fit.is_point:
+        levels = {"estimate": 0.5}
+    rows = {}
+    for name, values in columns(fit.derived, 2).items():
+        quantiles = pd.Series(values.ravel()).quantile(list(levels.values()))
+        rows[name] = [f"{q:%Y-%m-%d %H:%M}" if isinstance(q, pd.Timestamp) else _number(q) for q in quantiles]
     return _table(pd.DataFrame.from_dict(rows, "index", columns=list(levels))) if rows else ""
 
 
@@ -117,66 +116,93 @@ def _diagnostics(fit: Fit, summary: pd.DataFrame) -> list[str]:
     return found
 
 
-def _calibration(fit: Fit, prob: float) -> list[str]:
-    rows = fit.loo_predictive()
-    count, inside = rows["pit"].size, float((abs(rows["pit"] - 0.5) <= prob / 2).mean())
-    chance = 2.5 * np.sqrt(prob * (1 - prob) / count) + 0.5 / count
+def _coverage(left_out: xr.Dataset, prob: float) -> str:
+    """How many rows fall inside their leave-one-out intervals, and whether that is as it should be."""
+    count = left_out["pit"].size
+    inside = float((abs(left_out["pit"] - 0.5) <= prob / 2).mean())
+    # 2.5 binomial standard errors, with a continuity correction of half a row.
+    by_chance = 2.5 * np.sqrt(prob * (1 - prob) / count) + 0.5 / count
     verdict = "That is within what chance allows."
-    if abs(inside - prob) > chance:
-        verdict = f"The intervals are too {'wide' if inside > prob else 'narrow'}: try another kernel or noise model."
+    if abs(inside - prob) > by_chance:
+        fault = "wide" if inside > prob else "narrow"
+        verdict = f"The intervals are too {fault}: try another kernel or noise model."
+    return f"Predicting each row from all the others, {inside:.1%} fall inside their {100 * prob:g}% interval. {verdict}"
+
+
+def _calibration(fit: Fit, prob: float) -> list[str]:
+    left_out = fit.loo_predictive()
+    rmse = float(np.sqrt((left_out["residual"] ** 2).mean()))
+    elpd = float(left_out["log_density"].sum())
     found = [
-        f"Predicting each row from all the others, {inside:.1%} fall inside their {100 * prob:g}% interval. {verdict}",
-        f"The root-mean-square error of those predictions is {_number(float(np.sqrt((rows['residual'] ** 2).mean())))}, "
+        _coverage(left_out, prob),
+        f"The root-mean-square error of those predictions is {_number(rmse)}, "
         f"beside a standard deviation of {_number(fit.data.y.std())} in the data.",
-        f"Their summed log density (elpd_loo) is {float(rows['log_density'].sum()):.1f}. Between models of the same data, "
-        "higher is better.",
+        f"Their summed log density (elpd_loo) is {elpd:.1f}. Between models of the same data, higher is better.",
     ]
-    if swaying := int((rows["pareto_k"] > 0.7).sum()):
+    if influential := int((left_out["pareto_k"] > MAX_PARETO_K).sum()):
         found.append(
-            f"{swaying} row(s) sway the posterior so much (Pareto k above 0.7) that their part in this is unreliable."
+            f"{influential} row(s) sway the posterior so much (Pareto k above {MAX_PARETO_K}) that their part in "
+            "this is unreliable."
         )
     return found
 
 
-def of_fit(fit: Fit, title: str, notes: list[str], prob: float) -> str:
-    summary, plot = fit.summary(prob), bayesgp.plot
-    dated = any(column.kind == "date" for column in fit.data.inputs.columns)
+def _overview(fit: Fit, notes: list[str]) -> list[str]:
     exactness = "exact" if fit.solver.exact else "an approximation"
+    how = (
+        f"{fit.data.rows:,} rows, fitted by {METHODS[fit.method]}. The solver, {fit.solver}, is {exactness}."
+    )
     verdict = (
         "The fit converged." if fit.converged else "The fit has not converged, so do not rely on it yet."
     )
     if notes or fit.notes:
         verdict += " Read these notes."
+    return [
+        _text("p", how),
+        f"<p>{_text('code', fit.gp)}</p>",
+        _text("p", verdict, "good" if fit.converged and not fit.notes else "bad"),
+        _list(notes + fit.notes),
+    ]
+
+
+def _hyperparameters(fit: Fit, summary: pd.DataFrame, prob: float) -> list[str]:
+    units = picture = ""
+    if any(column.kind == "date" for column in fit.data.inputs.columns):
+        units = _text("p", "Length scales and periods along dates are in days.")
+    if len(summary):
+        description = "The prior and the posterior of each hyperparameter"
+        picture = _picture(bayesgp.plot.hyperparameters, fit, description)
     priors = "Priors (type-II ML takes only its starts from them)" if fit.method == "ML" else "Priors"
-    return _page(
-        title,
-        [
-            _text(
-                "p",
-                f"{fit.data.rows:,} rows, fitted by {METHODS[fit.method]}. The solver, {fit.solver}, is {exactness}.",
-            ),
-            f"<p>{_text('code', fit.gp)}</p>",
-            _text("p", verdict, "good" if fit.converged and not fit.notes else "bad"),
-            _list(notes + fit.notes),
-            _text("h2", "Fit"),
-            _picture(plot.fit, fit, "The data and the fitted function", prob=prob),
-            _text("h2", "Estimates" if fit.is_point else "Posterior"),
-            _text("p", "Length scales and periods along dates are in days.") if dated else "",
-            _table(summary.drop(columns=["mcse_mean", "mcse_sd"], errors="ignore")),
-            _derived(fit, prob),
-            _picture(plot.hyperparameters, fit, "The prior and the posterior of each hyperparameter")
-            if len(summary)
-            else "",
-            _text("h3", priors),
-            _table(fit.priors),
-            _text("h2", "Diagnostics"),
-            _list(_diagnostics(fit, summary)),
-            _text("h2", "Calibration"),
-            _list(_calibration(fit, prob)),
-            _picture(plot.calibration, fit, "The calibration of leave-one-out predictions"),
-            _text("p", _READING_CALIBRATION),
-        ],
-    )
+    return [
+        _text("h2", "Estimates" if fit.is_point else "Posterior"),
+        units,
+        _table(summary.drop(columns=["mcse_mean", "mcse_sd"], errors="ignore")),
+        _derived(fit, prob),
+        picture,
+        _text("h3", priors),
+        _table(fit.priors),
+    ]
+
+
+def _picture_of_fit(fit: Fit, prob: float) -> str:
+    return _picture(bayesgp.plot.fit, fit, "The data and the fitted function", prob=prob)
+
+
+def of_fit(fit: Fit, title: str, notes: list[str], prob: float) -> str:
+    summary = fit.summary(prob)
+    parts = [
+        *_overview(fit, notes),
+        _text("h2", "Fit"),
+        _picture_of_fit(fit, prob),
+        *_hyperparameters(fit, summary, prob),
+        _text("h2", "Diagnostics"),
+        _list(_diagnostics(fit, summary)),
+        _text("h2", "Calibration"),
+        _list(_calibration(fit, prob)),
+        _picture(bayesgp.plot.calibration, fit, "The calibration of leave-one-out predictions"),
+        _text("p", _READING_CALIBRATION),
+    ]
+    return _page(title, parts)
 
 
 def of_groups(fits: Fits, summary: pd.DataFrame, title: str, notes: list[str], prob: float) -> str:
@@ -186,18 +212,22 @@ def of_groups(fits: Fits, summary: pd.DataFrame, title: str, notes: list[str], p
     verdict = (
         f"{len(fits):,} groups were fitted, {len(noted):,} of them with notes. {len(fits.failures):,} failed."
     )
+    cut_short = ""
+    if len(summary) > _GROUPS_LISTED:
+        cut_short = _text("p", f"These are the first {_GROUPS_LISTED}; summary.csv has all.")
     parts = [
         _text("p", verdict, "bad" if faults else "good"),
         _list(notes + faults[:_GROUPS_LISTED]),
         _text("h2", "Estimates"),
-        _text("p", f"These are the first {_GROUPS_LISTED}; summary.csv has all.")
-        if len(summary) > _GROUPS_LISTED
-        else "",
+        cut_short,
         _table(summary.drop(columns=["notes", "error", "file"]).head(_GROUPS_LISTED), index=False),
         _text("h2", f"Fits (the first {_GROUPS_DRAWN})" if len(fits) > _GROUPS_DRAWN else "Fits"),
     ]
     for key in list(fits)[:_GROUPS_DRAWN]:
-        fit = copy.copy(fits[key])
-        picture = _picture(bayesgp.plot.fit, fit, "The data and the fitted function", prob=prob)
-        parts += [_text("h3", key), picture, _list(_calibration(fit, prob)[:1])]
+        fit = copy.copy(fits[key])  # The graph that it builds goes with the copy.
+        parts += [
+            _text("h3", key),
+            _picture_of_fit(fit, prob),
+            _list([_coverage(fit.loo_predictive(), prob)]),
+        ]
     return _page(title, parts)

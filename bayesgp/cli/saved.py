@@ -17,26 +17,32 @@ from bayesgp.data import Data
 from bayesgp.fit import Fit
 from bayesgp.loading import load
 
-_MONTH = 365.25 / 12
+_DAYS_IN_MONTH = 365.25 / 12
 
 
 def _on_the_calendar(dates: pd.DatetimeIndex, days: float, steps: int) -> pd.DatetimeIndex | None:
-    """Dates beyond the last, if all are whole months or whole days apart on the local clock."""
+    """Dates beyond the last, about `days` apart, in whole months or whole days on the local clock.
+
+    None unless all the dates have the same time of day.
+    """
     clock = dates.tz_localize(None)
     if len(set(clock.time)) > 1:
         return None
-    step, months = pd.DateOffset(days=round(days)), round(days / _MONTH)
+    months = round(days / _DAYS_IN_MONTH)
     if months and clock.is_month_end.all():
         step = pd.offsets.MonthEnd(months)
     elif months and len(set(clock.day)) == 1:
         step = pd.DateOffset(months=months)
+    else:
+        step = pd.DateOffset(days=round(days))
     later = pd.DatetimeIndex([clock[-1] + k * step for k in range(1, steps + 1)])
     return later.tz_localize(dates.tz, ambiguous=np.ones(steps, bool), nonexistent="shift_forward")
 
 
 def _ahead(data: Data, steps: int) -> pd.DataFrame:
     """Rows beyond the last, at the usual gap."""
-    column, x = data.inputs.columns[0], np.unique(data.X[:, 0])
+    column = data.inputs.columns[0]
+    x = np.unique(data.X[:, 0])
     if len(data.inputs.columns) > 1 or column.kind == "category" or len(x) < 2:
         raise ValueError("--ahead needs a fit along one column of dates or numbers. Give a file of new rows.")
     gap = np.quantile(np.diff(x), 0.5, method="lower")
@@ -67,14 +73,19 @@ def predict(path: Path, data: Path | int, layout: Layout, yerr: str | None, **op
     if isinstance(data, int) and yerr is not None:
         raise ValueError("--yerr names a column in a file of new rows, so it does not go with --ahead.")
     fit = load(path)
-    rows, notes = (_ahead(fit.data, data), []) if isinstance(data, int) else _read(fit, data, layout, yerr)
+    notes: list[str] = []
+    if isinstance(data, int):
+        rows = _ahead(fit.data, data)
+    else:
+        rows, notes = _read(fit, data, layout, yerr)
     if yerr is None and fit.data.yerr is not None:
         notes.append(
             "The fit has an error column. Pass --yerr to predict new observations as well as the function."
         )
     with warnings.catch_warnings(record=True, action="always", category=FitWarning) as raised:
         table = output.predictions(fit, rows, yerr, **options)
-    for note in notes + fit.notes + [str(each.message) for each in raised if each.category is FitWarning]:
+    warned = [str(warning.message) for warning in raised if warning.category is FitWarning]
+    for note in notes + fit.notes + warned:
         output.tell(f"Note: {note}")
     return table
 

@@ -42,7 +42,8 @@ def _read_lines(path: Path, encoding: str) -> list[str]:
 
 def _split(lines: list[str], start: int, sep: str, count: int | None = None) -> Rows:
     """All the rows from line number `start` on, or the first `count` of them."""
-    chosen = lines[start - 1 :] if count is None else lines[start - 1 : start - 1 + count * _HEADER_LINES]
+    stop = None if count is None else start - 1 + count * _HEADER_LINES
+    chosen = lines[start - 1 : stop]
     if sep == " ":
         chosen = [line.expandtabs().strip() for line in chosen]
     reader = csv.reader((f"{line}\n" for line in chosen), delimiter=sep, skipinitialspace=True)
@@ -66,17 +67,18 @@ def _rows_below(header: Header, lines: list[str], where: str) -> Rows:
     return rows
 
 
-def _starts_with_a_mark(header: Header, below: Rows) -> bool:
+def _starts_with_comment_mark(header: Header, below: Rows) -> bool:
     """Whether a first cell such as "#" marks a comment. It may also be the name of a column of row numbers."""
     if header.names[0] not in COMMENT_MARKS:
         return False
     rows = [row for row in below.values() if any(row) and not row[0].startswith(COMMENT_MARKS)]
-    if all(len(row) < len(header.names) for row in rows):
+    if all(len(row) < len(header.names) for row in rows):  # The data have no column for it.
         return True
     if header.sep != "\t" or header.names[0] != "#":  # Only a tab is a usual gap after a comment's mark.
         return False
     first = [row[0] for row in rows if row[0]]
-    return not all(cell.isdigit() for cell in first) or len(set(first)) < len(first)
+    are_row_numbers = all(cell.isdigit() for cell in first) and len(set(first)) == len(first)
+    return not are_row_numbers
 
 
 def _lines_up(line: str, full_line: str) -> bool:
@@ -124,7 +126,8 @@ def _check_long_rows(header: Header, rows: Rows, where: str) -> None:
 
 def read_delimited(path: Path, kinds: Mapping[str, Kind], layout: Layout) -> RawTable:
     csv.field_size_limit(2**31 - 1)  # A column that is not used may hold whole documents or map shapes.
-    lines, where = _read_lines(path, layout.encoding), f"{path}, line"
+    lines = _read_lines(path, layout.encoding)
+    where = f"{path}, line"
     top = range(layout.skip_rows + 1, min(layout.skip_rows + TOP_LINES, len(lines)) + 1)
     # Each line is split by itself, so that a stray quote in a title does not hide the header.
     splits = {
@@ -133,11 +136,11 @@ def read_delimited(path: Path, kinds: Mapping[str, Kind], layout: Layout) -> Raw
     }
     header = find_header(splits, kinds, layout.spelling)
     if header is None:
-        raise ValueError(f"{path} is empty after --skip-rows." if layout.skip_rows else f"{path} is empty.")
+        raise layout.empty_error(str(path))
     used = [position(header.names, name, str(path)) for name in kinds]
     above = {line: row for line, row in splits[header.sep].items() if line < header.line}
     below = _rows_below(header, lines, where)
-    if 0 not in used and _starts_with_a_mark(header, below):
+    if 0 not in used and _starts_with_comment_mark(header, below):
         measured = [k - 1 for k in header.measured]
         header = replace(header, names=header.names[1:], measured=measured, in_comment=True)
     notes = title_notes(header, above, layout.spelling, where)
@@ -146,4 +149,4 @@ def read_delimited(path: Path, kinds: Mapping[str, Kind], layout: Layout) -> Raw
     if header.sep == " ":
         _check_short_rows(header, rows, used, lines, where)
     columns, sample = named_columns(header, rows, kinds, str(path))
-    return RawTable(columns, where, notes + skipped, sample, continental=header.sep != ",")
+    return RawTable(columns, where, notes + skipped, sample, allows_decimal_comma=header.sep != ",")

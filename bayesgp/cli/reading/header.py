@@ -19,10 +19,12 @@ type Rows = dict[int, list[str]]  # The cells of each line, by line number.
 
 
 def _key(name: Any) -> str:
+    """Equal for names that differ only in case, in Unicode's forms, or in what stands between their words."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", str(name)).casefold()).strip()
 
 
 def position(names: list[str], name: str, source: str) -> int:
+    """Of a name in a header. An exact match goes before a loose one."""
     found = [k for k, cell in enumerate(names) if cell == name]
     found = found or [k for k, cell in enumerate(names) if _key(cell) == _key(name)]
     if len(found) > 1:
@@ -91,10 +93,7 @@ def find_header(splits: Mapping[str, Rows], kinds: Mapping[str, Kind], spelling:
     for line in next(iter(splits.values())):
         rows = {sep: split[line] for sep, split in splits.items()}
         if fitting := [header for header in candidates if header.fits(rows[header.sep], spelling)]:
-            # A title or a comment may mention the names too, but it seldom has one word for each column.
-            return max(
-                fitting, key=lambda h: (width(h.names) == width(rows[h.sep]), not h.in_comment, h.line)
-            )
+            return _header_of_row(fitting, rows)
         if not all(any(row) for row in rows.values()):
             continue
         best = max((Header.of(line, sep, row, kinds) for sep, row in rows.items()), key=_likeness)
@@ -105,6 +104,18 @@ def find_header(splits: Mapping[str, Rows], kinds: Mapping[str, Kind], spelling:
     return max(candidates or misses, key=_likeness, default=None)
 
 
+def _header_of_row(headers: list[Header], rows: Mapping[str, list[str]]) -> Header:
+    """The likeliest of several lines with the wanted names, given the first row of data, split by each separator."""
+
+    def rank(header: Header) -> tuple[bool, bool, int]:
+        # A title or a comment may mention the names too, but it seldom has one word for each column.
+        same_width = width(header.names) == width(rows[header.sep])
+        return same_width, not header.in_comment, header.line
+
+    return max(headers, key=rank)
+
+
 def _likeness(header: Header) -> tuple[int, int]:
-    """How much a line is like the header. Spaces split any sentence, so many cells between them show nothing."""
-    return header.found, 0 if header.sep == " " else len(header.names)
+    """How much a line is like the header: first by the wanted names that it holds, and then by its cells."""
+    cells = 0 if header.sep == " " else len(header.names)  # Spaces split any sentence into many cells.
+    return header.found, cells

@@ -24,6 +24,11 @@ class Layout:
     missing: Sequence[str] = ()
     real: Sequence[str] = ()
 
+    def empty_error(self, source: str) -> ValueError:
+        return ValueError(
+            f"{source} is empty after --skip-rows." if self.skip_rows else f"{source} is empty."
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class RawTable:
@@ -33,5 +38,5 @@ class RawTable:
     where: str  # What goes before that number in a message, such as "data.csv, line".
     notes: list[str] = field(default_factory=list)
     sample: Sequence[Sequence[str]] = ()  # The first cells of every column, to show how numbers are written.
-    stored: pd.DataFrame | None = None  # True where a workbook holds a number or a date, and not text.
-    continental: bool = False  # Whether the file leaves the comma free to be a decimal mark.
+    typed: pd.DataFrame | None = None  # True where a workbook holds a number or a date, and not text.
+    allows_decimal_comma: bool = False  # True for a text file whose separator is not the comma.

@@ -37,7 +37,7 @@ def declared_for(name: str, declarations: Sequence[str], names: Collection[str],
 
 
 def is_one_of(numbers: pd.Series, values: Sequence[str]) -> pd.Series:
-    """To the precision of single floats, in which -999.99 is -999.98999."""
+    """Which numbers equal one of the values, to the precision of single floats, where -999.99 is -999.98999."""
     found = pd.Series(False, numbers.index)
     for value in values:
         with suppress(ValueError):  # A word may be declared too, and it equals no number.
@@ -45,8 +45,8 @@ def is_one_of(numbers: pd.Series, values: Sequence[str]) -> pd.Series:
     return found
 
 
-def _is_classic(value: float) -> bool:
-    """Whether it is nines, one digit three times or more, or the limit of an integer type."""
+def _is_conventional_code(value: float) -> bool:
+    """Whether it is all nines (but not 9), three or more sevens or eights, or the limit of an integer type."""
     digits = f"{abs(value):.7g}" if abs(value) < 1e7 else f"{abs(value):.0f}"
     repeats = re.fullmatch(r"9+(\.9+)?|([78])\2\2+(\.\2+)?", digits)
     return bool(repeats and value != 9) or value in _INTEGER_LIMITS
@@ -60,13 +60,14 @@ def _stands_apart(value: float, others: np.ndarray) -> bool:
     if gap < abs(value) / 5:  # Zero aside, a code is of another size than the data: 999 hPa is just low.
         return False
     only_negative = value < 0 <= others.min()
-    if _is_classic(value):
+    if _is_conventional_code(value):
         steps = 3 if value < -9 else 10
         return gap > steps * step and (gap > spread or only_negative)
     # A few levels that are all at or below zero, such as depths, may well end in a round number.
     if value < 0 and value % 100 == 0 and (others.max() > 0 or len(others) > _FEW_LEVELS):
         return gap > 5 * step and (gap > spread or only_negative)
-    return value != 0 and value % 1 == 0 and len(others) > _FEW_LEVELS and gap > 10 * spread
+    is_whole = value != 0 and value % 1 == 0
+    return is_whole and len(others) > _FEW_LEVELS and gap > 10 * spread
 
 
 def find_codes(numbers: pd.Series, trusted: Sequence[float] | np.ndarray = ()) -> list[float]:
@@ -77,11 +78,15 @@ def find_codes(numbers: pd.Series, trusted: Sequence[float] | np.ndarray = ()) -
     for outermost_first in (distinct, distinct[::-1]):
         for size in range(1, min(_MOST_CODES, len(distinct) - 1) + 1):
             group, rest = outermost_first[:size], outermost_first[size:]
-            if len(rest) > 1 and _is_classic(rest[-1]):  # A code at the far end would widen the spread.
+            if len(rest) > 1 and _is_conventional_code(
+                rest[-1]
+            ):  # A code at the far end would widen the spread.
                 rest = rest[:-1]
             if all(_stands_apart(value, np.sort(rest)) for value in group):
                 codes += [value for value in group if value not in trusted]
     # One far value may be an outlier, which is the model's business, unless it is as plain as -999.
     return [
-        float(code) for code in dict.fromkeys(codes) if counts[code] > 1 or (code < -99 and _is_classic(code))
+        float(code)
+        for code in dict.fromkeys(codes)
+        if counts[code] > 1 or (code < -99 and _is_conventional_code(code))
     ]

@@ -34,17 +34,17 @@ def title_notes(header: Header, above: Rows, spelling: Spelling, where: str) -> 
 
 
 def _is_comment(row: list[str], header: Header, spelling: Spelling) -> bool:
-    """A label such as #7 and an error such as #N/A also start with a comment's mark."""
+    """The first character does not settle it: a label such as #7 and an error such as #N/A start alike."""
     first = row[0]
     if not first.startswith(COMMENT_MARKS):
         return False
     if any("\n" in cell for cell in row):  # An open quote may have swallowed rows of data.
         return False
-    if header.sep == " " and not first.strip("#%/"):
+    if header.sep == " " and not first.strip("#%/"):  # The mark stands alone.
         return True
     if means_missing(first) and len(row) >= width(header.names):
         return False
-    if 0 in header.measured:
+    if 0 in header.measured:  # No number or date starts with the mark.
         return True
     if not header.measured:
         return len(row) < width(header.names)
@@ -85,9 +85,8 @@ def data_rows(header: Header, below: Rows, spelling: Spelling, where: str) -> tu
         if row[0].startswith(COMMENT_MARKS) and not means_missing(row[0]):
             marked.append(line)
     for line in _unit_lines(rows, header, spelling):
-        notes.append(
-            f"Skipped {where} {line} as units: {', '.join(header.measurements(rows.pop(line)))[:80]}."
-        )
+        units = ", ".join(header.measurements(rows.pop(line)))
+        notes.append(f"Skipped {where} {line} as units: {units[:80]}.")
     if comments:
         notes.append(
             f"Skipped {len(comments)} comment(s) among the rows; the first is {where} {comments[0]}."

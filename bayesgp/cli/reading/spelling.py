@@ -28,10 +28,10 @@ class Spelling:
         if self.thousands == (self.decimal or "."):
             raise ValueError("--thousands must differ from the decimal mark; set that with --decimal.")
 
-    def plain(self, text: pd.Series) -> pd.Series:
-        """With a decimal point and no grouping."""
-        text, mark = text.str.replace("−", "-"), self.thousands
-        if mark:
+    def normalize(self, text: pd.Series) -> pd.Series:
+        """The numbers as Python writes them: with a decimal point and no grouping."""
+        text = text.str.replace("−", "-")
+        if mark := self.thousands:
             text = text.str.replace(_SPACES, " ", regex=True)
             decimals = rf"(?:{re.escape(self.decimal or '.')}\d*)?"
             grouped = text.str.replace(mark, "_").str.fullmatch(GROUPED.format("_") + decimals)
@@ -39,7 +39,8 @@ class Spelling:
         return text.str.translate(str.maketrans(",.", ".,")) if self.decimal == "," else text
 
     def reads(self, text: pd.Series) -> pd.Series:
-        return self.plain(text).str.fullmatch(NUMBER)
+        """Which cells are numbers in this spelling."""
+        return self.normalize(text).str.fullmatch(NUMBER)
 
     def describe_marks(self) -> str:
         if self.thousands is None:
@@ -70,7 +71,8 @@ def spelling_of(text: pd.Series, sample: Sequence[Sequence[str]], given: Spellin
         if _proves(text, spelling):
             return spelling
     # A column of numbers like 1,234 could be either, but another column may show what the comma means.
-    commas, numbers = replace(given, decimal=","), text[text.str.fullmatch(_DIGITS_AND_MARKS)]
+    commas = replace(given, decimal=",")
+    numbers = text[text.str.fullmatch(_DIGITS_AND_MARKS)]
     if numbers.empty or not commas.reads(numbers).all():
         return given
     others = [pd.Series(column, dtype=str) for column in sample]

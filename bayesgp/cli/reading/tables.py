@@ -40,7 +40,11 @@ def _read(path: Path, kinds: Mapping[str, Kind], layout: Layout) -> RawTable:
 
 
 class _Column:
-    """One wanted column: which of its cells are missing, and the values of the others."""
+    """One wanted column: which of its cells are missing, and the values of the others.
+
+    `empty` marks the cells without a value, `declared` those with a code from --missing, and `real` those with a
+    number from --real.
+    """
 
     def __init__(self, raw: RawTable, name: str, kind: Kind, layout: Layout) -> None:
         self.name, self.kind, self.values = name, kind, raw.columns[name]
@@ -55,9 +59,8 @@ class _Column:
         elif kind != "category" and content in ("floating", "integer", "decimal"):
             self.numbers = self.values.astype("Float64").astype(float)
         elif codes:
-            self.declared = (
-                self.values.map(str).str.removesuffix(" 00:00:00").isin(codes)
-            )  # A date needs no time.
+            text = self.values.map(str).str.removesuffix(" 00:00:00")  # A date is declared without its time.
+            self.declared = text.isin(codes)
         self.declared |= is_one_of(self.numbers, codes)
         self.real = is_one_of(self.numbers, declared_for(name, layout.real, raw.columns.columns, "--real"))
 
@@ -68,10 +71,10 @@ class _Column:
             self.empty = text == ""
             return
         self.empty = text.map(means_missing).astype(bool)
-        stored = pd.Series(False, text.index) if raw.stored is None else raw.stored[self.name]
+        typed = pd.Series(False, text.index) if raw.typed is None else raw.typed[self.name]
         if self.kind in ("number", "quantity"):
-            spelling = spelling_of(text[~stored & ~self.declared], raw.sample, spelling)
-        self.cells = Cells(text, stored, self.name, raw.where, spelling, raw.continental)
+            spelling = spelling_of(text[~typed & ~self.declared], raw.sample, spelling)
+        self.cells = Cells(text, typed, self.name, raw.where, spelling, raw.allows_decimal_comma)
         self.numbers = self.cells.numbers_or_nan()
 
     def parsed(self, keep: pd.Series) -> pd.Series:
@@ -82,7 +85,7 @@ class _Column:
             "number": cells.numbers,
             "date": cells.dates,
             "duration": cells.durations,
-            "quantity": cells.quantities,
+            "quantity": cells.numbers_or_dates,
         }
         return readers[self.kind]()
 
@@ -97,22 +100,24 @@ def _rows_to_keep(raw: RawTable, columns: list[_Column], drop_missing: bool) -> 
             f"{raw.where} {line}: column {empty.loc[line].idxmax()!r} has no value; {incomplete.sum()} row(s) are "
             "incomplete. Fill them in, or pass --drop-missing to leave them out."
         )
-        if raw.stored is not None:
+        if raw.typed is not None:
             message += (
                 " A formula has no value if it gives an error, or until a spreadsheet program saves it."
             )
         raise ValueError(message)
     dropped = incomplete | declared
-    if not dropped.any():
-        return ~dropped, []
-    return ~dropped, [
-        f"Left out {dropped.sum()} row(s) with missing values; the first is {raw.where} {dropped.idxmax()}."
-    ]
+    notes = []
+    if dropped.any():
+        notes.append(
+            f"Left out {dropped.sum()} row(s) with missing values; the first is {raw.where} {dropped.idxmax()}."
+        )
+    return ~dropped, notes
 
 
 def _refuse_codes(
     raw: RawTable, columns: list[_Column], keep: pd.Series, trusted: Mapping[str, np.ndarray]
 ) -> None:
+    """Stop at a number that looks like a code for a missing value, unless the user has said what it is."""
     codes = {
         column.name: find_codes(column.numbers[~column.declared & ~column.real], trusted.get(column.name, ()))
         for column in columns
@@ -124,8 +129,10 @@ def _refuse_codes(
                 continue
             shown = f"{code:.0f}" if code % 1 == 0 and abs(code) < 1e15 else str(np.float32(code))
             # Where another column has this number as a real value, the advice must spare that column.
-            shared = any((other.numbers == code).any() and code not in codes[other.name] for other in columns)
-            argument = shlex.quote(f"{column.name}={shown}") if shared else shown
+            real_elsewhere = any(
+                (other.numbers == code).any() and code not in codes[other.name] for other in columns
+            )
+            argument = shlex.quote(f"{column.name}={shown}") if real_elsewhere else shown
             raise ValueError(
                 f"{raw.where} {rows.idxmax()}: {shown} in column {column.name!r} looks like a code for a missing "
                 f"value, since it is far from the other values; {rows.sum()} row(s) have it. Pass --missing "

@@ -67,10 +67,7 @@ def _choose(path: Path, kinds: Mapping[str, Kind], layout: Layout) -> tuple[_She
         if header := find_header({"": top}, kinds, layout.spelling):
             sheets.append(_Sheet(name, values, top, header))
     if not sheets:
-        source = f"{path}, sheet {layout.sheet!r}" if layout.sheet else path
-        raise ValueError(
-            f"{source} is empty after --skip-rows." if layout.skip_rows else f"{source} is empty."
-        )
+        raise layout.empty_error(f"{path}, sheet {layout.sheet!r}" if layout.sheet else str(path))
     complete = [sheet.name for sheet in sheets if sheet.header.found == len(kinds)]
     if len(complete) > 1:
         raise ValueError(
@@ -84,7 +81,8 @@ def _choose(path: Path, kinds: Mapping[str, Kind], layout: Layout) -> tuple[_She
 
 def read_workbook(path: Path, kinds: Mapping[str, Kind], layout: Layout) -> RawTable:
     sheet, notes = _choose(path, kinds, layout)
-    header, source = sheet.header, f"{path}, sheet {sheet.name!r}"
+    header = sheet.header
+    source = f"{path}, sheet {sheet.name!r}"
     where = f"{source}, row"
     positions = {name: position(header.names, name, source) for name in kinds}
     above = {number: row for number, row in sheet.top.items() if number < header.line}
@@ -100,8 +98,8 @@ def read_workbook(path: Path, kinds: Mapping[str, Kind], layout: Layout) -> RawT
             "unclear which is which. Give every column a name."
         )
     columns, sample = named_columns(header, rows, kinds, source)
-    stored = {
+    typed = {
         name: [not isinstance(sheet.values[number - 1][k], str) for number in rows]
         for name, k in positions.items()
     }
-    return RawTable(columns, where, notes + skipped, sample, pd.DataFrame(stored, columns.index, dtype=bool))
+    return RawTable(columns, where, notes + skipped, sample, pd.DataFrame(typed, columns.index, dtype=bool))
