@@ -41,8 +41,9 @@ def _groups(resource: str) -> tuple[int, list[Path]]:
     folders: list[Path] = []
     for line in _read(_PROCESS, "mountinfo").splitlines():
         mount, _, system = line.partition(" - ")
-        kind, options = system.split(" ")[0], system.split(" ")[-1].split(",")
-        if (version, kind) == (2, "cgroup2") or (kind == "cgroup" and resource in options):
+        fields = system.split(" ")
+        kind, options = fields[0], fields[-1].split(",")
+        if (version == 2 and kind == "cgroup2") or (kind == "cgroup" and resource in options):
             # A container often mounts only its own part of the tree, which starts at `root`.
             root, top = mount.split(" ")[3:5]
             inside = own.relative_to(root) if own.is_relative_to(root) else PurePosixPath()
@@ -56,7 +57,7 @@ def _statistics(folder: Path) -> dict[str, int]:
 
 
 @cache
-def _limit_out_of_sight(top: Path) -> float:
+def _inherited_limit(top: Path) -> float:
     """In version 1, the lowest memory limit of the groups above those that a container can see."""
     return _statistics(top).get("hierarchical_memory_limit", math.inf)
 
@@ -70,7 +71,7 @@ def free_memory() -> float:
     free = math.inf
     for folder in folders:
         if version == 1:
-            limit = min(_number(_read(folder, "memory.limit_in_bytes")), _limit_out_of_sight(folders[-1]))
+            limit = min(_number(_read(folder, "memory.limit_in_bytes")), _inherited_limit(folders[-1]))
             usage, cached = "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")
         else:
             limit = _number(_read(folder, "memory.max"))

@@ -7,6 +7,8 @@ from pytensor.graph import Variable
 
 from bayesgp._utils.days import to_days
 
+_ROUND_OFF = 1e-9  # What is forgiven in each entry of a correlation matrix.
+
 
 def show(value: Any) -> str:
     """A short form of a hyperparameter's setting."""
@@ -18,6 +20,7 @@ def show(value: Any) -> str:
 
 
 def is_function(value: Any) -> bool:
+    """Whether it can be called and is not a PyTensor variable."""
     return callable(value) and not isinstance(value, Variable)
 
 
@@ -46,7 +49,8 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
     """A read-only float64 copy, with dates and durations in days."""
     array = np.asarray(to_days(value))
     if array.dtype.kind not in "fiu":
-        hint = " A duration is a pd.Timedelta, and columns go in `columns=`." * (array.dtype.kind == "U")
+        is_text = array.dtype.kind == "U"
+        hint = " A duration is a pd.Timedelta, and columns go in `columns=`." if is_text else ""
         raise TypeError(
             f"{what} must be a number, an array, a bg.Prior or a PyMC variable, not {value!r}.{hint}"
         )
@@ -56,7 +60,7 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
 
 
 def as_vector(value: Any, size: int, what: str) -> np.ndarray:
-    """So many finite numbers, or one for all."""
+    """`size` finite numbers, from as many or from one that serves for all."""
     array = as_numbers(value, what)
     if array.shape not in ((), (size,)) or not np.isfinite(array).all():
         raise ValueError(f"{what} must be {size} finite number(s), not {value!r}.")
@@ -66,16 +70,18 @@ def as_vector(value: Any, size: int, what: str) -> np.ndarray:
 def as_covariance(value: Any, what: str) -> np.ndarray:
     """A symmetric, positive semi-definite matrix, judged by its correlations so that units play no part."""
     matrix = np.atleast_2d(as_numbers(value, what))
-    if matrix.shape == (len(matrix),) * 2 and np.isfinite(matrix).all():
+    size = len(matrix)
+    if matrix.shape == (size, size) and np.isfinite(matrix).all():
         sd = np.sqrt(np.maximum(np.abs(matrix.diagonal()), 1e-300))
-        unit = matrix / sd / sd[:, None]
-        if np.abs(unit - unit.T).max() <= 1e-9 and np.linalg.eigvalsh(unit)[0] >= -1e-9 * len(unit):
+        correlation = matrix / sd / sd[:, None]
+        symmetric = np.abs(correlation - correlation.T).max() <= _ROUND_OFF
+        if symmetric and np.linalg.eigvalsh(correlation)[0] >= -_ROUND_OFF * size:
             return matrix
     raise ValueError(f"{what} must be a symmetric, positive semi-definite matrix.")
 
 
 def generator(random_seed: Any) -> np.random.Generator:
-    """From anything that NumPy or PyMC take as a seed. A `RandomState` gives one number, and moves on."""
+    """From anything that NumPy or PyMC take as a seed. From a `RandomState`, one number is drawn as the seed."""
     if isinstance(random_seed, np.random.RandomState):
         random_seed = random_seed.randint(2**63, dtype=np.int64)
     return np.random.default_rng(random_seed)

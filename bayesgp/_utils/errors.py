@@ -9,6 +9,8 @@ import psutil
 
 from bayesgp._utils import cgroups
 
+NEGLIGIBLE_BYTES = 1e7  # For so little, it is not worth the time to ask the system what is free.
+
 
 class FitWarning(UserWarning):
     """A result needs a second look. What concerns the fit itself is also in `fit.notes`."""
@@ -29,13 +31,14 @@ def free_memory() -> int:
     """Bytes that this process can still take, under the machine's, its container's and its own limit."""
     process = psutil.Process()
     limits = [psutil.virtual_memory().available, cgroups.free_memory()]
-    if psutil.LINUX and (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+    address_space = process.rlimit(psutil.RLIMIT_AS)[0] if psutil.LINUX else 0
+    if address_space > 0:
         limits.append(address_space - process.memory_info().vms)
     return int(min(limits))
 
 
 def has_memory(size: float) -> bool:
-    return size <= 1e7 or size <= free_memory()
+    return size <= NEGLIGIBLE_BYTES or size <= free_memory()
 
 
 def require_memory(size: float, task: str, advice: str = "") -> None:

@@ -17,9 +17,8 @@ def raise_any_interrupt(error: BaseException) -> None:
 @contextmanager
 def deferred() -> Iterator[None]:
     """Hold Ctrl-C back until the block ends."""
-    if threading.current_thread() is not threading.main_thread() or not callable(
-        signal.getsignal(signal.SIGINT)
-    ):
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not (in_main_thread and callable(signal.getsignal(signal.SIGINT))):  # No handler of Python's to defer.
         yield
         return
     pending = []

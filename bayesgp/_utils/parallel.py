@@ -10,7 +10,9 @@ import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before it can
 from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
 
 from bayesgp._utils import cgroups
-from bayesgp._utils.errors import free_memory
+from bayesgp._utils.errors import NEGLIGIBLE_BYTES, free_memory
+
+_USABLE_MEMORY = 0.8  # The fraction of the free memory that parallel work may plan on.
 
 
 def usable_cores(cores: int | None = None, bytes_each: float = 0) -> int:
@@ -18,7 +20,10 @@ def usable_cores(cores: int | None = None, bytes_each: float = 0) -> int:
     if cores is None:
         # loky knows the affinity and a container's own quota, but not the quota of a nested group.
         cores = int(min(loky.cpu_count(), cgroups.cores()))
-    return max(1, min(cores, int(0.8 * free_memory() / bytes_each))) if bytes_each > 1e7 else cores
+    if bytes_each <= NEGLIGIBLE_BYTES:
+        return cores
+    room_for = int(_USABLE_MEMORY * free_memory() / bytes_each)
+    return max(1, min(cores, room_for))
 
 
 def _limits_each_thread(library: LibController) -> bool:
@@ -100,11 +105,14 @@ def thread_map[T, R](
     if len(items) <= 1:
         return [function(item) for item in items]
     results: list = [None] * len(items)
-    positions, halt = iter(range(len(items))), stop or threading.Event()
+    positions = iter(range(len(items)))  # Each thread takes the next one when it is free.
+    halt = stop or threading.Event()
 
     def work() -> None:
         try:
-            while not halt.is_set() and (k := next(positions, None)) is not None:
+            for k in positions:
+                if halt.is_set():
+                    return
                 results[k] = function(items[k])
         except BaseException:
             halt.set()
@@ -112,10 +120,10 @@ def thread_map[T, R](
 
     with one_blas_thread, ThreadPoolExecutor(max(cores - 1, 1), initializer=limit_this_thread) as pool:
         try:
-            helpers = [pool.submit(work) for _ in range(min(cores, len(items)) - 1)]
-            work()
-            for helper in helpers:
-                helper.result()
+            others = [pool.submit(work) for _ in range(min(cores, len(items)) - 1)]
+            work()  # The calling thread is one of the `cores`.
+            for future in others:
+                future.result()
         except BaseException:
             halt.set()
             raise

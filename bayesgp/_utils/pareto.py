@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 MAX_PARETO_K = 0.7  # Above this, averages under importance weights are unreliable.
-_FEWEST = 50  # Weights to which a tail can be fitted.
+_FEWEST_WEIGHTS = 50  # No tail is fitted to fewer.
 
 
 def pareto_smoothed(log_weights: np.ndarray, relative_ess: float = 1.0) -> tuple[np.ndarray, float]:
@@ -16,7 +16,7 @@ def pareto_smoothed(log_weights: np.ndarray, relative_ess: float = 1.0) -> tuple
     """
     from arviz_stats.base import array_stats  # Slow to import, and point fits do without.
 
-    if len(log_weights) >= _FEWEST:
+    if len(log_weights) >= _FEWEST_WEIGHTS:
         if np.ptp(log_weights) < 1e-9:
             return log_weights, 0.0
         with warnings.catch_warnings(action="ignore"), suppress(ValueError):

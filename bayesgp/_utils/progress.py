@@ -9,7 +9,18 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, Ti
 
 from bayesgp._utils.interrupts import raise_any_interrupt
 
-_WORTH_TELLING = 20.0  # Seconds.
+_LONG_JOB_SECONDS = 20.0  # From here, a job says at its start how long it should take.
+
+
+def _is_live(console: Console) -> bool:
+    """Whether a line can be redrawn there."""
+    return console.is_terminal or console.is_jupyter
+
+
+def _duration(seconds: float) -> str:
+    if seconds >= 1.5 * 3600:
+        return f"{seconds / 3600:.1f} hours"
+    return f"{math.ceil(seconds / 60)} minute(s)"
 
 
 class Reporter:
@@ -23,18 +34,14 @@ class Reporter:
         if self._progress is not None and self._task is not None:
             self._progress.remove_task(self._task)  # A new one forgets the last stage's total and speed.
             self._task = self._progress.add_task(description, total=total)
-            if not (self._progress.console.is_terminal or self._progress.console.is_jupyter):
+            if not _is_live(self._progress.console):
                 self._progress.console.print(description, markup=False, highlight=False, soft_wrap=True)
 
     def expect(self, seconds: float) -> None:
         """Say at the start how long a long job should take. The line stays above the progress bar."""
-        if self._progress is not None and seconds >= _WORTH_TELLING:
-            rounded = (
-                f"{seconds / 3600:.1f} hours"
-                if seconds >= 5400
-                else f"{math.ceil(seconds / 60):.0f} minute(s)"
-            )
-            self._progress.console.print(f"Expected time: about {rounded}.", markup=False, highlight=False)
+        if self._progress is not None and seconds >= _LONG_JOB_SECONDS:
+            message = f"Expected time: about {_duration(seconds)}."
+            self._progress.console.print(message, markup=False, highlight=False)
 
     def advance(self, steps: int = 1) -> None:
         if self._progress is not None and self._task is not None:
@@ -55,7 +62,7 @@ def reporting(show: bool) -> Iterator[Reporter]:
                 TimeRemainingColumn(),
             )
             progress = Progress(*columns, console=console, transient=True, refresh_per_second=4)
-            if console.is_terminal or console.is_jupyter:
+            if _is_live(console):
                 stack.enter_context(progress)
         try:
             yield Reporter(progress)

@@ -54,9 +54,12 @@ def lengthscale(scales: Scales) -> Default:
 
     Beside a factor that repeats, it is how long the pattern lasts: many rows, and maybe far beyond the data.
     """
-    near, far = np.minimum(scales.neighbor_distance, scales.span), scales.span
-    lasting = all(scales.beside_cycle) if scales.shared else scales.beside_cycle
-    base = _between(np.where(lasting, np.sqrt(near * far), near), np.where(lasting, 20 * far, far))
+    far = scales.span
+    near = np.minimum(scales.neighbor_distance, far)
+    beside_cycle = all(scales.beside_cycle) if scales.shared else scales.beside_cycle
+    low = np.where(beside_cycle, np.sqrt(near * far), near)
+    high = np.where(beside_cycle, 20 * far, far)
+    base = _between(low, high)
     growth = np.log(scales.X.shape[1]) / 2
     return Default(base.mu + growth, base.sigma + growth)
 
@@ -72,7 +75,7 @@ def shape_parameter(_: Scales) -> Default:
 
 
 def input_weight(scales: Scales) -> Default:
-    """For the variance of a weight on the inputs: about one over their variance."""
+    """For the variance of a weight on the inputs: about one over their variance, taking four sds as the span."""
     return Default(-2 * np.log(scales.span / 4), 2.0)
 
 
@@ -96,25 +99,31 @@ def quality(_: Scales) -> Default:
 
 
 def coupling(scales: Scales) -> Default:
-    """With the variances that make all correlation matrices about equally likely (LKJ with η = 1)."""
+    """For Coregion's atanh of partial correlations, with the variances that they have under LKJ(η = 1).
+
+    All correlation matrices are then about equally likely.
+    """
     if scales.shared:
         return Default(np.log(0.7), 1.0)
     count = int(scales.X.max()) + 1
-    given = np.tril_indices(count, -1)[1]
-    return Default(0.0, np.sqrt(polygamma(1, (count - given) / 2) / 2), positive=False)
+    conditioned_on = np.tril_indices(count, -1)[1]  # For each pair, how many categories come before both.
+    return Default(0.0, np.sqrt(polygamma(1, (count - conditioned_on) / 2) / 2), positive=False)
 
 
 def relative_sd(scales: Scales) -> Default:
+    """For the sd of each further category over that of the first: around that ratio in the data."""
     variances = category_variances(scales.X[:, 0], scales.residual)
     return Default(np.log(variances[1:] / variances[0]) / 2, 1.0)
 
 
 def ascending_periods(scales: Scales, count: int) -> tuple[Default, Default]:
-    """For the shortest of so many periods, and the fraction by which each next one is longer: they are evenly
-    spread over the range of one period's prior."""
-    whole = period(scales)
-    gap = 4 * whole.sigma / (count + 1)
-    return Default(whole.mu - 2 * whole.sigma + gap, whole.sigma), Default(np.log(np.expm1(gap)), 1.5)
+    """For the shortest of `count` periods, and for the fraction by which each next one is longer.
+
+    In the middle of these priors, the periods are evenly spread over the central 95% of one period's prior.
+    """
+    single = period(scales)
+    gap = 4 * single.sigma / (count + 1)
+    return Default(single.mu - 2 * single.sigma + gap, single.sigma), Default(np.log(np.expm1(gap)), 1.5)
 
 
 def coherence(scales: Scales) -> Default:
@@ -127,9 +136,12 @@ def ratio(middle: Any = 1.0, sigma: float = 2.0) -> Default:
     return Default(np.log(middle), sigma)
 
 
-def variance(share: float, terms: int = 1) -> Default:
-    """Around the kernel's share of the variance of y. The terms of a sum can differ by orders of magnitude."""
-    return Default(np.log(share), 2.0 if terms == 1 else 3.5)
+def variance(expected: float, terms: int = 1) -> Default:
+    """Around the part of the variance of y that the kernel is expected to explain.
+
+    It is wider for one of several `terms` of a sum, which can differ by orders of magnitude.
+    """
+    return Default(np.log(expected), 2.0 if terms == 1 else 3.5)
 
 
 def noise_variance(total: float, rounding: float = 0.0) -> Default:

@@ -21,13 +21,16 @@ class _Standardize(Transform):
     ndim_supp = 0
 
     def forward(self, value: Variable, *inputs: Variable) -> Variable:
-        return (value - inputs[-2]) / inputs[-1]
+        *_, mu, sigma = inputs
+        return (value - mu) / sigma
 
     def backward(self, value: Variable, *inputs: Variable) -> Variable:
-        return inputs[-2] + inputs[-1] * value
+        *_, mu, sigma = inputs
+        return mu + sigma * value
 
     def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
-        return pt.zeros_like(value) + pt.log(inputs[-1])
+        *_, sigma = inputs
+        return pt.zeros_like(value) + pt.log(sigma)
 
 
 class _LogScale(Transform):
@@ -37,10 +40,12 @@ class _LogScale(Transform):
     ndim_supp = 0
 
     def forward(self, value: Variable, *inputs: Variable) -> Variable:
-        return pt.log(value - inputs[-1])
+        *_, lower = inputs
+        return pt.log(value - lower)
 
     def backward(self, value: Variable, *inputs: Variable) -> Variable:
-        return inputs[-1] + pt.exp(value)
+        *_, lower = inputs
+        return lower + pt.exp(value)
 
     def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
         return pt.zeros_like(value)
@@ -94,10 +99,11 @@ def add_default(name: str, positive: bool, params: dict[str, Variable], **option
 def add_own(name: str, prior: Prior, positive: bool, params: dict[str, Variable], **options: Any) -> Variable:
     """Add a user's prior to the current model, cut off at zero if the hyperparameter has to be `positive`.
 
-    `params` stand for `prior.numbers`, and for "log_mass" where `numbers_of` has that.
+    `params` holds a variable for each entry of `numbers_of`.
     """
     params = dict(prior.params) | params
-    log_mass, distribution = params.pop("log_mass", None), getattr(pm, prior.name)
+    log_mass = params.pop("log_mass", None)
+    distribution = getattr(pm, prior.name)
     if not (positive and prior.reaches_below_zero):
         return distribution(name, **params, **options)
     if prior.name == "Flat":
@@ -105,18 +111,23 @@ def add_own(name: str, prior: Prior, positive: bool, params: dict[str, Variable]
     upper = _upper_limit(distribution, params)
     if log_mass is None:
         return pm.Truncated(name, distribution.dist(**params), lower=0.0, upper=upper, **options)
+    return _add_truncated_without_cdf(name, distribution, params, log_mass, upper, **options)
 
-    # Truncation can draw without a CDF, but has no density then. The numbers are all known here.
+
+def _add_truncated_without_cdf(
+    name: str, distribution: Any, params: dict[str, Any], log_mass: Variable, upper: Any, **options: Any
+) -> Variable:
+    """Without a CDF, `pm.Truncated` can draw but has no density. This one divides by the mass above zero."""
     symbolic = [key for key, value in params.items() if isinstance(value, Variable)]
 
-    def whole(values: tuple, **size: Any) -> Variable:
+    def untruncated(values: tuple, **size: Any) -> Variable:
         return distribution.dist(**(params | dict(zip(symbolic, values, strict=False))), **size)
 
     def logp(value: Variable, log_mass: Variable, *values: Variable) -> Variable:
-        return pt.switch(value >= 0, pm.logp(whole(values), value) - log_mass, -np.inf)
+        return pt.switch(value >= 0, pm.logp(untruncated(values), value) - log_mass, -np.inf)
 
-    def dist(_: Variable, *values: Variable) -> Variable:
-        return pm.Truncated.dist(whole(values), lower=0.0, size=values[-1])
+    def dist(_: Variable, *values: Variable) -> Variable:  # PyMC passes the size last.
+        return pm.Truncated.dist(untruncated(values), lower=0.0, size=values[-1])
 
     transform = pm.distributions.transforms.log if upper is None else Interval(0.0, float(upper))
     inputs = [log_mass, *(params[key] for key in symbolic)]

@@ -22,7 +22,7 @@ type Coords = Mapping[str, Sequence]
 
 
 def check_setting(value: Any, what: str, domain: Domain) -> Setting:
-    """Left out, a Prior and a PyMC variable pass. Numbers must lie in the domain."""
+    """None, a Prior and a PyMC variable pass as they are. Numbers must lie in the domain, and become an array."""
     if value is None or isinstance(value, Prior | Variable):
         return value
     array = as_numbers(value, what)
@@ -33,7 +33,7 @@ def check_setting(value: Any, what: str, domain: Domain) -> Setting:
 
 
 def is_learned(setting: Any) -> bool:
-    """Whether a setting leaves its value to the data. A function may read PyMC variables, but is not one."""
+    """Whether a setting leaves its value to the data. A Python function does not count, whatever it reads."""
     if isinstance(setting, Variable):
         return any(map(is_random, sources([setting])))
     return setting is None or isinstance(setting, Prior)
@@ -101,7 +101,9 @@ class Hyperparameter:
             middle = evaluate(self.setting.dist())
             usable = middle > 0 if self.default.positive else True
             return np.broadcast_to(np.where(usable, middle, self.default.at(0.0)), self.shape)
-        return np.broadcast_to(self.default.at(0.0), self.shape) if self.setting is None else self.setting
+        if self.setting is None:
+            return np.broadcast_to(self.default.at(0.0), self.shape)
+        return self.setting
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +113,35 @@ class Derived:
     expression: Variable
     coords: Coords = field(default_factory=dict)
     column: Column | None = None
+
+
+def _shape(coords: Coords) -> tuple[int, ...]:
+    return tuple(len(labels) for labels in coords.values())
+
+
+def _check_shape(name: str, given: tuple[int, ...], coords: Coords) -> None:
+    if np.prod(given) == 1 or given == _shape(coords):
+        return
+    message = f"{name} has {' × '.join(map(str, given))} values, but takes one"
+    if coords:
+        # A dimension's name ends in what it counts, as "lengthscale_column" does.
+        wanted = " × ".join(f"{len(labels)} {dim.split('_')[-1]}s" for dim, labels in coords.items())
+        message += f", or one for each of {wanted}"
+    raise ValueError(f"{message}.")
+
+
+def _as_float_tensor(expression: Variable, shape: tuple[int, ...]) -> Variable:
+    """With its shape known to PyTensor. A single value becomes a scalar."""
+    value = expression.astype("float64")
+    if np.prod(shape) > 1:
+        return pt.specify_shape(value, shape)
+    return value.reshape(()) if shape else value
+
+
+def _broadcast(default: Default, shape: tuple[int, ...]) -> Default:
+    # The product turns a read-only view into floats of their own.
+    mu, sigma = (np.broadcast_to(np.squeeze(value), shape) * 1.0 for value in (default.mu, default.sigma))
+    return replace(default, mu=mu, sigma=sigma)
 
 
 @dataclass
@@ -124,7 +155,7 @@ class Registry:
     hyperparameters: list[Hyperparameter] = field(default_factory=list)
     arrays: dict[Variable, np.ndarray] = field(default_factory=dict)
     derived: dict[str, Derived] = field(default_factory=dict)
-    periods: dict[Variable, Scales] = field(default_factory=dict)  # The user's own variables too.
+    periods: dict[Variable, Scales] = field(default_factory=dict)  # By symbol, or by the user's expression.
     anchors: dict[str, Any] = field(default_factory=dict)
     defaults: Mapping[str, Default] = field(default_factory=dict)
     free: Collection[str] = ()
@@ -146,44 +177,45 @@ class Registry:
         scales: Scales | None = None,
         guesses: Callable[[Scales], np.ndarray] | None = None,
     ) -> Variable:
-        """The symbol for a hyperparameter with these dimensions. A fixed number serves for all entries."""
+        """The symbol for a hyperparameter with these dimensions. A fixed number serves for all entries.
+
+        The user's own expression is not collected: it stands for itself.
+        """
         coords = {dim: labels for dim, labels in (coords or {}).items() if len(labels) > 1}
-        shape = tuple(map(len, coords.values()))
-        given = setting.dist() if isinstance(setting, Prior) else setting
-        if isinstance(given, Variable):
-            given = self.typical(given)
-        found = () if given is None else given.shape
-        if np.prod(found) != 1 and found != shape:
-            wanted = " × ".join(f"{len(labels)} {dim.split('_')[-1]}s" for dim, labels in coords.items())
-            raise ValueError(
-                f"{name} has {' × '.join(map(str, found))} values, but takes one"
-                + (f", or one for each of {wanted}." if coords else ".")
-            )
+        given_shape = self._shape_of(setting)
+        _check_shape(name, given_shape, coords)
         if isinstance(setting, Variable):
-            if role == "period" and scales is not None:
-                self.periods[setting] = scales
-            value = setting.astype("float64")
-            if np.prod(found) > 1:
-                return pt.specify_shape(value, found)
-            return value.reshape(()) if found else value
+            self._note_period(setting, role, scales)
+            return _as_float_tensor(setting, given_shape)
+
         if isinstance(setting, np.ndarray) and setting.size == 1:
-            setting, shape, coords = setting.reshape(()), (), {}
+            setting = setting.reshape(())
+            coords = {}
             default = replace(default, mu=np.mean(default.mu), sigma=np.mean(default.sigma))
             guesses = None
         else:
-            mu, sigma = (np.broadcast_to(np.squeeze(v), shape) for v in (default.mu, default.sigma))
-            default = self.defaults.get(name) or replace(default, mu=mu * 1.0, sigma=sigma * 1.0)
+            default = self.defaults.get(name) or _broadcast(default, _shape(coords))
         if name in self.free:
             setting = None
         if any(name == other.name for other in self.hyperparameters):
             raise ValueError(f"Two hyperparameters are named {name!r}; give their kernels different names.")
-        symbol = pt.tensor(name, dtype="float64", shape=shape)
+        symbol = pt.tensor(name, dtype="float64", shape=_shape(coords))
         self.hyperparameters.append(
             Hyperparameter(name, symbol, setting, default, coords, role, scales, guesses)
         )
-        if role == "period" and scales is not None:
-            self.periods[symbol] = scales
+        self._note_period(symbol, role, scales)
         return symbol
+
+    def _shape_of(self, setting: Setting) -> tuple[int, ...]:
+        if setting is None:
+            return ()
+        if isinstance(setting, np.ndarray):
+            return setting.shape
+        return self.typical(setting.dist() if isinstance(setting, Prior) else setting).shape
+
+    def _note_period(self, variable: Variable, role: Role, scales: Scales | None) -> None:
+        if role == "period" and scales is not None:
+            self.periods[variable] = scales
 
     def add_variance(
         self, prefix: str, variance: Setting, sd: Setting, default: Default, role: Role = "variance"

@@ -1,7 +1,7 @@
 """`Prior`: a PyMC distribution by name, which needs no model yet."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any
@@ -22,8 +22,22 @@ _QUADRATURE_POINTS = 5000
 
 def draw_uncompiled(variables: Any, count: int, rng: np.random.Generator) -> Any:
     """As `pm.draw`, through NumPy, and always with a leading axis for the draws."""
+    # For a single draw, PyMC would leave that axis out.
     drawn = pm.draw(variables, draws=max(count, 2), random_seed=rng, mode=Mode("py", None))
     return [values[:count] for values in drawn] if isinstance(variables, list) else drawn[:count]
+
+
+def _check_names(name: str, keywords: Iterable[str]) -> None:
+    """Refuse a distribution that PyMC lacks, and a misspelt keyword, for which PyMC would use its default."""
+    known = [k for k, v in vars(pm).items() if isinstance(v, type) and issubclass(v, pm.Continuous)]
+    known += pm.distributions.continuous.__all__  # A few are built from others, without that base class.
+    if name not in known:
+        raise ValueError(f"PyMC has no continuous distribution {name!r}.{suggestion(str(name), known)}")
+    signature = inspect.signature(getattr(pm, name).dist).parameters.values()
+    takes = [p.name for p in signature if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    for key in keywords:
+        if key not in takes:
+            raise TypeError(f"{name} has no parameter {key!r}; it takes {takes}.{suggestion(key, takes)}")
 
 
 class Prior:
@@ -33,15 +47,7 @@ class Prior:
     """
 
     def __init__(self, name: str, /, **params: Any) -> None:
-        known = [k for k, v in vars(pm).items() if isinstance(v, type) and issubclass(v, pm.Continuous)]
-        known += pm.distributions.continuous.__all__  # A few are built from others, without that base class.
-        if name not in known:
-            raise ValueError(f"PyMC has no continuous distribution {name!r}.{suggestion(str(name), known)}")
-        # PyMC itself lets a misspelt keyword pass, and goes on with its default.
-        signature = inspect.signature(getattr(pm, name).dist).parameters.values()
-        takes = [p.name for p in signature if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        for key in params.keys() - takes:
-            raise TypeError(f"{name} has no parameter {key!r}; it takes {takes}.{suggestion(key, takes)}")
+        _check_names(name, params)
         self._name = name
         self._params = {
             key: value if isinstance(value, Variable) else as_numbers(value, f"{key} of Prior({name!r})")
@@ -84,7 +90,8 @@ class Prior:
         variable = self.dist()
         if np.any(evaluate(variable) < 0):
             return True
-        return bool(np.any(evaluate(pm.logp(variable, pt.full(variable.shape, -1e-100))) > -np.inf))
+        just_below_zero = pt.full(variable.shape, -1e-100)
+        return bool(np.any(evaluate(pm.logp(variable, just_below_zero)) > -np.inf))
 
     @cached_property
     def has_cdf(self) -> bool:
@@ -104,10 +111,12 @@ class Prior:
             )
         variable = self.dist(**self.numbers)
         grid = np.sort(draw_uncompiled(variable, _QUADRATURE_POINTS, np.random.default_rng(0)), axis=0)
-        whole, above = (
-            np.trapezoid(np.exp(evaluate(pm.logp(variable, x))), x, axis=0) for x in (grid, grid.clip(min=0))
-        )
-        return np.log(np.maximum(above / whole, 1e-300))
+
+        def mass(x: np.ndarray) -> np.ndarray:
+            return np.trapezoid(np.exp(evaluate(pm.logp(variable, x))), x, axis=0)
+
+        return np.log(np.maximum(mass(grid.clip(min=0)) / mass(grid), 1e-300))
 
     def __repr__(self) -> str:
-        return f"Prior({', '.join([repr(self.name), *(f'{k}={show(v)}' for k, v in self._params.items())])})"
+        keywords = [f"{key}={show(value)}" for key, value in self._params.items()]
+        return f"Prior({', '.join([repr(self.name), *keywords])})"

@@ -1,5 +1,6 @@
 """The distances at which the data can say something, from their neighbours up to their range."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,16 +9,17 @@ import numpy as np
 from scipy.spatial import KDTree
 
 _FENCE = 3.0  # A value is a stray beyond so many widths of the middle 80% of the values.
-_TREE_ROWS, _QUERY_ROWS = 2000, 250
-_OFF_LATTICE = 0.15  # In steps. Months, for one, are not quite equal.
+_TREE_ROWS, _QUERY_ROWS = 2000, 250  # The most rows among which, and for which, neighbours are sought.
+_OFF_LATTICE = 0.15  # How far, in steps, a gap may be from a multiple. Months, for one, are not quite equal.
 
 
 def bulk(column: np.ndarray) -> tuple[float, float]:
     """The smallest and the largest value that is not a stray, far from all the rest."""
     values = np.unique(column)
-    skipped = -(-len(values) // 10) if len(values) >= 5 else 0
+    skipped = math.ceil(len(values) / 10) if len(values) >= 5 else 0
     low, high = values[skipped], values[-1 - skipped]
-    inside = values[(values >= low - _FENCE * (high - low)) & (values <= high + _FENCE * (high - low))]
+    margin = _FENCE * (high - low)
+    inside = values[(values >= low - margin) & (values <= high + margin)]
     return inside[0], inside[-1]
 
 
@@ -40,12 +42,16 @@ def _nearest_distance(points: np.ndarray) -> float:
     rows, columns = points.shape
     if rows > _TREE_ROWS:
         chosen = np.random.default_rng(0).choice(rows, _TREE_ROWS, replace=False)
-        points = points[np.argsort(points @ np.sqrt(np.arange(2, 2 + columns)))[chosen]]
+        # Sorted along an oblique line first, so that the sample does not depend on the order of the rows.
+        order = np.argsort(points @ np.sqrt(np.arange(2, 2 + columns)))
+        points = points[order[chosen]]
     points = np.unique(points, axis=0)
     if len(points) < 2:
         return 1.0
-    distances = KDTree(points).query(points[:: -(-len(points) // _QUERY_ROWS)], 2)[0][:, 1]
-    return float(np.median(distances) * min(_TREE_ROWS / rows, 1.0) ** (1 / columns))
+    stride = math.ceil(len(points) / _QUERY_ROWS)
+    distances = KDTree(points).query(points[::stride], 2)[0][:, 1]  # The nearest is the point itself.
+    sampled_fraction = min(_TREE_ROWS / rows, 1.0)  # Among all the rows, neighbours are closer.
+    return float(np.median(distances) * sampled_fraction ** (1 / columns))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +73,7 @@ class Scales:
         return {position: gaps for position, gaps in enumerate(every) if len(gaps)}
 
     def _by_column(self, values: Sequence[float] | np.ndarray) -> np.ndarray:
-        """From values for the columns that vary."""
+        """A scale, from its values for the columns that vary. A `shared` one is their root mean square."""
         if self.shared:
             return np.sqrt(np.mean(np.square(values), keepdims=True)) if len(values) else np.ones(1)
         result = np.ones(self.X.shape[1])
@@ -95,7 +101,8 @@ class Scales:
         if len(self._gaps) < 2:
             return self.spacing
         # The range that a column would have if its values were as dense everywhere as they typically are.
-        # Unlike the span, this does not grow with the empty space between sites.
+        # Unlike the span, this does not grow with the empty space between sites. The gaps between
+        # random values are exponential, so their mean is their median over log 2.
         widths = np.array([min(len(g) * np.median(g) / np.log(2), g.sum()) for g in self._gaps.values()])
         if self.shared:
             widths[:] = 1.0

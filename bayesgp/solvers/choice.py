@@ -16,16 +16,18 @@ def _fastest_exact(system: System) -> Solver:
     if system.data.rows < _FEW_ROWS:
         return Dense()
     solvers = (solver.settled(system) for solver in (Dense(), StateSpace(), Kronecker()))
-    return min((s for s in solvers if s.exact and not s.objection(system)), key=lambda s: s.cost(system)[0])
+    usable = [solver for solver in solvers if solver.exact and not solver.objection(system)]
+    return min(usable, key=lambda solver: solver.cost(system)[0])
 
 
 def _approximation(system: System) -> str:
-    """The line that selects a suitable one."""
-    series = StateSpace().settled(system)
-    if not series.exact and not series.objection(system):
+    """The argument that selects a suitable approximate solver, for a message."""
+    state_space = StateSpace().settled(system)
+    if not state_space.exact and not state_space.objection(system):
         return "solver=bg.StateSpace()"
-    few = system.function.columns <= _FEW_COLUMNS
-    return "solver=bg.Vecchia(neighbors=20)" if few else "solver=bg.Inducing(points=500)"
+    if system.function.columns <= _FEW_COLUMNS:
+        return "solver=bg.Vecchia(neighbors=20)"
+    return "solver=bg.Inducing(points=500)"
 
 
 def _hours(solver: Solver, system: System, evaluations: float = _EVALUATIONS) -> float:
@@ -41,28 +43,35 @@ def require_time(solver: Solver, system: System, evaluations: float, what: str) 
         )
 
 
-def choose(wanted: Solver | str, system: System, learns: bool) -> Solver:
-    """`learns` says whether there are hyperparameters to fit. A solver that is named may take any time."""
-    rows = f"{system.data.rows:,} rows"
-    if not isinstance(wanted, Solver):
-        solver = _fastest_exact(system)
-        advice = f"To approximate, pass {_approximation(system)} to bg.GP."
-        require_memory(solver.cost(system)[1], f"The best exact solver for {rows}, {solver},", advice)
-        if learns:
-            require_time(solver, system, _EVALUATIONS, "An exact fit")
-        return solver
+def _automatic(system: System, learns: bool) -> Solver:
+    solver = _fastest_exact(system)
+    task = f"The best exact solver for {system.data.rows:,} rows, {solver},"
+    require_memory(solver.cost(system)[1], task, f"To approximate, pass {_approximation(system)} to bg.GP.")
+    if learns:
+        require_time(solver, system, _EVALUATIONS, "An exact fit")
+    return solver
 
-    def alternative() -> str:
-        best = _fastest_exact(system)
-        if _hours(best, system) > _MOST_HOURS:
-            return f"To approximate, use {_approximation(system)}."
-        return f"solver=bg.{best} applies, and is exact." if best != wanted else ""
 
+def _alternative(wanted: Solver, system: System) -> str:
+    """What to use in place of a solver that was refused."""
+    best = _fastest_exact(system)
+    if _hours(best, system) > _MOST_HOURS:
+        return f"To approximate, use {_approximation(system)}."
+    return f"solver=bg.{best} applies, and is exact." if best != wanted else ""
+
+
+def _named(wanted: Solver, system: System) -> Solver:
     solver = wanted.settled(system)
     if reason := solver.objection(system):
-        raise ValueError(f"{wanted} does not apply: {reason}. {alternative()}")
+        raise ValueError(f"{wanted} does not apply: {reason}. {_alternative(wanted, system)}")
     try:
-        require_memory(solver.cost(system)[1], f"{solver} on {rows}")
+        require_memory(solver.cost(system)[1], f"{solver} on {system.data.rows:,} rows")
     except MemoryError as error:
-        raise MemoryError(f"{error} {alternative() if solver.exact else ''}".strip()) from None
+        advice = _alternative(wanted, system) if solver.exact else ""
+        raise MemoryError(f"{error} {advice}".strip()) from None
     return solver
+
+
+def choose(wanted: Solver | str, system: System, learns: bool) -> Solver:
+    """`learns` says whether there are hyperparameters to fit. A solver that is named may take any time."""
+    return _named(wanted, system) if isinstance(wanted, Solver) else _automatic(system, learns)

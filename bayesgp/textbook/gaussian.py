@@ -6,6 +6,9 @@ import numpy as np
 
 from bayesgp._utils.checks import as_covariance, as_vector, generator
 
+_ZERO_EIGENVALUE = 1e-15  # For each entry, as a fraction of the largest eigenvalue.
+_TIE_TOLERANCE = 1e-5  # In sds: how far values may stray along a direction that has no variance.
+
 
 class Gaussian(NamedTuple):
     """A multivariate normal distribution. It unpacks as `mean, covariance`."""
@@ -21,8 +24,8 @@ class Gaussian(NamedTuple):
     def root(self) -> np.ndarray:
         """A matrix L with LLᵀ equal to the covariance, which may be singular."""
         scale = _scale(self.covariance)
-        spread, axes = np.linalg.eigh(self.covariance / np.outer(scale, scale))
-        return scale[:, None] * axes * np.sqrt(np.maximum(spread, 0.0))
+        eigenvalues, eigenvectors = np.linalg.eigh(self.covariance / np.outer(scale, scale))
+        return scale[:, None] * eigenvectors * np.sqrt(np.maximum(eigenvalues, 0.0))
 
     def draw(self, draws: int = 1, random_seed: Any = None) -> np.ndarray:
         """An array of draws × entries."""
@@ -35,7 +38,9 @@ def _scale(covariance: np.ndarray) -> np.ndarray:
 
 
 def _read(mean: Any, covariance: Any, entries: Any, what: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    matrix, given = as_covariance(covariance, "covariance"), np.atleast_1d(entries)
+    """The mean and the covariance as arrays, and the positions that `entries` picks."""
+    matrix = as_covariance(covariance, "covariance")
+    given = np.atleast_1d(entries)
     try:
         chosen = np.arange(len(matrix))[given if given.size else []]
     except IndexError as error:
@@ -57,13 +62,15 @@ def condition_gaussian(mean: Any, covariance: Any, observed: Any, values: Any) -
     Its mean is μ_a + Σ_ab Σ_bb⁻¹ (values - μ_b), and its covariance Σ_aa - Σ_ab Σ_bb⁻¹ Σ_ba.
     """
     mean, covariance, b = _read(mean, covariance, observed, "observed")
-    a, scale = np.setdiff1d(np.arange(len(mean)), b), _scale(covariance)[b]
-    gap = (as_vector(values, len(b), "values") - mean[b]) / scale
-    own, cross = covariance[np.ix_(b, b)] / np.outer(scale, scale), covariance[np.ix_(a, b)] / scale
-    spread, axes = np.linalg.eigh(own)
-    free = spread > 1e-15 * len(b) * spread.max(initial=0.0)
-    if np.abs(gap @ axes[:, ~free]).max(initial=0.0) > 1e-5:
+    a = np.setdiff1d(np.arange(len(mean)), b)
+    scale = _scale(covariance)[b]
+    deviation = (as_vector(values, len(b), "values") - mean[b]) / scale
+    cross = covariance[np.ix_(a, b)] / scale
+    # Σ_bb may be singular, so it is inverted only along the directions in which b is free to vary.
+    eigenvalues, eigenvectors = np.linalg.eigh(covariance[np.ix_(b, b)] / np.outer(scale, scale))
+    free = eigenvalues > _ZERO_EIGENVALUE * len(b) * eigenvalues.max(initial=0.0)
+    if np.abs(deviation @ eigenvectors[:, ~free]).max(initial=0.0) > _TIE_TOLERANCE:
         raise ValueError("The covariance ties the observed entries together, and the values break that tie.")
-    whiten = axes[:, free] / np.sqrt(spread[free])
+    whiten = eigenvectors[:, free] / np.sqrt(eigenvalues[free])
     cross = cross @ whiten
-    return Gaussian(mean[a] + cross @ (gap @ whiten), covariance[np.ix_(a, a)] - cross @ cross.T)
+    return Gaussian(mean[a] + cross @ (deviation @ whiten), covariance[np.ix_(a, a)] - cross @ cross.T)

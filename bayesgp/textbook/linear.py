@@ -56,10 +56,13 @@ class BayesianLinearRegression:
         if self._noise <= 0:
             raise ValueError(f"noise_variance must be positive, not {noise_variance!r}.")
         self._features, self._intercept = features, intercept
+        # The number of weights. If the prior does not show it, the first rows will.
         self._size = next((len(given) for given in (self._variance, self._mean) if given.ndim), None)
-        self._prior(self._size or 1)
+        self._prior(self._size or 1)  # Refuses a prior that is not valid.
         self._batches: tuple[Data, ...] = ()
-        # With w = prior_mean + Lu and LLᵀ = A, the triangle of a QR factorisation of [I 0; ΦL/σ e/σ].
+        # The state of a square-root information filter. With w = prior_mean + Lu and LLᵀ = A, it is the triangle
+        # [R z; 0 ρ] of a QR factorisation of [I 0; ΦL/σ e/σ], where e is y less its prior mean. Then u has the
+        # posterior N(R⁻¹z, R⁻¹R⁻ᵀ), and ρ²/2 is the data fit.
         self._triangle: np.ndarray | None = None
 
     def _prior(self, size: int | None) -> Gaussian:
@@ -72,14 +75,18 @@ class BayesianLinearRegression:
         return Gaussian(as_vector(self._mean, size, "prior_mean"), as_covariance(matrix, "prior_variance"))
 
     def _read(self, X: Any) -> tuple[np.ndarray, Any]:
-        inputs = self._batches[0].inputs if self._batches else None
-        return read_inputs(X) if inputs is None else (inputs.read(X, "X"), inputs)
+        """The points and their schema, which is that of the first rows if there are any."""
+        if not self._batches:
+            return read_inputs(X)
+        inputs = self._batches[0].inputs
+        return inputs.read(X, "X"), inputs
 
     def _design(self, X: np.ndarray) -> np.ndarray:
         design = X if self._features is None else read_inputs(self._features(X.copy()))[0]
         if len(design) != len(X):
             raise ValueError(f"features gave {len(design)} rows for {len(X)}.")
-        design = np.column_stack([np.ones(len(X)), design]) if self._intercept else design
+        if self._intercept:
+            design = np.column_stack([np.ones(len(X)), design])
         if self._size not in (None, design.shape[1]):
             raise ValueError(f"There are {design.shape[1]} features, and {self._size} weights.")
         return design
@@ -100,13 +107,15 @@ class BayesianLinearRegression:
             raise ValueError(f"y has {data.y.shape[1]} columns; linear regression takes one.")
         design = self._design(data.X)
         prior = self._prior(design.shape[1])
-        rows = np.column_stack([design @ prior.root, data.y[:, 0] - design @ prior.mean]) / np.sqrt(
-            self._noise
-        )
-        before = np.diag(np.r_[np.ones(design.shape[1]), 0.0]) if self._triangle is None else self._triangle
+        residual = data.y[:, 0] - design @ prior.mean
+        rows = np.column_stack([design @ prior.root, residual]) / np.sqrt(self._noise)
+        before = self._triangle
+        if before is None:
+            before = np.diag(np.r_[np.ones(design.shape[1]), 0.0])
         after = copy.copy(self)
         after._triangle = np.linalg.qr(np.vstack([rows, before]), mode="r")
-        after._size, after._batches = design.shape[1], (*self._batches, data)
+        after._size = design.shape[1]
+        after._batches = (*self._batches, data)
         return after
 
     @property
@@ -151,12 +160,13 @@ class BayesianLinearRegression:
             raise ValueError(
                 "The dual form has one coefficient for each row, and there are none. Call update."
             )
-        design, prior = self._design(np.vstack([data.X for data in self._batches])), self.prior
+        design = self._design(np.vstack([data.X for data in self._batches]))
+        y = np.vstack([data.y for data in self._batches])
+        prior = self.prior
         kernel = Linear(A=prior.covariance, variance=1.0)
         mean = (lambda points: points @ prior.mean) if prior.mean.any() else 0.0
-        fit = GP(kernel, mean, self._noise, Dense()).condition(
-            design, np.vstack([data.y for data in self._batches])
-        )
+        fit = GP(kernel, mean, self._noise, Dense()).condition(design, y)
+
         conditional = fit._problem.condition({})
         coefficients = conditional.factorization.solve(conditional.residual)[:, 0]
         return Dual(coefficients, prior.mean + prior.covariance @ design.T @ coefficients, fit)

@@ -8,7 +8,6 @@ import pandas as pd
 import pytensor.tensor as pt
 import pytest
 import reference
-from bayesgp.inference.optimize.subsets import scouts
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import norm
@@ -16,6 +15,7 @@ from scipy.stats import norm
 import bayesgp as bg
 from bayesgp.inference.objective.objective import Objective
 from bayesgp.inference.objective.split import objective_for
+from bayesgp.inference.optimize.subsamples import subsamples
 from bayesgp.solvers.neighbors import geometry
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.FitWarning")
@@ -261,17 +261,15 @@ def test_a_fit_adapts_its_solver_which_can_be_rebuilt_from_its_fields(solver):
     assert fit.update(X[:20] + 0.05, y[:20]).data.rows == 420
 
 
-def test_a_large_fit_scouts_shares_the_cores_and_does_not_depend_on_them():
+def test_a_large_fit_starts_on_a_subsample_splits_over_cores_and_does_not_depend_on_them():
     X, y, _ = simulate(24_000)
     gp = bg.GP(bg.Matern52(), solver=bg.Vecchia(10, weights=(1, 1)))
     problem = gp._problem(X, y[:, 0], None)
-    whole, shared = Objective(problem, "map"), objective_for(problem, "map")
+    whole, split = Objective(problem, "map"), objective_for(problem, "map")
     point = np.linspace(-1, 0.5, whole.size)
-    for found, expected in zip(
-        shared.value_and_gradient(point), whole.value_and_gradient(point), strict=True
-    ):
+    for found, expected in zip(split.value_and_gradient(point), whole.value_and_gradient(point), strict=True):
         assert_allclose(found, expected, rtol=1e-9)
-    assert scouts(shared)
+    assert subsamples(split)
     one, two = (gp.find_MAP(X, y[:, 0], starts=1, cores=cores, progressbar=False) for cores in (1, 2))
     assert one.converged and one.posterior.equals(two.posterior)
     assert_allclose(one.posterior.noise_variance, 0.04, rtol=0.05)

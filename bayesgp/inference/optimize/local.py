@@ -11,102 +11,140 @@ from bayesgp._utils.parallel import thread_map
 from bayesgp._utils.progress import Reporter
 from bayesgp.inference.objective.objective import Objective
 
-_ROUGH = 1e-3  # A run ends when its last few steps together gain fewer nats than this.
-_PATIENCE = 4
-_SAME_HILL = 0.02  # Nats by which the path between two optima on one hill may sink.
-_COSTLY = 0.02  # Seconds for an evaluation, from which a run hands what it has learned on to the next.
 DEPTH = 15.0  # Nats below the best at which an optimum is not worth polishing or weighing.
+MIN_GAIN = 0.1  # Nats by which an optimum must beat another for a search to go on from it.
+_PATIENCE = 4  # A run of L-BFGS ends when so many steps together gain less than its tolerance.
+_ROUGH_TOLERANCE = 1e-3  # In nats, before polishing.
+_SAME_MODE = 0.02  # Nats by which the path between two optima may sink, if they are to count as one.
+_PATH_FRACTIONS = np.array([0.5, 0.8, 0.1, 0.97])  # Where that path is tested.
+_COSTLY_SECONDS = (
+    0.02  # For an evaluation. From here, a run keeps its estimate of the curvature for the next.
+)
+_INVALID_LOSS = (
+    1e3  # Where the density is zero. A finite loss makes the line search step back; infinity ends it.
+)
 _MIN_CURVATURE = 0.4  # In units of the starts' spread: no direction counts as much flatter than the prior.
 
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
+    """Where a run of L-BFGS ended, in unconstrained coordinates, and the log density there."""
+
     point: np.ndarray
     value: float
     iterations: int
     converged: bool
     starts: int = 1  # How many starts ended here.
     axes: np.ndarray | None = None  # Columns: steps of about one sd, from L-BFGS's estimate of the curvature.
-    round_off: float = 0.0  # How much the value jitters here. It shows where the noise is at its floor.
+    round_off: float = (
+        0.0  # The numerical error of the value, which is large where the noise is at its floor.
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class Search:
+    """Local optimisation of one objective. `scale` is each coordinate's unit: the spread of the starts."""
+
     objective: Objective
     scale: np.ndarray
     maxiter: int = 1000
-    sharp: Sequence[int] = ()  # The coordinates of periods, whose peaks can be far narrower than `scale`.
+    period_coordinates: Sequence[int] = ()  # Their peaks can be far narrower than `scale`.
 
     def _scale_at(self, point: np.ndarray) -> np.ndarray:
-        """With the sharp coordinates narrowed to their curvature, so that a step stays on its peak."""
+        """`scale`, with that of each period narrowed to its curvature here, so that a step stays on its peak."""
         scale = self.scale.copy()
-        for k in self.sharp:
-            step = 1e-6 * scale * (np.arange(len(scale)) == k)
-            ahead, behind = (self.objective.value_and_gradient(point + s)[1][k] for s in (step, -step))
-            scale[k] /= np.sqrt(1 + abs(ahead - behind) * scale[k] / 2e-6)
+        for k in self.period_coordinates:
+            step = np.zeros(len(scale))
+            step[k] = 1e-6 * scale[k]
+            ahead = self.objective.value_and_gradient(point + step)[1][k]
+            behind = self.objective.value_and_gradient(point - step)[1][k]
+            curvature = abs(ahead - behind) * scale[k] / 2e-6  # In units of the scale.
+            scale[k] /= np.sqrt(1 + curvature)
         return scale
 
     def maximize(self, start: Optimum, tolerance: float, stop: threading.Event) -> Optimum:
         """L-BFGS in scaled coordinates, on the gain since the start, so that units play no part."""
-        history = [0.0]
-        best, highest = start.point, start.value
+        iterations_left = self.maxiter - start.iterations
+        if iterations_left <= 0:
+            return start
         if start.axes is None:
-            axes, slope = np.diag(self._scale_at(start.point)), np.sqrt(tolerance) / 30
-        else:  # Slopes are then in sds, and steps finer than these end in round-off.
-            axes, slope, tolerance = start.axes, 1e-3, max(tolerance, 1e-5)
+            axes = np.diag(self._scale_at(start.point))
+            gradient_tolerance = np.sqrt(tolerance) / 30
+        else:  # Gradients are then in sds, and finer tolerances than these would end in round-off.
+            axes = start.axes
+            gradient_tolerance = 1e-3
+            tolerance = max(tolerance, 1e-5)
+        best_point, best_value = start.point, start.value
+        losses = [0.0]
 
         def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
-            nonlocal best, highest
+            nonlocal best_point, best_value
             point = start.point + axes @ step
             value, gradient = self.objective.value_and_gradient(point)
-            if value > highest:
-                best, highest = point, value
-            # A finite wall makes the line search step back, where an infinite one would end it.
-            return (start.value - value if value > -np.inf else 1e3), -gradient @ axes
+            if value > best_value:
+                best_point, best_value = point, value
+            return (start.value - value if value > -np.inf else _INVALID_LOSS), -gradient @ axes
 
         def check(intermediate_result: OptimizeResult) -> None:
-            history.append(intermediate_result.fun)
-            if stop.is_set() or (
-                len(history) > _PATIENCE and history[-1 - _PATIENCE] - history[-1] < tolerance
-            ):
+            losses.append(intermediate_result.fun)
+            stalled = len(losses) > _PATIENCE and losses[-1 - _PATIENCE] - losses[-1] < tolerance
+            if stalled or stop.is_set():
                 raise StopIteration
 
-        if (left := self.maxiter - start.iterations) <= 0:
-            return start
-        options = {"maxiter": left, "maxcor": 30, "ftol": 0.0, "gtol": slope, "maxls": 12}
+        options = {
+            "maxiter": iterations_left,
+            "maxcor": 30,
+            "ftol": 0.0,
+            "gtol": gradient_tolerance,
+            "maxls": 12,
+        }
         result = minimize(
             loss, np.zeros(len(self.scale)), jac=True, method="L-BFGS-B", callback=check, options=options
         )
-        found = Optimum(best, highest, start.iterations + result.nit, result.nit < left, start.starts)
-        nearby = [self.objective.value(best + sign * 1e-11 * self.scale) for sign in (-1, 1)]
-        found = replace(found, round_off=min(float(np.ptp([highest, *nearby])), 1.0))
-        if self.objective.problem.cost[0] < _COSTLY:
-            return found
+        costly = self.objective.problem.cost[0] >= _COSTLY_SECONDS
+        return Optimum(
+            best_point,
+            best_value,
+            iterations=start.iterations + result.nit,
+            converged=result.nit < iterations_left,
+            starts=start.starts,
+            axes=self._principal_axes(axes, result.hess_inv.todense()) if costly else None,
+            round_off=self._round_off(best_point, best_value),
+        )
+
+    def _round_off(self, point: np.ndarray, value: float) -> float:
+        """How much the value changes, up to one nat, over steps too small to change it in exact arithmetic."""
+        nearby = [self.objective.value(point + sign * 1e-11 * self.scale) for sign in (-1, 1)]
+        return min(float(np.ptp([value, *nearby])), 1.0)
+
+    def _principal_axes(self, axes: np.ndarray, inverse_hessian: np.ndarray) -> np.ndarray:
+        """`Optimum.axes`, from the inverse Hessian of a run in the coordinates `axes`."""
         unit = axes / self.scale[:, None]
-        variances, directions = np.linalg.eigh(unit @ result.hess_inv.todense() @ unit.T)
+        variances, directions = np.linalg.eigh(unit @ inverse_hessian @ unit.T)
         widths = np.sqrt(np.clip(variances, 1e-14, 1 / _MIN_CURVATURE))
-        return replace(found, axes=self.scale[:, None] * directions * widths)
+        return self.scale[:, None] * directions * widths
 
     def joined(self, a: Optimum, b: Optimum, depth: float) -> bool:
         """Whether the straight path between two optima sinks less than so many nats below the lower one."""
         lowest = min(a.value, b.value) - depth - 3 * max(a.round_off, b.round_off)
-        path = a.point + np.array([[0.5], [0.8], [0.1], [0.97]]) * (b.point - a.point)
+        path = a.point + _PATH_FRACTIONS[:, None] * (b.point - a.point)
         return all(self.objective.value(point) > lowest for point in path)
 
-    def _one_hill(self, higher: Optimum, lower: Optimum) -> bool:
-        distance, gap = np.abs((higher.point - lower.point) / self.scale).max(), higher.value - lower.value
-        if distance < 0.01 and gap < 0.01 and not self.sharp:
+    def _same_mode(self, higher: Optimum, lower: Optimum) -> bool:
+        distance = np.abs((higher.point - lower.point) / self.scale).max()
+        gap = higher.value - lower.value
+        if distance < 0.01 and gap < 0.01 and not self.period_coordinates:
             return True
-        return gap < DEPTH and self.joined(higher, lower, _SAME_HILL)
+        return gap < DEPTH and self.joined(higher, lower, _SAME_MODE)
 
     def merged(self, known: list[Optimum], found: Sequence[Optimum]) -> list[Optimum]:
-        """Best first, with those on one hill counted once. The `known` ones are distinct already."""
+        """Best first, with those of one mode counted once. The `known` ones are distinct already."""
         kept = list(known)
         for new in sorted(found, key=lambda optimum: -optimum.value):
             distances = [np.abs((old.point - new.point) / self.scale).sum() for old in kept]
             for k in np.argsort(distances, kind="stable"):
                 higher, lower = (kept[k], new) if kept[k].value >= new.value else (new, kept[k])
-                if self._one_hill(higher, lower):
+                if self._same_mode(higher, lower):
                     kept[k] = replace(higher, starts=higher.starts + lower.starts)
                     break
             else:
@@ -114,29 +152,31 @@ class Search:
         return sorted(kept, key=lambda optimum: -optimum.value)
 
     def maximize_all(self, starts: Sequence[np.ndarray | Optimum], reporter: Reporter) -> list[Optimum]:
-        """Rough maxima from these points, or from optima of a like objective."""
+        """Rough maxima from these points, or from the optima of a similar objective."""
         stop = threading.Event()
 
         def rough(start: np.ndarray | Optimum) -> Optimum:
-            start = start if isinstance(start, Optimum) else Optimum(start, 0.0, 0, False)
+            if not isinstance(start, Optimum):
+                start = Optimum(start, 0.0, iterations=0, converged=False)
             start = replace(start, value=self.objective.value(start.point), iterations=0)
-            optimum = self.maximize(start, _ROUGH, stop)
+            optimum = self.maximize(start, _ROUGH_TOLERANCE, stop)
             reporter.advance()
             return optimum
 
         return thread_map(rough, starts, self.objective.cores, stop)
 
     def polished(self, optima: list[Optimum]) -> list[Optimum]:
-        """With those within reach of the best taken to their tops."""
+        """The optima, with those within reach of the best optimised again to a fine tolerance."""
         tolerance = 1e-5 if self.objective.kind == "posterior" else 1e-8
-        stop, good = threading.Event(), within_reach(optima, DEPTH)
-        tops = thread_map(
+        stop = threading.Event()
+        good = within_reach(optima, DEPTH)
+        refined = thread_map(
             lambda optimum: self.maximize(optimum, tolerance, stop), good, self.objective.cores, stop
         )
-        return self.merged([], tops) + optima[len(good) :]
+        return self.merged([], refined) + optima[len(good) :]
 
     def _inverse_curvature(self, axes: np.ndarray, changes: np.ndarray) -> np.ndarray:
-        """A root of the inverse curvature, made positive definite, from the gradient's changes along these rows."""
+        """A root of the inverse curvature, made positive definite, from the gradient's change along each row of `axes`."""
         hessian = -np.linalg.solve(axes, changes) * np.outer(self.scale, self.scale)
         curvature, directions = np.linalg.eigh((hessian + hessian.T) / 2)
         return (directions / np.sqrt(np.maximum(np.abs(curvature), _MIN_CURVATURE))).T * self.scale
@@ -162,12 +202,14 @@ class Search:
         root = self._inverse_curvature(axes, changes)
         return root.T @ root
 
-    def at_summit(self, optimum: Optimum) -> bool:
+    def is_stationary(self, optimum: Optimum) -> bool:
         """Whether a Newton step would gain next to nothing. A line search can also stall on a slope."""
         gradient = self.objective.value_and_gradient(optimum.point)[1]
-        if np.abs(gradient * self.scale if optimum.axes is None else gradient @ optimum.axes).max() < 0.02:
+        scaled = gradient * self.scale if optimum.axes is None else gradient @ optimum.axes
+        if np.abs(scaled).max() < 0.02:
             return True
-        return bool(gradient @ self.covariance(optimum.point) @ gradient / 2 < 0.05)
+        newton_gain = gradient @ self.covariance(optimum.point) @ gradient / 2
+        return bool(newton_gain < 0.05)
 
 
 def within_reach(optima: list[Optimum], depth: float) -> list[Optimum]:

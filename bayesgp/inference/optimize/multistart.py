@@ -15,8 +15,13 @@ from bayesgp.inference.optimize.subsamples import subsamples
 from bayesgp.model.problem import Problem
 from bayesgp.results.outcome import Points
 
-_STARTS, _MOST_STARTS = 8, 24
-_FIRST_BATCH_SECONDS, _ALL_BATCHES_SECONDS = 80.0, 1.5  # As the solver estimates them.
+_BATCH_STARTS, _MOST_STARTS = 8, 24
+# Times as the solver estimates them. The first batch shrinks, down to two starts, to fit its time. More batches
+# follow only on problems so small that all of them fit in theirs.
+_FIRST_BATCH_SECONDS, _ALL_BATCHES_SECONDS = 80.0, 1.5
+_SCALE_CANDIDATES = 48  # Their spread is the scale of each coordinate.
+_SUBSAMPLE_DEPTH = DEPTH + 50  # A subsample ranks the optima only roughly, so more of them are kept.
+_MOST_ADAPTATIONS = 2
 
 
 def _multistart(
@@ -30,29 +35,38 @@ def _multistart(
 ) -> list[Optimum]:
     """Rough optima, from so many starts, or from batches of them until they stop finding new optima."""
     objective = search.objective
-    run_seconds = (30 + 2 * objective.size) * objective.seconds
-    batch = starts or int(np.clip(_FIRST_BATCH_SECONDS / run_seconds, 2, _STARTS))
+    evaluations_per_run = 30 + 2 * objective.size
+    run_seconds = evaluations_per_run * objective.seconds
+    batch = starts or int(np.clip(_FIRST_BATCH_SECONDS / run_seconds, 2, _BATCH_STARTS))
     most = starts or int(np.clip(_ALL_BATCHES_SECONDS / run_seconds, batch, _MOST_STARTS))
     optima: list[Optimum] = []
     for used in range(batch, most + 1, batch):
         reporter.stage(f"{stage} from {used} starts", batch)
         points = choose_starts(objective, periods, batch, rng)
         optima = search.merged(optima, search.maximize_all(list(points), reporter))
-        # The share of the starts that found an optimum alone estimates the chance of a new one (Good 1953).
-        lone = sum(optimum.starts == 1 for optimum in within_reach(optima, DEPTH))
-        if periods or (lone <= used / 8 and optima[0].starts >= 3):
+        # The fraction of the starts that found an optimum alone estimates the chance of a new one (Good 1953).
+        singletons = sum(optimum.starts == 1 for optimum in within_reach(optima, DEPTH))
+        if periods or (singletons <= used / 8 and optima[0].starts >= 3):
             break
-    if starts != 1:
-        optima = stepwise(search, optima, typical)
-    if periods and starts != 1:
+    if starts == 1:
+        return optima
+    optima = stepwise(search, optima, typical)
+    if periods:
         reporter.stage("Trying other periods")
         optima = PeriodSearch(search, optima, every_mode=objective.kind == "posterior").run(periods)
     return optima
 
 
-def _sharp(objective: Objective, periods: list[Period]) -> list[int]:
+def _period_coordinates(objective: Objective, periods: list[Period]) -> list[int]:
+    names = dict.fromkeys(period.name for period in periods)
+    return [k for name in names for k in objective.coordinates[name]]
+
+
+def _warm_starts(optima: list[Optimum], fraction: float) -> list[Optimum]:
+    """Starts for all the rows, from the optima on this fraction of them. Posterior sds shrink as 1 / √rows."""
     return [
-        k for name in dict.fromkeys(period.name for period in periods) for k in objective.coordinates[name]
+        optimum if optimum.axes is None else replace(optimum, axes=optimum.axes * np.sqrt(fraction))
+        for optimum in within_reach(optima, _SUBSAMPLE_DEPTH)[:_BATCH_STARTS]
     ]
 
 
@@ -74,29 +88,22 @@ def find_optima(
     reporter.stage("Compiling")
     objective = objective_for(problem, kind, cores)
     periods = find_periods(objective, rng)
-    spread = candidates(objective, [], 48, rng)
-    search = Search(objective, spread_of(spread), maxiter, _sharp(objective, periods))
+    points = candidates(objective, [], _SCALE_CANDIDATES, rng)
+    typical = points[0]  # The first candidate is the middle of the default priors.
+    search = Search(objective, spread_of(points), maxiter, _period_coordinates(objective, periods))
     cheaper = subsamples(objective)
-    optima = [] if cheaper else _multistart(search, spread[0], periods, starts, rng, reporter)
-    leads: list[np.ndarray | Optimum] = []
+    optima = [] if cheaper else _multistart(search, typical, periods, starts, rng, reporter)
+    warm_starts: list[np.ndarray | Optimum] = []
     for subsample in cheaper:
-        found = _multistart(
-            replace(search, objective=subsample.objective),
-            spread[0],
-            periods,
-            starts,
-            rng,
-            reporter,
-            "Optimising on some of the rows",
-        )
-        for optimum in within_reach(found, DEPTH + 50)[:_STARTS]:
-            axes = None if optimum.axes is None else optimum.axes * np.sqrt(subsample.fraction)
-            leads.append(replace(optimum, axes=axes))
+        on_subsample = replace(search, objective=subsample.objective)
+        stage = "Optimising on some of the rows"
+        found = _multistart(on_subsample, typical, periods, starts, rng, reporter, stage)
+        warm_starts += _warm_starts(found, subsample.fraction)
     if resume is not None:
-        leads += [point for point in objective.unconstrain(resume) if np.isfinite(point).all()]
-    if leads:
-        reporter.stage(f"Optimising from {len(leads)} optima", len(leads))
-        optima = search.merged(optima, search.maximize_all(leads, reporter))
+        warm_starts += [point for point in objective.unconstrain(resume) if np.isfinite(point).all()]
+    if warm_starts:
+        reporter.stage(f"Optimising from {len(warm_starts)} optima", len(warm_starts))
+        optima = search.merged(optima, search.maximize_all(warm_starts, reporter))
     optima = search.polished(optima)
     return with_adapted_solver(search, optima, reporter) if adapt_solver else (search, optima)
 
@@ -105,13 +112,15 @@ def with_adapted_solver(
     search: Search, optima: list[Optimum], reporter: Reporter
 ) -> tuple[Search, list[Optimum]]:
     """An approximate solver fitted to the best optimum, and the optima under it."""
-    for _ in range(2):
+    for _ in range(_MOST_ADAPTATIONS):
         objective, problem = search.objective, search.objective.problem
         if problem.solver.exact:
             break
         conditional = problem.condition(objective.named(optima[0].point))
-        if (solver := conditional.factorization.refined_solver(conditional.residual)) is None:
+        solver = conditional.factorization.refined_solver(conditional.residual)
+        if solver is None:
             break
+        # The approximation's error grows with the rows, and may have changed the order of the optima.
         rivals = within_reach(optima, DEPTH + 0.01 * problem.data.y.size)
         reporter.stage(f"Optimising again with {solver}", len(rivals))
         search = replace(

@@ -16,13 +16,18 @@ _FAILED, _FACTOR, _WEIGHTS = 0.0, 1.0, 2.0  # What the workspace holds.
 
 @jit(fastmath=FAST_MATH)
 def _to_weights(matrix: np.ndarray, solved: np.ndarray) -> None:
-    """Overwrite the factor with ½(aaᵀ - S⁻¹), its lower triangle folded onto the upper."""
+    """Overwrite the factor with the gradient of the log density in S: ½(aaᵀ - S⁻¹) for each a = S⁻¹e in `solved`.
+
+    Only the upper triangle is set. An entry off the diagonal stands for two, so it is not halved.
+    """
     lapack.invert_factor(matrix)
     lapack.square_inverse(matrix)
     n = np.uint64(len(matrix))
     for i in range(n):
         for k in range(len(solved)):
-            keep, a = (1.0 if k else -len(solved)), solved[k, i]
+            # The first output's pass also turns S⁻¹ into -S⁻¹, once for each output.
+            keep = 1.0 if k else -len(solved)
+            a = solved[k, i]
             for j in range(i, n):
                 matrix[i, j] = keep * matrix[i, j] + a * solved[k, j]
         matrix[i, i] *= 0.5
@@ -44,7 +49,8 @@ class DenseLogDensity(CompiledOp):
         fill = loops.block(self.program)
 
         def dense(left: Any, right: Any, theta: Any, noise: Any, residual: Any) -> Any:
-            matrix, solved = np.empty((left.shape[1], left.shape[1])), residual.copy()
+            matrix = np.empty((left.shape[1], left.shape[1]))
+            solved = residual.copy()
             fill(matrix, left, right, theta, True)
             log_determinant = len(solved) * lapack.cholesky(matrix, noise)
             density = log_density(lapack.solve_rows(matrix, solved), log_determinant, solved.size)
@@ -98,7 +104,7 @@ class _DensePullback(Pullback):
                     state[0] = _WEIGHTS
                 pull(matrix, left, right, theta, True, d_left, d_right, d_theta)
                 for i in range(len(matrix)):
-                    d_noise[i % len(noise)] += scale * matrix[i, i]
+                    d_noise[i % len(noise)] += scale * matrix[i, i]  # One entry may serve all rows.
                     for k in range(len(solved)):
                         d_residual[k, i] = -scale * solved[k, i]
                 rescale(d_left, scale)

@@ -31,7 +31,8 @@ class Dense(Solver):
 
     def cost(self, system: System) -> tuple[float, float]:
         n = system.data.rows
-        return n**3 / 7e10 + n**2 / 2e8, 8.0 * n * (n + _BLOCK_POINTS)
+        seconds = n**3 / 7e10 + n**2 / 2e8  # To factorise and invert, and to fill the matrix.
+        return seconds, 8.0 * n * (n + _BLOCK_POINTS)
 
     def prepare(self, system: System) -> Plan:
         return _DensePlan(system)
@@ -61,7 +62,8 @@ class _Cholesky(Factorization):
         return lapack.solve_rows(self._factor, rhs.T.copy()) / 2, rhs.shape[1] * self._log_determinant / 2
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
-        lapack.solve_rows(self._factor, solved := rhs.T.copy())
+        solved = rhs.T.copy()
+        lapack.solve_rows(self._factor, solved)
         return solved.T
 
     def leave_one_out(self, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -81,7 +83,9 @@ class _Cholesky(Factorization):
         return np.vstack([cross @ solved for _, cross in self._blocks(target, X)])
 
     def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        solved, mean, explained = self.solve(rhs), np.empty((len(X), rhs.shape[1])), np.empty(len(X))
+        solved = self.solve(rhs)
+        mean = np.empty((len(X), rhs.shape[1]))
+        explained = np.empty(len(X))
         for block, cross in self._blocks(target, X):
             mean[block] = cross @ solved
             lapack.whiten_by_substitution(self._factor, cross)

@@ -24,13 +24,16 @@ _syrk = lapack.routine("blas", "dsyrk")
 
 
 @jit()
-def _multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray, flip_a: bool, flip_b: bool, keep: float) -> None:
+def _multiply(
+    a: np.ndarray, b: np.ndarray, out: np.ndarray, transpose_a: bool, transpose_b: bool, keep: float
+) -> None:
     """out = keep × out + ab, with either factor transposed."""
-    lapack.multiply(out, keep, a, flip_a, b, flip_b, (len(out), a.size // len(out), out.shape[1]))
+    lapack.multiply(out, keep, a, transpose_a, b, transpose_b, (len(out), a.size // len(out), out.shape[1]))
 
 
 @jit()
 def _columns(array: np.ndarray, start: int) -> np.ndarray:
+    """A contiguous copy of one block, from an array that has a column for each row of the data."""
     return array[:, start : start + BLOCK_ROWS].copy()
 
 
@@ -49,7 +52,7 @@ def _whitener(matrix: np.ndarray) -> bool:
 
 @jit()
 def _add_white(noise: np.ndarray, with_white: np.ndarray, without: np.ndarray) -> None:
-    """Overwrite the rows' variances `with_white` with λ."""
+    """Overwrite `with_white` with λ: the noise, plus the rows' variances with a `White` part less those without."""
     for i in range(len(without)):
         with_white[i] = noise[min(i, len(noise) - 1)] + (with_white[i] - without[i])
 
@@ -59,22 +62,26 @@ def _accumulate(
     A: np.ndarray,
     whitener: np.ndarray,
     noise: np.ndarray,
-    gap: np.ndarray,
+    missed: np.ndarray,
     residual: np.ndarray,
     B: np.ndarray,
     projected: np.ndarray,
     terms: np.ndarray,
 ) -> None:
-    """Add a block, whose k(x, Z) is in A, to the sums. Takes |a|² off its variances `gap`."""
+    """Add a block, whose k(x, Z) is in A, to the sums B - I, Σ aᵀe/λ (`projected`) and `terms`.
+
+    `missed` comes as the rows' k(x, x), and leaves as k(x, x) - |a|². A and `residual` are overwritten.
+    """
     lapack.whiten_rows(whitener, A)
     size = len(B)
     for i in range(len(A)):
-        root, explained = 1.0 / math.sqrt(noise[i]), 0.0
+        root = 1.0 / math.sqrt(noise[i])
+        explained = 0.0
         for j in range(size):
             explained += A[i, j] * A[i, j]
             A[i, j] *= root
-        gap[i] -= explained
-        terms[1] += len(residual) * (math.log(noise[i]) + gap[i] / noise[i]) / 2
+        missed[i] -= explained
+        terms[1] += len(residual) * (math.log(noise[i]) + missed[i] / noise[i]) / 2
         for k in range(len(residual)):
             residual[k, i] *= root
             terms[0] += residual[k, i] * residual[k, i] / 2
@@ -84,7 +91,7 @@ def _accumulate(
 
 @jit()
 def _finish(B: np.ndarray, projected: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """Complete the terms, and overwrite `projected` with v. Returns the factor of B + I."""
+    """Complete the terms, and overwrite `projected` with v. B comes without I, and its factor returns with it."""
     factor = B.copy()
     terms[1] += len(projected) * lapack.cholesky(factor, np.ones(len(B))) / 2
     terms[0] -= lapack.solve_rows(factor, projected) / 2
@@ -95,7 +102,10 @@ def _finish(B: np.ndarray, projected: np.ndarray, terms: np.ndarray) -> np.ndarr
 def _pull_points(
     whitener: np.ndarray, B: np.ndarray, factor: np.ndarray, v: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The gradient in k(Z, Z); (I - B⁻¹)U⁻ᵀ; and vU⁻ᵀ. B comes without I."""
+    """The gradient in k(Z, Z), and what `_pull_block` takes as `shrink`, (I - B⁻¹)U⁻ᵀ, and as `weights`, vU⁻ᵀ.
+
+    B comes without I.
+    """
     size, outputs = len(B), len(v)
     shrink, inner, half = factor.copy(), np.empty(B.shape), np.empty(B.shape)
     lapack.invert_factor(shrink)
@@ -143,7 +153,8 @@ def _pull_block(
     lapack.whiten_rows(whitener, A)
     _multiply(A, shrink, d_K, False, False, 0.0)
     for i in range(len(K)):
-        precision, explained = 1.0 / noise[i], 0.0
+        precision = 1.0 / noise[i]
+        explained = 0.0
         for j in range(size):
             explained += K[i, j] * d_K[i, j]
             d_K[i, j] *= outputs * precision
@@ -163,6 +174,7 @@ def _pull_block(
 
 @jit()
 def _add_columns(total: np.ndarray, start: int, block: np.ndarray) -> None:
+    """Add a block to the columns from `start` on. A total of one column takes the sum of them all."""
     for k in range(len(block)):
         for i in range(block.shape[1]):
             total[k, min(start + i, total.shape[1] - 1)] += block[k, i]
@@ -186,25 +198,26 @@ class InducingBound(CompiledOp):
             left: Any, right: Any, theta: Any, z_left: Any, z_right: Any, noise: Any, residual: Any
         ) -> Any:
             rows, size = left.shape[1], z_right.shape[1]
-            A, whitener, B = np.empty((BLOCK_ROWS, size)), np.empty((size, size)), np.zeros((size, size))
-            v, terms, total, gap = (
-                np.zeros((len(residual), size)),
-                np.zeros(2),
-                np.empty(rows),
-                np.empty(rows),
-            )
-            pairs(total, left, right, theta, np.ones(rows))
-            pairs(gap, left, right, theta, np.zeros(rows))
-            _add_white(noise, total, gap)
+            A = np.empty((BLOCK_ROWS, size))
+            whitener = np.empty((size, size))
+            B = np.zeros((size, size))
+            v = np.zeros((len(residual), size))
+            terms = np.zeros(2)
+            total_noise, missed = np.empty(rows), np.empty(rows)
+            # Each row's variance as one and the same row, and as two rows, which leaves out any `White` part.
+            pairs(total_noise, left, right, theta, np.ones(rows))
+            pairs(missed, left, right, theta, np.zeros(rows))
+            _add_white(noise, total_noise, missed)
             block(whitener, z_left, z_right, theta, False)
             worked = _whitener(whitener)
             for start in range(0, rows if worked else 0, BLOCK_ROWS):
-                K, here = A[: rows - start], _columns(residual, start)
+                K = A[: rows - start]
+                block_residual = _columns(residual, start)
                 block(K, _columns(left, start), z_right, theta, False)
-                _accumulate(K, whitener, total[start:], gap[start:], here, B, v, terms)
+                _accumulate(K, whitener, total_noise[start:], missed[start:], block_residual, B, v, terms)
             factor = _finish(B, v, terms)
             value = log_density(2 * terms[0], 2 * terms[1] if worked else np.nan, residual.size)
-            return value, terms, whitener, B, factor, v, total, gap
+            return value, terms, whitener, B, factor, v, total_noise, missed
 
         return bound
 
@@ -231,7 +244,7 @@ class _InducingPullback(Pullback):
             B: Any,
             factor: Any,
             v: Any,
-            total: Any,
+            total_noise: Any,
             left: Any,
             right: Any,
             theta: Any,
@@ -244,24 +257,27 @@ class _InducingPullback(Pullback):
             d_z_left, d_z_right = np.zeros(z_left.shape), np.zeros(z_right.shape)
             d_noise, d_residual = np.zeros((1, len(noise))), np.zeros(residual.shape)
             if cotangent.item() != 0.0 and value.item() > -np.inf:
-                rows, work = len(total), np.empty((3, BLOCK_ROWS, len(B)))
-                variance, d_total, d_variance = np.empty(rows), np.empty((1, rows)), np.empty(rows)
+                rows = len(total_noise)
+                work = np.empty((3, BLOCK_ROWS, len(B)))
+                variance, d_total_noise, d_variance = np.empty(rows), np.empty((1, rows)), np.empty(rows)
                 pairs(variance, left, right, theta, np.zeros(rows))
                 d_points, shrink, weights = _pull_points(whitener, B, factor, v)
                 pull(d_points, z_left, z_right, theta, False, d_z_left, d_z_right, d_theta)
                 for start in range(0, rows, BLOCK_ROWS):
-                    points, here = _columns(left, start), _columns(residual, start)
+                    block_left, block_residual = _columns(left, start), _columns(residual, start)
                     K, A, d_K = work[0][: rows - start], work[1][: rows - start], work[2][: rows - start]
-                    block(K, points, z_right, theta, False)
-                    given = whitener, shrink, v, weights, total[start:], variance[start:]
-                    _pull_block(K, A, d_K, *given, here, d_total[0][start:], d_variance[start:])
-                    d_here = np.zeros(points.shape)
-                    pull(d_K, points, z_right, theta, False, d_here, d_z_right, d_theta)
-                    _add_columns(d_left, start, d_here)
-                    _add_columns(d_residual, start, here)
-                pull_pairs(d_total[0], left, right, theta, np.ones(rows), d_left, d_right, d_theta)
+                    block(K, block_left, z_right, theta, False)
+                    given = whitener, shrink, v, weights, total_noise[start:], variance[start:]
+                    _pull_block(
+                        K, A, d_K, *given, block_residual, d_total_noise[0][start:], d_variance[start:]
+                    )
+                    d_block_left = np.zeros(block_left.shape)
+                    pull(d_K, block_left, z_right, theta, False, d_block_left, d_z_right, d_theta)
+                    _add_columns(d_left, start, d_block_left)
+                    _add_columns(d_residual, start, block_residual)
+                pull_pairs(d_total_noise[0], left, right, theta, np.ones(rows), d_left, d_right, d_theta)
                 pull_pairs(d_variance, left, right, theta, np.zeros(rows), d_left, d_right, d_theta)
-                _add_columns(d_noise, 0, d_total)
+                _add_columns(d_noise, 0, d_total_noise)
                 for gradient in (d_left, d_right, d_z_left, d_z_right, d_noise, d_residual):
                     rescale(gradient, cotangent.item())
                 rescale(d_theta, cotangent.item())

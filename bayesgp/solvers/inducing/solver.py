@@ -9,6 +9,7 @@ from pytensor.graph import Variable
 
 from bayesgp._compiler import lapack, loops
 from bayesgp._compiler.graph import Values
+from bayesgp._utils.checks import is_count
 from bayesgp.data import read_inputs
 from bayesgp.kernels.basic import White
 from bayesgp.solvers.base import (
@@ -24,9 +25,10 @@ from bayesgp.solvers.inducing.ops import BLOCK_ROWS, JITTER, InducingBound
 from bayesgp.solvers.neighbors import geometry, local
 
 _TOLERANCE = 0.1  # The variance that the points may miss, as a fraction of the noise.
-_CANDIDATES = 10_000
-_WORTH_REFINING = 1.0  # Nats.
-_CHECKED_ROWS = 2000
+_CANDIDATES = 10_000  # Rows among which the points are chosen.
+_WORTH_REFINING = 1.0  # Nats by which new points must raise the bound to replace the old.
+_CHECKED_ROWS = 2000  # Their residuals are compared with their neighbours'.
+_MOST_CORRELATION = 0.1  # Between those residuals.
 _DRAW_NEIGHBORS = 30
 
 
@@ -50,7 +52,7 @@ class Inducing(Solver):
 
     def __post_init__(self) -> None:
         points, names = self.points, self.names
-        if isinstance(points, int | np.integer) and not isinstance(points, bool) and points >= 1:
+        if is_count(points) and not isinstance(points, bool):
             points = int(points)
         elif np.isscalar(points) or points is None:
             raise ValueError(
@@ -63,7 +65,8 @@ class Inducing(Solver):
                 raise ValueError(
                     f"points must be a count, or a table like X. Read as such, {error}"
                 ) from error
-            names = schema.names if schema.named else names  # type: ignore[assignment]
+            if schema.named:
+                names = tuple(schema.names)
         chosen = None if self.chosen is None else np.array(self.chosen, dtype=float)
         vars(self).update(points=points, chosen=chosen, names=None if names is None else tuple(names))
 
@@ -82,14 +85,24 @@ class Inducing(Solver):
         return hash(self._key())
 
     def __repr__(self) -> str:
-        return f"Inducing(points={self.count if isinstance(self.points, int) else f'<{self.count} given>'})"
+        if isinstance(self.points, int):
+            return f"Inducing(points={self.count})"
+        return f"Inducing(points=<{self.count} given>)"
+
+    def _names_to_match(self, system: System) -> tuple[str, ...]:
+        """The names of the given points' columns, if those are matched to X's by name and not by position."""
+        if self.names and len(self.names) > 1 and system.data.inputs.named:
+            return self.names
+        return ()
 
     def objection(self, system: System) -> str | None:
-        inputs, given = system.data.inputs, self.chosen if isinstance(self.points, int) else self.points
+        inputs = system.data.inputs
+        given = self.chosen if isinstance(self.points, int) else self.points
         if given is not None and given.shape[1] != len(inputs.columns):
             return f"its points have {given.shape[1]} column(s), and X has {len(inputs.columns)}"
-        if self.names and inputs.named and len(self.names) > 1 and set(self.names) != set(inputs.names):
-            return f"its points have the columns {list(self.names)}, and X has {inputs.names}"
+        names = self._names_to_match(system)
+        if names and set(names) != set(inputs.names):
+            return f"its points have the columns {list(names)}, and X has {inputs.names}"
         if not isinstance(self.points, int) and any(column.kind == "category" for column in inputs.columns):
             return "X has a categorical column, so `points` must be a count"
         return None
@@ -97,61 +110,73 @@ class Inducing(Solver):
     def cost(self, system: System) -> tuple[float, float]:
         rows, columns = system.data.X.shape
         size = min(self.count, rows) if isinstance(self.points, int) else self.count
+        # Seconds for a row and a point: the matrix products, and the kernel.
         per_pair = 5 * size / 9e10 + len(system.covariance.program.steps) / 1e10
         memory = 8 * size * (10 * size + 3 * BLOCK_ROWS) + 64 * rows * (columns + system.data.y.shape[1])
         return (rows + 2 * size) * size * per_pair, memory
 
+    def _locations(self, system: System) -> np.ndarray:
+        """The inducing points, with their columns in X's order."""
+        if isinstance(self.points, int):
+            if self.chosen is not None:
+                return self.chosen
+            return greedy_points(system, geometry.typical_values(system.registry), self.points)
+        if names := self._names_to_match(system):
+            return self.points[:, [names.index(name) for name in system.data.inputs.names]]
+        return self.points
+
     def prepare(self, system: System) -> Plan:
         _require_noise(system)
-        if not isinstance(self.points, int):
-            inputs = system.data.inputs
-            by_name = self.names and inputs.named and len(self.names) > 1
-            Z = self.points[:, [self.names.index(n) for n in inputs.names]] if by_name else self.points  # type: ignore[union-attr]
-        elif (Z := self.chosen) is None:
-            Z = greedy_points(system, geometry.typical_values(system.registry), self.points)
-        Z = np.ascontiguousarray(Z)
+        Z = np.ascontiguousarray(self._locations(system))
         return _InducingPlan(self, system, Z, system.registry.array("inducing_points", Z, static=[1]))
 
 
 def _require_noise(system: System) -> None:
     settings = [h.setting for h in system.registry.hyperparameters if h.role == "noise"]
-    if (
-        any(isinstance(setting, np.ndarray) and not setting.any() for setting in settings)
-        and (system.data.yerr is None or not system.data.yerr.all())
-        and not system.kernel.has(White)
-    ):
+    fixed_at_zero = any(isinstance(setting, np.ndarray) and not setting.any() for setting in settings)
+    errors_in_every_row = system.data.yerr is not None and system.data.yerr.all()
+    if fixed_at_zero and not errors_in_every_row and not system.kernel.has(White):
         raise ValueError(
             "Inducing needs noise in every row, since its bound divides by the noise variance. "
             "bg.Vecchia() and bg.Dense() fit data without noise."
         )
 
 
+def _candidates(system: System, values: Values, most: int) -> np.ndarray:
+    """Distinct rows, in an order that spreads them evenly."""
+    X = system.data.X
+    space = geometry.Space(X, geometry.column_weights(system, values))
+    X = X[geometry.coarse_to_fine(space(X))[:most]]
+    first_occurrences = np.unique(X, axis=0, return_index=True)[1]
+    return X[np.sort(first_occurrences)]
+
+
 def greedy_points(system: System, values: Values, count: int) -> np.ndarray:
     """Rows, each the one whose variance is the largest given those before: a pivoted Cholesky factorisation.
 
-    On large data the candidates are an even spread of rows. Where no variance is left, so are the last points.
+    On large data the candidates are an even spread of rows. Once no variance is left, that spread supplies the rest.
     """
-    X = system.data.X
-    X = X[geometry.coarse_to_fine(geometry.Space(X, geometry.column_weights(system, values))(X))]
-    X = X[: max(_CANDIDATES, 2 * count)]
-    X = X[np.sort(np.unique(X, axis=0, return_index=True)[1])]
+    X = _candidates(system, values, max(_CANDIDATES, 2 * count))
     if len(X) <= count:
         return X
-    (left, right, theta), fill = (
-        system.covariance.arrays(values, X, X),
-        loops.block(system.covariance.program),
-    )
+    left, right, theta = system.covariance.arrays(values, X, X)
+    fill = loops.block(system.covariance.program)
     variance = geometry.paired(system, values, X, X)
-    factor, picked, unit = np.empty((count, len(X))), [], 100 * JITTER * variance.max()
-    for k in range(count if unit > 0 else 0):
-        best = int(np.argmax(np.round(variance / unit)))  # Round-off does not decide between equals.
-        if not variance[best] > unit:
+    resolution = 100 * JITTER * variance.max()
+    if not resolution > 0:
+        return X[:count]
+    factor = np.empty((count, len(X)))
+    picked = []
+    for k in range(count):
+        best = int(np.argmax(np.round(variance / resolution)))  # Round-off does not decide between equals.
+        if not variance[best] > resolution:
             break
         fill(factor[k : k + 1], left[:, [best]].copy(), right, theta, False)
         factor[k] = (factor[k] - factor[:k, best] @ factor[:k]) / np.sqrt(variance[best])
         variance -= factor[k] ** 2
         picked.append(best)
-    return X[list(dict.fromkeys([*picked, *range(count)]))[:count]]
+    filled_up = list(dict.fromkeys([*picked, *range(count)]))
+    return X[filled_up[:count]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,19 +206,18 @@ class _LowRank(Factorization):
         self, solver: Inducing, system: System, Z: np.ndarray, values: Values, noise: np.ndarray
     ) -> None:
         super().__init__(values, noise)
-        self._solver, self._system, self._Z, covariance, X = (
-            solver,
-            system,
-            Z,
-            system.covariance,
-            system.data.X,
-        )
+        self._solver, self._system, self._Z = solver, system, Z
+        covariance, X = system.covariance, system.data.X
         operands = *covariance.arrays(values, X, X), *covariance.arrays(values, Z, Z)[:2]
         state = InducingBound(covariance.program).evaluate(*operands, noise, np.zeros((1, len(X))))
-        bound, (_, self._complexity), self._whitener, _, self._root, _, self._total_noise, gap = state
+        bound, (_, complexity), whitener, _, factor, _, total_noise, missed = state
         require_definite(bound)
-        lapack.invert_factor(self._root)
-        self._missed = np.maximum(gap, 0.0)
+        lapack.invert_factor(factor)
+        self._complexity = complexity
+        self._whitener = whitener  # U⁻¹, where UᵀU = k(Z, Z).
+        self._root = factor  # R⁻¹, where RᵀR = I + AᵀΛ⁻¹A.
+        self._total_noise = total_noise
+        self._missed = np.maximum(missed, 0.0)
 
     def _with_rows(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Some of the rows at a time, with their covariances with the inducing points."""
@@ -203,13 +227,13 @@ class _LowRank(Factorization):
             yield block, self._system.covariance.matrix(self.values, X[block], self._Z)
 
     def _whitened_projection(self, rhs: np.ndarray) -> np.ndarray:
-        """R⁻ᵀAᵀΛ⁻¹ rhs, transposed, where RᵀR = I + AᵀΛ⁻¹A."""
+        """R⁻ᵀAᵀΛ⁻¹ rhs, transposed."""
         weighted = rhs / self._total_noise[:, None]
         projected = np.zeros((rhs.shape[1], len(self._Z)))
         for block, cross in self._with_rows():
             projected += weighted[block].T @ cross
         lapack.whiten_rows(self._whitener, projected)
-        return self._spread(projected)
+        return self._posterior_root(projected)
 
     def _coefficients(self, rhs: np.ndarray) -> np.ndarray:
         """The posterior mean of the features' coefficients: points × columns."""
@@ -226,8 +250,10 @@ class _LowRank(Factorization):
 
     def leave_one_out(self, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean, _, after = self._project(self._system.function, self._system.data.X, rhs)
-        kept = np.maximum(1 - after / self._total_noise, 1e-16)
-        return (rhs - mean) / kept[:, None], self._total_noise / kept + self._missed
+        # As in linear regression, leaving a row out divides its residual by one less its leverage.
+        leverage = after / self._total_noise
+        divisor = np.maximum(1 - leverage, 1e-16)
+        return (rhs - mean) / divisor[:, None], self._total_noise / divisor + self._missed
 
     def refined_solver(self, rhs: np.ndarray) -> Solver | None:
         if not isinstance(self._solver.points, int):
@@ -238,18 +264,20 @@ class _LowRank(Factorization):
         return replace(self._solver, chosen=Z) if gain > _WORTH_REFINING else None
 
     def approximation_error(self, rhs: np.ndarray) -> ApproximationError:
-        count, missed = len(self._Z), float(np.mean(self._missed / self._total_noise))
+        count = len(self._Z)
+        missed = float(np.mean(self._missed / self._total_noise))
         meaning = f"The {count} inducing points miss a variance of {missed:.2g} times the noise's."
         remedy = f"try bg.Inducing(points={2 * count}), or bg.Vecchia() for a rough function of few columns."
         if missed > _TOLERANCE:
             return ApproximationError(missed, meaning, f"That is above {_TOLERANCE}: {remedy}")
         # With far too few points, the optimum is a smooth function that they do cover, and much noise.
-        if (alike := self._likeness(rhs)) > 0.1:
-            advice = f"Yet neighbouring rows have like residuals (correlation {alike:.2f}), so detail may be passing for noise: "
+        correlation = self._residual_correlation(rhs)
+        if correlation > _MOST_CORRELATION:
+            advice = f"Yet neighbouring rows have like residuals (correlation {correlation:.2f}), so detail may be passing for noise: "
             return ApproximationError(missed, meaning, advice + remedy)
         return ApproximationError(missed, meaning)
 
-    def _likeness(self, rhs: np.ndarray) -> float:
+    def _residual_correlation(self, rhs: np.ndarray) -> float:
         """The correlation between the residuals of rows and of their nearest rows, or 0 if chance explains it."""
         X = self._system.data.X
         if len(X) <= len(self._Z):
@@ -259,14 +287,16 @@ class _LowRank(Factorization):
         others = geometry.nearest(geometry.build_tree(points), points[rows], 2)[:, 1]
         signs = np.sign(self.solve(rhs))  # Outliers do not sway them.
         agreement = float(np.mean(signs[rows] * signs[others]))
-        return float(np.sin(np.pi / 2 * agreement)) if agreement > 5 / np.sqrt(len(rows)) else 0.0
+        if agreement > 5 / np.sqrt(len(rows)):  # Five standard errors.
+            return float(np.sin(np.pi / 2 * agreement))  # For normal pairs, agreement = (2/π) arcsin ρ.
+        return 0.0
 
     def _features(self, target: Target, X: np.ndarray) -> np.ndarray:
         features = target.cross.matrix(self.values, X, self._Z)
         lapack.whiten_rows(self._whitener, features)
         return features
 
-    def _spread(self, features: np.ndarray) -> np.ndarray:
+    def _posterior_root(self, features: np.ndarray) -> np.ndarray:
         """Overwrite features with a root of the posterior covariance of the function that they span."""
         lapack.whiten_rows(self._root, features)
         return features
@@ -276,12 +306,15 @@ class _LowRank(Factorization):
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mean, and the variance of the part that the points span, before and after the data."""
         coefficients = self._coefficients(rhs)
-        mean, (before, after) = np.empty((len(X), rhs.shape[1])), np.empty((2, len(X)))
+        mean = np.empty((len(X), rhs.shape[1]))
+        before, after = np.empty(len(X)), np.empty(len(X))
         for start in range(0, len(X), BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
             features = self._features(target, X[block])
-            mean[block], before[block] = features @ coefficients, np.vecdot(features, features)
-            after[block] = np.vecdot(spread := self._spread(features), spread)
+            mean[block] = features @ coefficients
+            before[block] = np.vecdot(features, features)
+            root = self._posterior_root(features)
+            after[block] = np.vecdot(root, root)
         return mean, before, after
 
     def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -290,11 +323,10 @@ class _LowRank(Factorization):
 
     def joint(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         features = self._features(target, X)
-        mean, missed = (
-            features @ self._coefficients(rhs),
-            target.prior.matrix(self.values, X) - features @ features.T,
-        )
-        return mean, missed + (spread := self._spread(features)) @ spread.T
+        mean = features @ self._coefficients(rhs)
+        missed = target.prior.matrix(self.values, X) - features @ features.T
+        root = self._posterior_root(features)
+        return mean, missed + root @ root.T
 
     def sample(
         self, target: Target, X: np.ndarray, rhs: np.ndarray, count: int, rng: np.random.Generator
@@ -305,16 +337,18 @@ class _LowRank(Factorization):
         values = self.values
         path = local.Path(target, X, geometry.column_weights(self._system, values), _DRAW_NEIGHBORS)
 
-        def unexplained(matrices: np.ndarray, slots: np.ndarray) -> None:
+        def subtract_spanned(matrices: np.ndarray, slots: np.ndarray) -> None:
             points, places = np.unique(slots.T, return_inverse=True)
             features = self._features(target, path.X[np.maximum(points, 0)])[places]
             matrices -= np.moveaxis(features @ features.mT, 0, -1)
 
-        # In a tree's order, the sets of a chunk share most of their points.
-        order, parts = path.nearby_order(), [*path.prior_parts(values, 0), unexplained]
+        # In a tree's order, the sets of a chunk have most of their points in common.
+        order = path.nearby_order()
+        parts = [*path.prior_parts(values, 0), subtract_spanned]
         with np.errstate(all="ignore"):  # The upper triangles hold anything.
-            weights, variances = (v[np.argsort(order)] for v in local.regress(path.sets[order], parts))
-        draws = path.draw(weights, variances, count * rhs.shape[1], rng)
+            weights, variances = local.regress(path.sets[order], parts)
+        in_path_order = np.argsort(order)
+        draws = path.draw(weights[in_path_order], variances[in_path_order], count * rhs.shape[1], rng)
         normal = rng.standard_normal((len(self._Z), draws.shape[1]))
         coefficients = np.tile(self._coefficients(rhs), count) + np.triu(self._root) @ normal
         for start in range(0, len(draws), BLOCK_ROWS):

@@ -22,7 +22,7 @@ from bayesgp.solvers.base import (
 from bayesgp.solvers.kronecker.grid import Grid, column_groups, find_grid, labels, split
 from bayesgp.solvers.kronecker.ops import KroneckerLogDensity, diagonalize, restore, solve_rotated
 
-_BLOCK_ENTRIES = 2**20  # New points at a time, times what each needs.
+_BLOCK_ENTRIES = 2**20  # The most entries in the arrays for one block of new points.
 _grids: WeakKeyDictionary[System, Grid | None] = WeakKeyDictionary()
 
 
@@ -54,8 +54,10 @@ class Kronecker(Solver):
         return None
 
     def cost(self, system: System) -> tuple[float, float]:
-        grid, entries = _grid(system), system.data.y.size
+        grid = _grid(system)
+        entries = system.data.y.size
         sizes = np.array([len(rows) for rows in grid.rows] if grid else [system.data.rows], float)
+        # For each axis: its eigendecomposition, its kernel, and the rotation of y. Then the work on each entry.
         seconds = np.sum(sizes**3 / 7e9 + sizes**2 / 4e7 + entries * sizes / 1e10) + entries * 2e-8
         return float(seconds), 8.0 * float(8 * np.sum(sizes**2) + 12 * entries)
 
@@ -103,9 +105,15 @@ def _row_products(blocks: list[np.ndarray]) -> np.ndarray:
 
 
 class _Eigen(Factorization):
+    """S = Q (Λ + noise) Qᵀ, where Q and Λ are the Kronecker products of the axes' eigenvectors and eigenvalues.
+
+    "Rotated" means multiplied by Qᵀ, and the precisions are the diagonal of (Λ + noise)⁻¹.
+    """
+
     def __init__(self, plan: _KroneckerPlan, values: Values, noise: np.ndarray) -> None:
         super().__init__(values, noise)
-        self._plan, sizes = plan, plan.sizes
+        self._plan = plan
+        sizes = plan.sizes
         factors = zip(plan.factors(plan.system.function), plan.points, strict=True)
         matrices = tuple(factor.cross.matrix(values, X) for factor, X in factors)
         self._log_determinant, self._vectors, _, self._precisions = diagonalize(matrices, float(noise[0]))
@@ -122,18 +130,18 @@ class _Eigen(Factorization):
         return self._solve_rotated(rhs)[0] / 2, rhs.shape[1] * self._log_determinant / 2
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
-        return restore(
-            self._vectors, self._plan.sizes, self._plan.grid.order, self._solve_rotated(rhs)[1], 1.0
-        )
+        _, rotated = self._solve_rotated(rhs)
+        return restore(self._vectors, self._plan.sizes, self._plan.grid.order, rotated, 1.0)
 
     def leave_one_out(self, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         diagonal = restore(self._vectors**2, self._plan.sizes, self._plan.grid.order, self._precisions, 1.0)
         return from_precision(self.solve(rhs), diagonal[:, 0])
 
-    def _crosses(self, target: Target, X: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _cross_covariances(self, target: Target, X: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each axis, the longest first: the rotated covariance of the distinct places among the points
         with the axis, and the place of each point."""
-        plan, result = self._plan, []
+        plan = self._plan
+        result = []
         for factor, group, points, basis in zip(
             plan.factors(target), plan.grid.groups, plan.points, self._bases, strict=True
         ):
@@ -153,31 +161,31 @@ class _Eigen(Factorization):
         return np.prod([factor.prior.diagonal(self.values, X) for factor in self._plan.factors(target)], 0)
 
     def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        solved, precisions = (
-            self._by_longest(self._solve_rotated(rhs)[1]),
-            self._by_longest(self._precisions)[0],
-        )
+        solved = self._by_longest(self._solve_rotated(rhs)[1])
+        precisions = self._by_longest(self._precisions)[0]
         mean, explained = np.empty((len(X), rhs.shape[1])), np.empty(len(X))
         step = max(1, _BLOCK_ENTRIES // max(precisions.shape[0], precisions.shape[1] * rhs.shape[1]))
-        # Points that share a place on the longest axis share most of the work, so they go together.
+        # Points at one place on the longest axis have most of the work in common, so they go together. The zeros
+        # give `lexsort` a key even for the axis of repeats, which has no columns.
         ranked = np.lexsort([np.zeros(len(X)), *X.T[self._plan.grid.groups[self._longest]]])
         for block in np.split(ranked, range(step, len(X), step)):
-            (first, places), *others = self._crosses(target, X[block])
+            (first, places), *others = self._cross_covariances(target, X[block])
             rest = _row_products([cross[own] for cross, own in others])
             mean[block] = np.vecdot((first @ solved)[:, places], rest).T
             explained[block] = np.vecdot((first**2 @ precisions)[places], np.square(rest, out=rest))
         return mean, unexplained(self._prior(target, X), explained)
 
     def joint(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        first, *others = [cross[places] for cross, places in self._crosses(target, X)]
+        first, *others = [cross[places] for cross, places in self._cross_covariances(target, X)]
         covariance = np.ones((len(X), len(X)))
         for factor in self._plan.factors(target):
             covariance *= factor.prior.matrix(self.values, X)
-        rest, roots = _row_products(others), np.sqrt(self._by_longest(self._precisions)[0])
+        rest = _row_products(others)
+        roots = np.sqrt(self._by_longest(self._precisions)[0])
         step = max(1, max(_BLOCK_ENTRIES // len(X), 512) // rest.shape[1])
         for start in range(0, len(roots), step):
-            whitened = (
-                _row_products([first[:, start : start + step], rest]) * roots[start : start + step].ravel()
-            )
+            block = slice(start, start + step)
+            whitened = _row_products([first[:, block], rest]) * roots[block].ravel()
             covariance -= whitened @ whitened.T
-        return np.vecdot(first @ self._by_longest(self._solve_rotated(rhs)[1]), rest).T, covariance
+        solved = self._by_longest(self._solve_rotated(rhs)[1])
+        return np.vecdot(first @ solved, rest).T, covariance

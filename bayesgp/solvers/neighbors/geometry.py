@@ -1,5 +1,7 @@
 """Which points are near each other, as a kernel sees it, and an order that spreads them evenly."""
 
+import math
+
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -10,9 +12,10 @@ from bayesgp.priors.hyperparameters import Registry
 from bayesgp.solvers.base import System
 
 _BITS = 32  # Positions are rounded to this many, so that round-off does not decide between equal distances.
-_PROBES = 32
-_STEPS = 2.0 ** np.arange(-30, 0.25, 0.5)  # As fractions of a column's span.
-_QUERY_ENTRIES = 2_000_000
+_PROBES = 32  # Points from which a variogram is measured.
+_STEPS = 2.0 ** np.arange(-30, 0.25, 0.5)  # Its lags, as fractions of a column's span.
+_LEVEL = 0.01  # Columns are compared where their variograms reach this fraction of the largest value.
+_QUERY_ENTRIES = 2_000_000  # Points × neighbours in one query of a tree.
 
 
 def typical_values(registry: Registry) -> Values:
@@ -27,35 +30,47 @@ def paired(system: System, values: Values, X: np.ndarray, X2: np.ndarray) -> np.
     return result
 
 
+def _variogram(system: System, values: Values, start: np.ndarray, moved: np.ndarray) -> np.ndarray:
+    """For each step, the variance of f(moved) - f(start), averaged over the probes and made never to fall."""
+    variances = paired(system, values, start, start) + paired(system, values, moved, moved)
+    increments = np.nan_to_num(variances - 2 * paired(system, values, start, moved), posinf=0.0, neginf=0.0)
+    return np.maximum.accumulate(np.maximum(increments.reshape(-1, _PROBES).mean(axis=1), 0.0))
+
+
+def _inverse_step(variogram: np.ndarray, level: float) -> float:
+    """One over the step at which a variogram reaches this level."""
+    end = int(np.argmax(variogram >= level))
+    if end == 0:  # No step crosses the level, so take the variogram as quadratic through its last value.
+        return np.sqrt(variogram[-1] / level)
+    logs = np.log(np.maximum(variogram[end - 1 : end + 1] / level, 1e-16))
+    return np.exp(-np.interp(0.0, logs, np.log(_STEPS[end - 1 : end + 1])))
+
+
 def column_weights(system: System, values: Values) -> np.ndarray:
     """Factors for the columns under which equal steps change the function equally.
 
-    They come from the variance of its increments, so any kernel has them. For a stationary kernel
+    They come from its variogram along each column, so any kernel has them. For a stationary kernel
     they are proportional to the inverse length scales, and for a column that it ignores, zero.
     """
-    X, span = system.data.X, np.ptp(system.data.X, axis=0)
+    X = system.data.X
+    span = np.ptp(X, axis=0)
     if len(span) == 1:
         return np.ones(1)
     probes = np.quantile(X, (np.arange(_PROBES) + 0.5) / _PROBES, axis=0, method="lower")
-    start, curves = np.tile(probes, (len(_STEPS), 1)), []
+    start = np.tile(probes, (len(_STEPS), 1))
+    variograms = []
     for k, column in enumerate(system.data.inputs.columns):
         moved = start.copy()
-        if column.kind == "category":
-            moved[:, k], span[k] = (moved[:, k] + 1) % len(column.categories), 1.0
+        if column.kind == "category":  # Any step leads to the next category.
+            moved[:, k] = (moved[:, k] + 1) % len(column.categories)
+            span[k] = 1.0
         else:
             moved[:, k] += np.repeat(_STEPS, _PROBES) * span[k]
-        a, b, across = (
-            paired(system, values, *ends) for ends in ((start,) * 2, (moved,) * 2, (start, moved))
-        )
-        increments = np.nan_to_num(a + b - 2 * across, posinf=0.0, neginf=0.0).reshape(-1, _PROBES)
-        curves.append(np.maximum.accumulate(np.maximum(increments.mean(axis=1), 0.0)))
-    level, weights = 0.01 * np.max(curves), np.ones(len(span))
-    for k, curve in enumerate(curves if level > 0 else ()):
-        if (end := int(np.argmax(curve >= level))) > 0:
-            logs = np.log(np.maximum(curve[end - 1 : end + 1] / level, 1e-16))
-            weights[k] = np.exp(-np.interp(0.0, logs, np.log(_STEPS[end - 1 : end + 1])))
-        else:
-            weights[k] = np.sqrt(curve[-1] / level)
+        variograms.append(_variogram(system, values, start, moved))
+    level = _LEVEL * np.max(variograms)
+    weights = np.ones(len(span))
+    if level > 0:
+        weights[:] = [_inverse_step(variogram, level) for variogram in variograms]
     return np.divide(weights, span, out=np.zeros(len(span)), where=span > 0)
 
 
@@ -79,16 +94,20 @@ class Space:
 
 
 def coarse_to_fine(points: np.ndarray) -> np.ndarray:
-    """An order of points in the unit cube in which every beginning covers the whole region evenly.
+    """An order of points in the unit cube in which the first few, however many, cover the whole region evenly.
 
     Each round halves the spacing of a lattice, and adds the nearest point to each node that has none yet.
     That is close to the max-min distance order. It does not depend on the order of the rows.
     """
     rng = np.random.default_rng(0)
+    # Sorting removes the order of the rows, and the shuffles around it break ties at random.
     shuffled = rng.permutation(len(points))
     shuffled = shuffled[np.lexsort(points[shuffled].T)][rng.permutation(len(points))]
-    points, mixer = points[shuffled], rng.integers(2**63, size=points.shape[1])
-    _, waiting = np.unique((points * 2.0**_BITS).astype(np.int64) @ mixer, return_index=True)
+    points = points[shuffled]
+    hash_factors = rng.integers(
+        2**63, size=points.shape[1]
+    )  # A product with these hashes a node to one number.
+    _, waiting = np.unique((points * 2.0**_BITS).astype(np.int64) @ hash_factors, return_index=True)
     repeats = np.setdiff1d(np.arange(len(points)), waiting, assume_unique=True)
     taken = np.zeros(0, int)
     for level in range(_BITS + 1):
@@ -96,13 +115,16 @@ def coarse_to_fine(points: np.ndarray) -> np.ndarray:
             break
         scaled = points[waiting] * 2.0**level
         nodes = np.round(scaled).astype(np.int64)
-        keys = nodes @ mixer
-        free = np.flatnonzero(~np.isin(keys, np.round(points[taken] * 2.0**level).astype(np.int64) @ mixer))
+        keys = nodes @ hash_factors
+        taken_keys = np.round(points[taken] * 2.0**level).astype(np.int64) @ hash_factors
+        free = np.flatnonzero(~np.isin(keys, taken_keys))
+        # Of the points around each free node, keep the nearest.
         free = free[np.argsort(((scaled - nodes)[free] ** 2).sum(axis=1), kind="stable")]
         new = free[np.unique(keys[free], return_index=True)[1]]
         # Nodes that are new along the most axes are the farthest from the old ones.
         new = new[np.lexsort((waiting[new], -(nodes[new] & 1).sum(axis=1)))]
-        taken, waiting = np.concatenate([taken, waiting[new]]), np.delete(waiting, new)
+        taken = np.concatenate([taken, waiting[new]])
+        waiting = np.delete(waiting, new)
     return shuffled[np.concatenate([taken, waiting, repeats])]
 
 
@@ -126,24 +148,28 @@ def earlier_neighbors(points: np.ndarray, count: int, wanted: np.ndarray | None 
 
     The nearest comes first, and -1 fills up where there are too few.
     """
-    wanted = np.arange(len(points)) if wanted is None else wanted
+    if wanted is None:
+        wanted = np.arange(len(points))
     result = np.full((len(wanted), count + 1), -1, np.int32)
-    result[:, -1], low = wanted, 0
+    result[:, -1] = wanted
+    low = 0
     while low < len(points):
         # Most of this tree comes before any point that asks it, so a few spare neighbours mostly suffice.
         high = min(len(points), max(2 * count + 1, int(1.4 * low)))
-        tree, asked = build_tree(points[:high]), count + count // 2 + 2
+        tree = build_tree(points[:high])
+        asked = count + count // 2 + 2
         waiting = np.flatnonzero((wanted >= low) & (wanted < high))
         while len(waiting):
-            short = []
-            for part in np.array_split(waiting, -(-len(waiting) * asked // _QUERY_ENTRIES)):
+            short = []  # Of the points that got too few, and ask again for twice as many.
+            for part in np.array_split(waiting, math.ceil(len(waiting) * asked / _QUERY_ENTRIES)):
                 found = nearest(tree, points[wanted[part]], asked)
                 earlier = found < wanted[part, None]
                 places = np.cumsum(earlier, axis=1)
                 rows, columns = np.nonzero(earlier & (places <= count))
                 result[part[rows], places[rows, columns] - 1] = found[rows, columns]
                 short.append(part[places[:, -1] < np.minimum(count, wanted[part])])
-            waiting, asked = np.concatenate(short), 2 * asked
+            waiting = np.concatenate(short)
+            asked *= 2
         low = high
     return result
 
@@ -151,7 +177,7 @@ def earlier_neighbors(points: np.ndarray, count: int, wanted: np.ndarray | None 
 def near_and_far(trees: list[KDTree], points: np.ndarray, count: int) -> np.ndarray:
     """`count` neighbours for each point, where those early in the order count as nearer than they are.
 
-    Each tree holds a beginning of the points of the first. The nearest points alone would lie in a heap
+    Each further tree holds the first points of the first. The nearest points alone would lie in a heap
     on one side of a gap, and would say little of what varies slowly.
     """
     whole, *sparser = trees
@@ -160,5 +186,5 @@ def near_and_far(trees: list[KDTree], points: np.ndarray, count: int) -> np.ndar
     squares = sum((whole.data[found, k] - points[:, [k]]) ** 2 for k in range(whole.m))
     # Distance over the cube root of the spacing, which left the least variance on rough fields with gaps.
     scores = squares * np.maximum(found, trees[-1].n) ** (2 / (3 * whole.m))
-    scores[:, 1:][found[:, 1:] == found[:, :-1]] = np.inf
+    scores[:, 1:][found[:, 1:] == found[:, :-1]] = np.inf  # A point that several trees found counts once.
     return np.take_along_axis(found, np.argpartition(scores, count - 1, axis=1)[:, :count], axis=1)

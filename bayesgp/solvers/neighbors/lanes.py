@@ -23,7 +23,8 @@ LANES = 64  # Enough to hide the cost of a call, and few enough that matrices of
 
 def pack(sets: np.ndarray) -> np.ndarray:
     """From one set of points in each row to chunks × size × lanes, filled up with empty sets."""
-    padded = np.full((-(-len(sets) // LANES) * LANES, sets.shape[1]), -1, np.int32)
+    chunks = math.ceil(len(sets) / LANES)
+    padded = np.full((chunks * LANES, sets.shape[1]), -1, np.int32)
     padded[: len(sets)] = sets
     return np.ascontiguousarray(padded.reshape(-1, LANES, sets.shape[1]).swapaxes(1, 2))
 
@@ -62,7 +63,7 @@ def subtract_products(_: Any, total: Any, a: Any, b: Any) -> Any:
 def workspace(size: int) -> np.ndarray:
     """Room for the matrices, starting on a cache line."""
     memory = np.empty(size * size * LANES + 8)
-    skip = -np.int64(memory.ctypes.data // 8) % 8
+    skip = -np.int64(memory.ctypes.data // 8) % 8  # Entries up to the next multiple of 64 bytes.
     return memory[skip : skip + size * size * LANES].reshape(size, size, LANES)
 
 
@@ -123,14 +124,15 @@ def regress(matrices: np.ndarray, contrast: np.ndarray, variance: np.ndarray) ->
     The error is the points' values times `contrast`, whose last entry is 1, and has this `variance`.
     Returns whether the others' covariance is positive definite. Any point that spoils that is left out.
     """
-    last, failures = len(matrices) - 1, 0
+    last = len(matrices) - 1
+    failures = 0
     for a in range(last + 1):
         forward(matrices, matrices[a], a)
         subtract_products(matrices[a, a], matrices[a, :a], matrices[a])
         if a < last:
             for lane in range(LANES):
                 pivot = matrices[a, a, lane]
-                failures += not pivot > 0.0
+                failures += not pivot > 0.0  # Counted without a branch, so that the loop vectorises.
                 matrices[a, a, lane] = 1.0 / math.sqrt(pivot if pivot > 0.0 else np.inf)
     for a in range(last):
         for lane in range(LANES):

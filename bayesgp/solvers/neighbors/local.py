@@ -24,7 +24,8 @@ def kernel_part(
     covariance: Covariance, values: Values, X: np.ndarray, X2: np.ndarray, rows: slice, columns: slice
 ) -> Assemble:
     """Sets the kernel between some slots, which index X, and others, which index X2."""
-    (left, right, theta), fill = covariance.arrays(values, X, X2), lanes.fill(covariance.program)
+    left, right, theta = covariance.arrays(values, X, X2)
+    fill = lanes.fill(covariance.program)
     same = lanes.same_flags()
 
     def assemble(matrices: np.ndarray, slots: np.ndarray) -> None:
@@ -40,7 +41,8 @@ def noise_part(noise: np.ndarray, rows: slice) -> Assemble:
 
 def regress(sets: np.ndarray, parts: list[Assemble]) -> tuple[np.ndarray, np.ndarray]:
     """The weights that predict the last point of each set from the others, and the variance that is left."""
-    packed, size = lanes.pack(sets), sets.shape[1]
+    packed = lanes.pack(sets)
+    size = sets.shape[1]
     matrices = lanes.workspace(size)
     contrasts, variances = np.empty(packed.shape), np.empty((len(packed), lanes.LANES))
     for slots, contrast, variance in zip(packed, contrasts, variances, strict=True):
@@ -61,21 +63,25 @@ class Path:
     """New points in the order in which a draw visits them, each with its nearest earlier ones as `sets`."""
 
     def __init__(self, target: Target, X: np.ndarray, weights: np.ndarray, neighbors: int) -> None:
-        self._target, places = target, np.arange(len(X))
-        if not target.kernel.has(White):
+        self._target = target
+        places = np.arange(len(X))
+        if not target.kernel.has(White):  # Equal points then have equal values, and are drawn once.
             X, places = np.unique(X, axis=0, return_inverse=True)
         points = Space(X, weights)(X)
         order = coarse_to_fine(points)
-        self.X, self._places = X[order], np.argsort(order)[places]
+        self.X = X[order]
+        self._places = np.argsort(order)[places]  # Of the caller's points, in this order.
         self._points = separated(points[order])
         self.sets = earlier_neighbors(self._points, neighbors)
 
     def nearby_order(self) -> np.ndarray:
+        """Another order of the points, in which consecutive ones are close together."""
         return build_tree(self._points).indices
 
     def prior_parts(self, values: Values, start: int) -> list[Assemble]:
         """The target's covariance within the sets, which begin at this slot."""
-        prior, end = self._target.prior, start + self.sets.shape[1]
+        prior = self._target.prior
+        end = start + self.sets.shape[1]
         return [
             kernel_part(prior, values, self.X, self.X, slice(start, end), slice(start, end)),
             noise_part(_JITTER * prior.diagonal(values, self.X), slice(start, end - 1)),

@@ -46,11 +46,15 @@ class Dynamics:
 
     def slope(self, theta: np.ndarray) -> np.ndarray:
         """The derivative of A at a gap of zero."""
-        count, result = len(self.transition), np.zeros((self.size, self.size))
-        gaps, found, ones = np.zeros((1, count)), np.zeros((1, count)), np.ones(count)
+        count = len(self.transition)
+        # One pair for each entry of A, whose right features pick that entry. Only the gap gets a gradient.
+        pick = np.eye(len(self.entries.results), count)
+        gaps, d_gaps = np.zeros((1, count)), np.zeros((1, count))
+        ones = np.ones(count)
         pull = loops.pairs_pullback(replace(self.weighted, varying=(_GAP,)))
-        pull(ones, gaps, np.eye(len(self.entries.results), count), theta, ones, found, found, theta)
-        result[*np.transpose(self.transition)] = found[0]
+        pull(ones, gaps, pick, theta, ones, d_gaps, d_gaps, theta)
+        result = np.zeros((self.size, self.size))
+        result[*np.transpose(self.transition)] = d_gaps[0]
         return result
 
     def with_function_first(self) -> "Dynamics":
@@ -59,8 +63,12 @@ class Dynamics:
         Precise data can pin down a sum and leave its terms uncertain. The variance of the sum is then a
         small difference of large covariances, unless the sum has an entry of its own.
         """
-        draft, others = Draft(), self.heads[1:]
-        results, count = self.entries.run(draft.add, draft.apply), len(self.transition)
+        others = self.heads[1:]
+        if not others:
+            return self
+        draft = Draft()
+        results = self.entries.run(draft.add, draft.apply)
+        count = len(self.transition)
         transition = dict(zip(self.transition, results[:count], strict=True))
         upper = dict(zip(self.process_noise, results[count:], strict=True))
 
@@ -71,16 +79,18 @@ class Dynamics:
             return {place: draft.apply(ps.add, *steps) for place, steps in terms.items()}
 
         def add_to_first_row(matrix: _Steps) -> _Steps:
+            """T times the matrix."""
             return summed(matrix, [((0, j), step) for (i, j), step in matrix.items() if i in others])
 
         transition = add_to_first_row(transition)
+        # T⁻¹ on the right subtracts the first column from those of the other heads.
         first_column = [(i, draft.apply(ps.neg, step)) for (i, j), step in transition.items() if j == 0]
         transition = summed(transition, [((i, j), step) for i, step in first_column for j in others])
         # Column by column, so that the filter's many sums into the first row do not wait for each other.
         transition = {(i, j): transition[i, j] for j, i in sorted(_transposed(transition))}
         process_noise = add_to_first_row(_transposed(add_to_first_row(upper | _transposed(upper))))
         upper = {(i, j): process_noise[i, j] for i, j in (*upper, *process_noise) if i <= j}
-        return _finish(draft, transition, upper, (0,)) if others else self
+        return _finish(draft, transition, upper, heads=(0,))
 
 
 def _transposed(matrix: _Steps) -> _Steps:
@@ -140,7 +150,8 @@ def jax_matrices(dynamics: Dynamics, gap: Any, theta: Any) -> tuple[Any, Any]:
     """The whole of A and the upper triangle of Q, in JAX."""
     import jax.numpy as jnp
 
-    entries, count = jnp.array(dynamics.entries.in_jax(left=[gap], theta=theta)), len(dynamics.transition)
+    entries = jnp.array(dynamics.entries.in_jax(left=[gap], theta=theta))
+    count = len(dynamics.transition)
     zeros = jnp.zeros((dynamics.size, dynamics.size))
     return (
         zeros.at[*np.transpose(dynamics.transition)].set(entries[:count]),

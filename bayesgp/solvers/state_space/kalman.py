@@ -10,7 +10,7 @@ are scaled by that, so they keep their digits however small they get.
 
 The adjoint [N | b] runs the other way (the modified Bryson-Frazier recursion). The filter keeps its state
 only at the start of each block, and the adjoint replays one block at a time. The functions are templates,
-as in `ops/templates.py`.
+as in `templates.py`.
 """
 
 import types
@@ -28,10 +28,11 @@ from bayesgp.solvers.state_space.templates import Templates, gather
 
 MOST_ENTRIES = 25_000  # Of the state. A few of these have to fit on a thread's stack.
 
+# Placeholders for the templates' constants, which `specialize` sets.
 SIZE = OUTPUTS = WIDTH = 0  # The state is SIZE × WIDTH, and WIDTH = SIZE + OUTPUTS.
 STATE = SQUARE = MEANS = ENTRIES = 0  # The entries of the state, of P, of m, and of A and Q together.
 FACTORS = RECORD = 0  # A row's record on the tape is the state before its gap, and the factors of `_observe`.
-ROWS = COLUMNS = Q_ROWS = Q_COLUMNS = np.zeros(0, np.int64)
+ROWS = COLUMNS = Q_ROWS = Q_COLUMNS = np.zeros(0, np.int64)  # The places of the entries of A, and of Q.
 TILE, CORNERS = 0, np.zeros(0, np.int64)  # P is transposed in squares that start here. The last may overlap.
 TRANSITIONS: Any = None
 PULL: Any = None
@@ -56,7 +57,7 @@ def _advance(state: Pointer, half: Pointer, entries: Pointer) -> None:
         add(SIZE, at(state, ROWS[e] * WIDTH), entries[e * BLOCK], at(half, COLUMNS[e] * SIZE))
 
 
-_retreat = _advance  # With Aᵀ for A and without Q, once specialised.
+_advance_adjoint = _advance  # With Aᵀ for A and without Q, once specialised.
 
 
 def _mirror(state: Pointer) -> None:
@@ -74,20 +75,21 @@ def _observe(state: Pointer, observed: Pointer, factors: Pointer) -> float:
 
     Returns r² / s, summed over the outputs.
     """
-    news, noise = stack(WIDTH), observed[0]
-    copy(WIDTH, news, state)  # It becomes [v | -r].
+    noise = observed[0]
+    update = stack(WIDTH)
+    copy(WIDTH, update, state)  # It becomes [v | -r].
     for k in range(OUTPUTS):
-        news[SIZE + k] -= observed[(1 + k) * BLOCK]
-    observed[0] = variance = news[0] + noise
+        update[SIZE + k] -= observed[(1 + k) * BLOCK]
+    observed[0] = variance = update[0] + noise
     precision = 1.0 / variance
-    kept = noise * precision
+    kept = noise * precision  # 1 - k₀
     for r in range(SIZE):
-        add(WIDTH, at(state, r * WIDTH), -news[r] * precision, news)
-    assign(SIZE, state, kept, news)
+        add(WIDTH, at(state, r * WIDTH), -update[r] * precision, update)
+    assign(SIZE, state, kept, update)
     _mirror(state)
-    assign(WIDTH, factors, precision, news)
+    assign(WIDTH, factors, precision, update)
     factors[WIDTH], factors[WIDTH + 1] = precision, kept
-    return precision * dot(OUTPUTS, at(news, SIZE), at(news, SIZE))
+    return precision * dot(OUTPUTS, at(update, SIZE), at(update, SIZE))
 
 
 def _load(b: int, given: Any, block: Any, entries: Any) -> int:
@@ -103,7 +105,8 @@ def forward(given: Any) -> Any:
 
     `given` is (gaps, order, noise, residual, theta), as in `StateSpaceLogDensity`.
     """
-    starts = np.empty((-(-len(given[1]) // BLOCK), STATE))
+    order = given[1]
+    starts = np.empty(((len(order) + BLOCK - 1) // BLOCK, STATE))
     block, entries = np.zeros((2 + OUTPUTS, BLOCK)), np.empty(ENTRIES * BLOCK)
     state, half, factors = stack(STATE), stack(SQUARE), stack(FACTORS)
     clear(STATE, state)
@@ -131,12 +134,13 @@ def _replay(state: Pointer, block: Pointer, entries: Pointer, tape: Pointer, j: 
     _observe(state, at(block, BLOCK + j), at(record, STATE))
 
 
-def _absorb(adjoint: Pointer, record: Pointer, pulled: Pointer) -> float:
+def _observe_adjoint(adjoint: Pointer, record: Pointer, pulled: Pointer) -> float:
     """Take the adjoint back over one row. `pulled` becomes [Nk | -S⁻¹e]; returns the entry of S⁻¹.
 
     With L = I - k [1, 0, ...], the adjoint becomes [LᵀNL | Lᵀb], and its first row gains [1, 0, ... | r] / s.
     """
-    gain, precision, kept = at(record, STATE), record[STATE + WIDTH], record[STATE + WIDTH + 1]
+    gain = at(record, STATE)
+    precision, kept = record[STATE + WIDTH], record[STATE + WIDTH + 1]
     first = stack(WIDTH)
     clear(SIZE, pulled)
     copy(OUTPUTS, at(pulled, SIZE), at(gain, SIZE))
@@ -163,7 +167,8 @@ def _differentiate(
     """
     record, observed, result = at(tape, j * RECORD), at(block, BLOCK + j), at(d_entries, j)
     pulled, half, b, smoothed = stack(WIDTH), stack(SQUARE), stack(MEANS), stack(MEANS)
-    precision, solved = _absorb(adjoint, record, pulled), at(pulled, SIZE)
+    precision = _observe_adjoint(adjoint, record, pulled)
+    solved = at(pulled, SIZE)
     observed[0] = 0.5 * (dot(OUTPUTS, solved, solved) - OUTPUTS * precision)
     for k in range(OUTPUTS):
         observed[(1 + k) * BLOCK] = solved[k]
@@ -173,7 +178,7 @@ def _differentiate(
         r, c = Q_ROWS[e], Q_COLUMNS[e]
         total = dot(OUTPUTS, at(b, r * OUTPUTS), at(b, c * OUTPUTS)) - OUTPUTS * adjoint[r * WIDTH + c]
         result[(len(ROWS) + e) * BLOCK] = 0.5 * total if r == c else total
-    _retreat(adjoint, half, at(entries, j))
+    _advance_adjoint(adjoint, half, at(entries, j))
     for k in range(OUTPUTS):  # m + PAᵀb, one output after the other.
         own = at(smoothed, k * SIZE)
         for r in range(SIZE):
@@ -198,7 +203,7 @@ def _scatter(scale: float, rows: Any, block: Any, noise: Any, residual: Any) -> 
     for j in range(np.uint64(len(rows))):
         total += block[1, j]
     noise[0] += scale * total if len(noise) == 1 else 0.0
-    for j in range(np.uint64(len(rows) if len(noise) > 1 else 0)):
+    for j in range(np.uint64(len(rows) if len(noise) > 1 else 0)):  # Only if each row has its own noise.
         noise[np.uint64(rows[j])] = scale * block[1, j]
     for k in range(residual.shape[1]):
         for j in range(np.uint64(len(rows))):
@@ -211,8 +216,10 @@ def gradient(scale: float, starts: Any, given: Any, results: Any) -> None:
     They are for the noise, the residual and theta. Each row has to wait for the result of the one before,
     so one loop differentiates a block and replays the block before it: the processor overlaps the two.
     """
-    order, theta, (d_noise, d_residual, d_theta) = given[1], given[4], results
-    current, earlier, count = _workspace(), _workspace(), 0
+    _, order, _, _, theta = given
+    d_noise, d_residual, d_theta = results
+    current, earlier = _workspace(), _workspace()
+    count = 0
     d_entries, scales = np.zeros((ENTRIES, BLOCK)), np.full(BLOCK, scale)
     state, adjoint = stack(STATE), stack(STATE)
     clear(STATE, adjoint)
@@ -236,7 +243,8 @@ def gradient(scale: float, starts: Any, given: Any, results: Any) -> None:
 
 def solve(starts: Any, given: Any, solved: Any, precisions: Any) -> None:
     """Fill `solved` with S⁻¹e and `precisions` with the diagonal of S⁻¹."""
-    order, (block, entries, tape) = given[1], _workspace()
+    order = given[1]
+    block, entries, tape = _workspace()
     state, adjoint, pulled, half = stack(STATE), stack(STATE), stack(WIDTH), stack(SQUARE)
     clear(STATE, adjoint)
     for b in range(len(starts) - 1, -1, -1):
@@ -246,23 +254,28 @@ def solve(starts: Any, given: Any, solved: Any, precisions: Any) -> None:
             _replay(state, at(block, 0), at(entries, 0), at(tape, 0), j)
         for j in range(count - 1, -1, -1):
             row = order[b * BLOCK + j]
-            precisions[row] = _absorb(adjoint, at(tape, j * RECORD), pulled)
+            precisions[row] = _observe_adjoint(adjoint, at(tape, j * RECORD), pulled)
             assign(OUTPUTS, at(solved, row * OUTPUTS), -1.0, at(pulled, SIZE))
-            _retreat(adjoint, half, at(entries, j))
+            _advance_adjoint(adjoint, half, at(entries, j))
 
 
 @cache
 def specialize(dynamics: Dynamics, outputs: int) -> types.SimpleNamespace:
     """`forward`, `gradient` and `solve` for these dynamics."""
-    templates, size, width = Templates(dynamics, outputs), dynamics.size, dynamics.size + outputs
+    templates = Templates(dynamics, outputs)
+    size = dynamics.size
+    width = size + outputs
     names = templates.names
     names |= {"WIDTH": width, "STATE": size * width, "MEANS": size * outputs}
     names |= {"FACTORS": width + 2, "RECORD": size * width + width + 2}
     tile = 4 if size > 4 else 1
     names |= {"TILE": tile, "CORNERS": np.minimum(np.arange(0, size, tile), size - tile)}
     names["PULL"] = loops.pairs_pullback(dynamics.weighted)
-    templates.helper(_advance, name="_retreat", ROWS=names["COLUMNS"], COLUMNS=names["ROWS"], Q_ROWS=Q_ROWS)
-    for function in (_advance, _mirror, _observe, _replay, _absorb, _differentiate, _pointers):
+    # The module's own Q_ROWS is empty, which leaves Q out.
+    templates.helper(
+        _advance, name="_advance_adjoint", ROWS=names["COLUMNS"], COLUMNS=names["ROWS"], Q_ROWS=Q_ROWS
+    )
+    for function in (_advance, _mirror, _observe, _replay, _observe_adjoint, _differentiate, _pointers):
         templates.helper(function)
     templates.helper(_load, inline=False)
     templates.helper(_workspace, inline=False)

@@ -41,6 +41,7 @@ class StateSpaceLogDensity(CompiledOp):
         return _jax_density(self.dynamics, *inputs[:2])(*inputs[2:]), jnp.zeros((0, 0))
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        # The gaps and the order have no gradient, and the filter's states pass none on.
         return [[k >= 2, False] for k in range(len(node.inputs))]
 
     def pullback(self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Any) -> Any:
@@ -73,14 +74,18 @@ class _StateSpacePullback(Pullback):
 
 
 def _jax_density(dynamics: Dynamics, gaps: Any, order: Any) -> Callable:
-    """The steps of `ops/kalman.py`, for JAX to differentiate."""
+    """The steps of `kalman.py`, for JAX to differentiate."""
     import jax
     import jax.numpy as jnp
 
     def step(state: Any, row: Any) -> Any:
         A, Q, noise, y = row
-        P, mean = A @ state[0] @ A.T + Q, A @ state[1]
-        v, r, s = P[0], y - mean[0], P[0, 0] + noise
+        P, mean = state
+        P = A @ P @ A.T + Q
+        mean = A @ mean
+        v = P[0]
+        r = y - mean[0]
+        s = P[0, 0] + noise
         P = (P - jnp.outer(v / s, v)).at[0].set(v * (noise / s))
         state = jnp.triu(P) + jnp.triu(P, 1).T, mean + jnp.outer(v / s, r)
         return state, -0.5 * jnp.sum(r**2 / s + jnp.log(s) + LOG_TWO_PI)

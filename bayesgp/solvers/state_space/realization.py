@@ -37,7 +37,7 @@ class Realization:
     `stationary`. States that are correlated have the same scale.
 
     For each state, `heads` says whether h is 1 or 0, and `origins` holds the kernels that it comes from.
-    `variance` is that of hᵀx, and `white` is the further variance that no two rows share.
+    `variance` is that of hᵀx, and `white` is the further variance of `White` kernels, which has no state.
     """
 
     transition: Entries
@@ -63,19 +63,21 @@ class Realization:
         )
 
     def __mul__(self, other: "Realization") -> "Realization":
-        size, times = len(other.heads), functools.cache(pt.mul)
+        size = len(other.heads)
+        multiply = functools.cache(pt.mul)  # Equal products of scales become one variable.
         # Q = P₁ ⊗ Q₂ + Q₁ ⊗ (P₂ - Q₂). Where the difference loses digits, the first term outweighs them.
         retained = _sum(_entries(other.stationary), {at: -q for at, q in other.process_noise.items()})
         process_noise = _sum(
             _kronecker(_entries(self.stationary), other.process_noise, size),
             _kronecker(self.process_noise, retained, size),
         )
+        # (k₁ + w₁)(k₂ + w₂) has three white terms. A white part that is not a variable is zero.
         cross = [(self.white, other.variance), (other.white, self.variance), (self.white, other.white)]
         return Realization(
             _kronecker(self.transition, other.transition, size),
             process_noise,
             np.kron(self.stationary, other.stationary),
-            [times(a, b) for a in self.scales for b in other.scales],
+            [multiply(a, b) for a in self.scales for b in other.scales],
             [a and b for a in self.heads for b in other.heads],
             [a | b for a in self.origins for b in other.origins],
             self.variance * other.variance,
@@ -100,16 +102,16 @@ def _kronecker(left: Entries, right: Entries, size: int) -> Entries:
     return {(i * size + k, j * size + m): a * b for (i, j), a in left.items() for (k, m), b in right.items()}
 
 
-def extent(kernel: Kernel, harmonics: int) -> tuple[int, int]:
+def state_size(kernel: Kernel, harmonics: int) -> tuple[int, int]:
     """The size of the state and the number of entries in A, without building either."""
     if kernel.children:
         combine = sum if type(kernel) is Sum else math.prod
-        sizes, counts = zip(*(extent(child, harmonics) for child in kernel.children), strict=True)
+        sizes, counts = zip(*(state_size(child, harmonics) for child in kernel.children), strict=True)
         return combine(sizes), combine(counts)
     if size := _MATERN.get(type(kernel)):
         return size, size * (size + 1) // 2
     others = {White: (0, 0), Constant: (1, 1), Periodic: (2 * harmonics + 1, 4 * harmonics + 1)}
-    return others.get(type(kernel), (2, 4))
+    return others.get(type(kernel), (2, 4))  # SHO and Cosine have a position and a velocity.
 
 
 def compile_form(kernel: Kernel, harmonics: int) -> tuple[Realization, Dynamics, Variable]:
@@ -151,11 +153,9 @@ def _single(
 ) -> Realization:
     """From matrices at unit variance, for a state that starts with the function."""
     size = len(stationary)
-    scales, heads, origins = (
-        [kernel.variance] * size,
-        [k == 0 for k in range(size)],
-        [frozenset([kernel])] * size,
-    )
+    scales = [kernel.variance] * size
+    heads = [k == 0 for k in range(size)]
+    origins = [frozenset([kernel])] * size
     return Realization(transition, process_noise, stationary, scales, heads, origins, kernel.variance)
 
 
@@ -175,7 +175,7 @@ def _poisson_masses(mean: Variable, at_zero: Variable, count: int) -> list[Varia
 def _poisson_tails(mean: Variable, at_zero: Variable, count: int) -> list[Variable]:
     """The chance that a Poisson variable exceeds k, for k < count. It is an incomplete gamma function."""
     *masses, next_mass = _poisson_masses(mean, at_zero, count + 1)
-    small = mean < np.float64(count / 10)
+    small = mean < np.float64(count / 10)  # There, one less the masses would lose its digits.
     ratios = [1 / math.perm(count + k, k) for k in range(_SERIES_TERMS)]
     series = next_mass * polynomial(ratios, pt.switch(small, mean, 0.0))
     tails = [pt.switch(small, series, 1 - pt.add(*masses))]
@@ -189,8 +189,10 @@ def _matern(u: Variable, size: int) -> tuple[Entries, Entries, np.ndarray]:
 
     An impulse reaches the state k places from the end as exp(-u) uᵏ / k!. Q integrates products of those.
     """
-    decay, depths = pt.exp(-u), range(size - 1, -1, -1)
-    diagonals, tails = _poisson_masses(u, decay, size), _poisson_tails(2 * u, pt.sqr(decay), 2 * size - 1)
+    decay = pt.exp(-u)
+    depths = range(size - 1, -1, -1)  # The k of each state.
+    diagonals = _poisson_masses(u, decay, size)
+    tails = _poisson_tails(2 * u, pt.sqr(decay), 2 * size - 1)
     stationary = np.array([[math.comb(k + m, k) / 2 ** (k + m) for m in depths] for k in depths])
     stationary /= stationary[0, 0]
     transition = {(i, j): diagonals[j - i] for i in range(size) for j in range(i, size)}
@@ -204,7 +206,8 @@ def _oscillator(phase: Variable, damping: Variable) -> tuple[Entries, Entries]:
     correlation, response = motion.correlation, motion.response
     damped = 2 * damping * response
     transition = {(0, 0): correlation, (0, 1): response, (1, 0): -response, (1, 1): correlation - damped}
-    position, cross = _position_noise(phase, damping, motion), damped * response
+    position = _position_noise(phase, damping, motion)
+    cross = damped * response
     velocity = position + damped * (2 * correlation - damped)
     return transition, {(0, 0): position, (0, 1): cross, (1, 0): cross, (1, 1): velocity}
 
@@ -228,13 +231,19 @@ def _position_noise(phase: Variable, damping: Variable, motion: Oscillation) -> 
 
 
 def _periodic(kernel: Kernel, phase: Variable, harmonics: int) -> Realization:
-    """The series that meets the kernel at evenly spaced lags. Its weights are positive, and sum to one."""
+    """A constant and one rotation for each harmonic: the cosine series that meets the kernel at evenly spaced lags.
+
+    Its weights are the discrete Fourier transform of the kernel there. They are positive, and sum to one.
+    """
     size = 2 * harmonics + 1
-    angles, numbers = 2 * np.pi * np.arange(size) / size, np.arange(harmonics + 1)
+    angles = 2 * np.pi * np.arange(size) / size
+    numbers = np.arange(harmonics + 1)
     transform = np.cos(np.outer(numbers, angles)) * (np.where(numbers, 2, 1) / size)[:, None]
     samples = pt.exp((np.cos(angles) - 1) / pt.sqr(kernel.settings["lengthscale"]))
     weights = kernel.variance * pt.sum(transform * samples, axis=1)
-    transition, scales, heads = _entries(np.eye(1)), [weights[0]], [True]
+    transition = _entries(np.eye(1))
+    scales = [weights[0]]
+    heads = [True]
     for k in range(1, harmonics + 1):
         transition |= _shifted(_rotation(np.float64(k) * phase), len(heads))
         scales += [weights[k]] * 2
@@ -245,8 +254,13 @@ def _periodic(kernel: Kernel, phase: Variable, harmonics: int) -> Realization:
 
 
 def series_errors(lengthscale: float) -> np.ndarray:
-    """For 0, 1, 2, ... harmonics, a bound on the error of Periodic's series at unit variance."""
+    """For 0, 1, 2, ... harmonics, a bound on the error of Periodic's series at unit variance.
+
+    The exact weight of harmonic k is 2 exp(-x) Iₖ(x) for x = 1 / lengthscale², and half that for k = 0. The
+    weights that are left out count twice: they are missing, and they are aliased onto those that are kept.
+    """
     weights = np.nan_to_num(ive(np.arange(_MOST_HARMONICS + 1), min(lengthscale**-2.0, 1e8)))
     weights[1:] *= 2
-    beyond = max(1 - weights.sum(), 0.0) if weights[-1] > 1e-30 else 0.0
-    return 2 * (np.append(np.cumsum(weights[:0:-1])[::-1], 0.0) + beyond)
+    beyond = max(1 - weights.sum(), 0.0) if weights[-1] > 1e-30 else 0.0  # The weight past `_MOST_HARMONICS`.
+    tails = np.append(np.cumsum(weights[:0:-1])[::-1], 0.0)  # For each k, the sum of the weights after it.
+    return 2 * (tails + beyond)

@@ -8,7 +8,7 @@ The filter treats the z of the latest point as more entries of the state. On rea
 thereby has a link back, previous z = shift + Gᵀz + Bᵀw, where the standard normal w is independent of z and
 of all the rows. Going back along the links, as in the Rauch-Tung-Striebel smoother, gives each point's z.
 
-A `Chain` holds the links. The functions are templates, as in `ops/templates.py`.
+A `Chain` holds the links. The functions are templates, as in `templates.py`.
 """
 
 import types
@@ -22,8 +22,11 @@ from bayesgp.solvers.state_space.dynamics import BLOCK, Dynamics
 from bayesgp.solvers.state_space.templates import Templates, gather
 
 _TINY = float(np.finfo(float).tiny)  # A square below this has lost digits to underflow.
-_FORGOTTEN = 1e-100  # G fades along the rows. It stops here, before slow subnormal numbers appear.
+_NEGLIGIBLE_GAIN = (
+    1e-100  # G shrinks along the rows. Below this it becomes zero, since subnormal numbers are slow.
+)
 
+# Placeholders for the templates' constants, which `specialize` sets.
 SIZE = OUTPUTS = SQUARE = ENTRIES = 0  # As in the Kalman filter.
 WIDTH = 0  # 2 × SIZE: the state, and then the previous point's z.
 LENGTH = 0  # Of the rows in a rotation: WIDTH, or SIZE in a square matrix.
@@ -52,7 +55,8 @@ def _rotate(first: Pointer, second: Pointer, square: float, entry: float) -> flo
 
     Passing squares along spares each rotation the wait for the square root of the one before.
     """
-    total, old = square + entry * entry, stack(LENGTH)
+    total = square + entry * entry
+    old = stack(LENGTH)
     cosine, sine = np.sqrt(square) / np.sqrt(total), entry / np.sqrt(total)
     copy(LENGTH, old, first)
     assign(LENGTH, first, cosine, old)
@@ -114,6 +118,7 @@ def _advance(root: Pointer, means: Pointer, rest: Pointer, entries: Pointer) -> 
 
 
 def _function(row: Pointer) -> float:
+    """hᵀ times a row: the sum of its entries at the heads."""
     total = 0.0
     for h in range(len(HEADS)):
         total += row[HEADS[h]]
@@ -122,7 +127,8 @@ def _function(row: Pointer) -> float:
 
 def _observe(root: Pointer, means: Pointer, observed: Pointer) -> None:
     """Condition on one row. All that its y depends on is rotated into one standard normal, the innovation."""
-    gain, variance = stack(WIDTH), observed[0]
+    gain = stack(WIDTH)
+    variance = observed[0]
     clear(WIDTH, gain)
     for r in range(HEADS[-1], -1, -1):  # In this order, U stays triangular.
         variance = _rotate(gain, at(root, r * WIDTH), variance, _function(at(root, r * WIDTH)))
@@ -154,7 +160,8 @@ def forward(state: Any, given: Any, target: Any, chain: Any) -> None:
     is as in the Kalman filter. The target is `target`ᵀ times the state.
     """
     gaps, order, noise, residual, theta = given
-    block, entries, point = np.zeros((2 + OUTPUTS, BLOCK)), np.empty(ENTRIES * BLOCK), 0
+    block, entries = np.zeros((2 + OUTPUTS, BLOCK)), np.empty(ENTRIES * BLOCK)
+    point = 0
     root, means, rest = stack(ROOT), stack(MEANS), stack(SQUARE)
     copy(ROOT, root, at(state, 0))
     copy(MEANS, means, at(state, ROOT))
@@ -171,7 +178,7 @@ def forward(state: Any, given: Any, target: Any, chain: Any) -> None:
                 point += 1
         for r in range(SIZE):
             for c in range(SIZE, WIDTH):
-                if abs(root[r * WIDTH + c]) < _FORGOTTEN:
+                if abs(root[r * WIDTH + c]) < _NEGLIGIBLE_GAIN:
                     root[r * WIDTH + c] = 0.0
     copy(ROOT, at(state, 0), root)
     copy(MEANS, at(state, ROOT), means)
@@ -191,7 +198,8 @@ def backward_values(chain: Any, z: Any, normals: Any, values: Any) -> None:
     previous = stack(SIZE)
     for point in range(len(offsets) - 1, -1, -1):
         for k in range(OUTPUTS):
-            own, place = at(z, k * SIZE), (point * OUTPUTS + k) * SIZE
+            own = at(z, k * SIZE)
+            place = (point * OUTPUTS + k) * SIZE
             values[point, k] = offsets[point, k] + dot(SIZE, at(loadings, point * SIZE), own)
             copy(SIZE, previous, at(shifts, place))
             _add_product(previous, at(normals, place), at(roots, point * SQUARE))
@@ -224,9 +232,11 @@ def backward_variances(chain: Any, root: Any, variances: Any, covariances: Any) 
 @cache
 def specialize(dynamics: Dynamics, outputs: int) -> types.SimpleNamespace:
     """`forward`, `backward_values` and `backward_variances` for these dynamics."""
-    templates, size = Templates(dynamics, outputs), dynamics.size
+    templates = Templates(dynamics, outputs)
+    size = dynamics.size
     templates.names |= {"WIDTH": 2 * size, "ROOT": 2 * size**2, "MEANS": 2 * size * outputs}
     templates.names |= {"LENGTH": 2 * size, "HEADS": np.array(dynamics.heads)}
+    # `_fold_square` binds this short `_rotate`, before the loop below puts the full one under that name.
     templates.helper(_rotate, LENGTH=size)
     templates.helper(_fold, name="_fold_square", LENGTH=size)
     for function in (

@@ -9,6 +9,7 @@ from pytensor.graph import Variable
 
 from bayesgp._compiler.backend import plain
 from bayesgp._compiler.graph import Evaluator, Values
+from bayesgp._utils.checks import check_count
 from bayesgp.kernels.periodic import Periodic
 from bayesgp.kernels.structure import leaves
 from bayesgp.solvers.base import (
@@ -24,7 +25,7 @@ from bayesgp.solvers.base import (
 from bayesgp.solvers.state_space import kalman, smoother
 from bayesgp.solvers.state_space.dynamics import BLOCK
 from bayesgp.solvers.state_space.ops import StateSpaceLogDensity
-from bayesgp.solvers.state_space.realization import COVERED, compile_form, extent, realize, series_errors
+from bayesgp.solvers.state_space.realization import COVERED, compile_form, realize, series_errors, state_size
 
 _CHAIN_ENTRIES = 4_000_000  # The smoother holds the links of as many points at a time as take this room.
 _MARGIN = 0.7  # The series also serves for a learned length scale this much shorter than the one at hand.
@@ -34,8 +35,7 @@ def _leaves(system: System) -> list:
     return list(leaves(system.kernel, tuple(range(system.function.columns))))
 
 
-def _shapes(system: System) -> list[Variable]:
-    """The length scales of the Periodic kernels."""
+def _periodic_lengthscales(system: System) -> list[Variable]:
     return [leaf.lengthscale for leaf, _ in _leaves(system) if type(leaf) is Periodic]
 
 
@@ -59,10 +59,7 @@ class StateSpace(Solver):
     def __post_init__(self) -> None:
         if not isinstance(self.tolerance, float) or not 1e-15 <= self.tolerance < 1:
             raise ValueError(f"tolerance must be at least 1e-15 and below 1, not {self.tolerance!r}.")
-        if self.harmonics is not None and not (
-            isinstance(self.harmonics, int | np.integer) and self.harmonics > 0
-        ):
-            raise ValueError(f"harmonics must be a whole number of 1 or more, not {self.harmonics!r}.")
+        check_count(self.harmonics, "harmonics")
 
     def __repr__(self) -> str:
         shown = [f"{key}={value}" for key, value in vars(self).items() if value != getattr(StateSpace, key)]
@@ -78,10 +75,14 @@ class StateSpace(Solver):
         return replace(self, harmonics=max(needed, self.harmonics or 1))
 
     def settled(self, system: System) -> Solver:
-        if not (shapes := _shapes(system)):
+        lengthscales = _periodic_lengthscales(system)
+        if not lengthscales:
             return replace(self, harmonics=None)
         fixed = {h.symbol for h in system.registry.hyperparameters if not h.learned}
-        shortest = min(np.min(system.registry.typical(s)) * (1.0 if s in fixed else _MARGIN) for s in shapes)
+        shortest = np.inf
+        for lengthscale in lengthscales:
+            margin = 1.0 if lengthscale in fixed else _MARGIN
+            shortest = min(shortest, np.min(system.registry.typical(lengthscale)) * margin)
         return self.enough_for(shortest)
 
     def objection(self, system: System) -> str | None:
@@ -89,9 +90,11 @@ class StateSpace(Solver):
         if others := [type(leaf).__name__ for leaf, _ in found if type(leaf) not in COVERED]:
             covered = ", ".join(kind.__name__ for kind in COVERED)
             return f"{others[0]} has no state-space form (sums and products of {covered} do)"
-        if len(columns := {column for _, own in found for column in own}) > 1:
+        columns = {column for _, own in found for column in own}
+        if len(columns) > 1:
             return f"it takes one input column, and the kernel reads {len(columns)}"
-        size, outputs = extent(system.kernel, self.harmonics or 1)[0], system.data.y.shape[1]
+        size, _ = state_size(system.kernel, self.harmonics or 1)
+        outputs = system.data.y.shape[1]
         if not size:
             return "the kernel is all White, so there is no state to follow"
         if size * (size + outputs) > kalman.MOST_ENTRIES:
@@ -100,7 +103,8 @@ class StateSpace(Solver):
         return None
 
     def cost(self, system: System) -> tuple[float, float]:
-        (size, entries), (rows, outputs) = extent(system.kernel, self.harmonics or 1), system.data.y.shape
+        size, entries = state_size(system.kernel, self.harmonics or 1)
+        rows, outputs = system.data.y.shape
         width = size + outputs
         seconds = 1e-5 + rows * (2.5e-8 + 1e-9 * (entries + size) * width)
         return seconds, 8.0 * (rows * (8 + 4 * outputs) + (rows / BLOCK + 2 * BLOCK) * size * width)
@@ -110,6 +114,7 @@ class StateSpace(Solver):
 
 
 def _gaps(times: np.ndarray) -> np.ndarray:
+    """Before each time. The first is infinite, so the state starts in its stationary distribution."""
     return np.diff(times, prepend=-np.inf)
 
 
@@ -127,15 +132,16 @@ class _StateSpacePlan(Plan):
         self._whites: dict[Target, Evaluator] = {}
 
     def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
-        op, white = StateSpaceLogDensity(self.filter_dynamics, self.system.data.y.shape[1]), self.form.white
-        noise = noise + white if isinstance(white, Variable) else noise
+        if isinstance(self.form.white, Variable):
+            noise = noise + self.form.white
+        op = StateSpaceLogDensity(self.filter_dynamics, self.system.data.y.shape[1])
         return op(*self._symbols, noise, residual, self._theta)[0]
 
     def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
         return _Filtered(self, values, noise)
 
     def white(self, target: Target, values: Values) -> float:
-        """The part of a target's variance that no two points share."""
+        """The part of a target's variance that comes from `White` kernels."""
         if target.derivative is not None or not isinstance(self.form.white, Variable):
             return 0.0
         if target not in self._whites:
@@ -148,7 +154,9 @@ class _Filtered(Factorization):
 
     def __init__(self, plan: _StateSpacePlan, values: Values, noise: np.ndarray) -> None:
         super().__init__(values, noise)
-        self._plan, self._size, self._outputs = plan, plan.dynamics.size, plan.system.data.y.shape[1]
+        self._plan = plan
+        self._size = plan.dynamics.size
+        self._outputs = plan.system.data.y.shape[1]
         self._filter = kalman.specialize(plan.filter_dynamics, self._outputs)
         self._smoother = smoother.specialize(plan.dynamics, self._outputs)
         theta, white = plan.coefficients(values)
@@ -173,10 +181,13 @@ class _Filtered(Factorization):
         return sum(squares for squares, _ in passes) / 2, rhs.shape[1] * passes[0][1] / 2
 
     def _solve_with_diagonal(self, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        parts, inverse_diagonal = [], np.empty(len(rhs))
+        parts = []
+        inverse_diagonal = np.empty(len(rhs))
         for batch in self._batches(rhs):
-            parts.append(np.empty(batch.shape))
-            self._filter.solve(*self._forward(batch)[2:], parts[-1], inverse_diagonal)
+            _, _, starts, given = self._forward(batch)
+            solved = np.empty(batch.shape)
+            self._filter.solve(starts, given, solved, inverse_diagonal)
+            parts.append(solved)
         return np.hstack(parts)[:, : rhs.shape[1]], inverse_diagonal
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
@@ -186,31 +197,31 @@ class _Filtered(Factorization):
         return from_precision(*self._solve_with_diagonal(rhs))
 
     @property
-    def _shortest_shape(self) -> float:
-        return float(min(Evaluator(_shapes(self._plan.system))(self.values)))
+    def _shortest_lengthscale(self) -> float:
+        return float(min(Evaluator(_periodic_lengthscales(self._plan.system))(self.values)))
 
     def refined_solver(self, rhs: np.ndarray) -> Solver | None:
-        solver, shortest = self._plan.solver, self._shortest_shape
+        solver, shortest = self._plan.solver, self._shortest_lengthscale
         if solver.enough_for(shortest) == solver:
             return None
         better = [solver.enough_for(margin * shortest) for margin in (_MARGIN, 1.0)]
         return next((each for each in better if each.objection(self._plan.system) is None), None)
 
     def approximation_error(self, rhs: np.ndarray) -> ApproximationError:
-        solver, shortest = self._plan.solver, self._shortest_shape
-        error, better = (
-            float(series_errors(shortest)[solver.harmonics]),
-            solver.enough_for(_MARGIN * shortest),
-        )
+        solver, shortest = self._plan.solver, self._shortest_lengthscale
+        error = float(series_errors(shortest)[solver.harmonics])
+        better = solver.enough_for(_MARGIN * shortest)
         meaning = f"Periodic is a series of {solver.harmonics} harmonics, which is within {error:.1g} of its variance."
         remedy = "bg.Dense()" if better.objection(self._plan.system) else f"bg.{better}"
         advice = f"That is above the tolerance of {solver.tolerance:.1g}: use solver={remedy}."
         return ApproximationError(error, meaning, advice if error > solver.tolerance else None)
 
     def _weights(self, target: Target) -> np.ndarray:
-        """The target's own h. A component keeps only the states that come from its kernels."""
-        plan, own = self._plan, {node for _, node in target.kernel.walk()}
-        weights = np.where([origin <= own for origin in plan.form.origins], plan.form.heads, 0.0)
+        """The h for which the target is hᵀx. A component keeps only the states that come from its kernels."""
+        plan = self._plan
+        kernels = {node for _, node in target.kernel.walk()}
+        in_target = [origin <= kernels for origin in plan.form.origins]
+        weights = np.where(in_target, plan.form.heads, 0.0)
         if target.derivative is None:
             return weights
         if target.derivative != plan.column:
@@ -232,59 +243,66 @@ class _Filtered(Factorization):
 
         To bound the memory, the filter keeps only its state before each stretch, and runs that stretch again.
         """
-        plan, size, outputs, weights = self._plan, self._size, self._outputs, self._weights(target)
+        plan, size, outputs = self._plan, self._size, self._outputs
+        weights = self._weights(target)
+        # One series of the rows and the points, in which `order` marks a point with -1.
         slots = np.searchsorted(plan.times, points, side="right")
-        gaps, order = _gaps(np.insert(plan.times, slots, points)), np.insert(plan.order, slots, -1)
+        gaps = _gaps(np.insert(plan.times, slots, points))
+        order = np.insert(plan.order, slots, -1)
         most = max(BLOCK, _CHAIN_ENTRIES // ((size + 1) * (2 * size + outputs)))
         stretches = [slice(first, min(first + most, len(points))) for first in range(0, len(points), most)]
 
-        def run(own: slice, state: np.ndarray) -> smoother.Chain:
-            rows = slice(slots[own.start - 1] + own.start if own.start else 0, slots[own.stop - 1] + own.stop)
-            chain = smoother.Chain.empty(own.stop - own.start, size, outputs)
+        def run(stretch: slice, state: np.ndarray) -> smoother.Chain:
+            # Point p is at slots[p] + p in the series. A stretch starts after the point before its first.
+            first = slots[stretch.start - 1] + stretch.start if stretch.start else 0
+            rows = slice(first, slots[stretch.stop - 1] + stretch.stop)
+            chain = smoother.Chain.empty(stretch.stop - stretch.start, size, outputs)
             given = gaps[rows], order[rows], self._total_noise, batch, self._theta
             self._smoother.forward(state, given, weights, tuple(chain))
             return chain
 
         starts = [np.zeros((size + outputs, 2 * size))]
-        for own in stretches[:-1]:
+        for stretch in stretches[:-1]:
             starts.append(starts[-1].copy())
-            run(own, starts[-1])
-        for own in reversed(stretches):
-            yield own, run(own, starts.pop())
+            run(stretch, starts[-1])
+        for stretch in reversed(stretches):
+            yield stretch, run(stretch, starts.pop())
 
     def _moments(self, target: Target, points: np.ndarray, batch: np.ndarray) -> Iterator[tuple]:
         """As `_chains`, and then the target's means, its variances, and its covariances with each z."""
-        z, root = np.zeros((self._outputs, self._size)), np.eye(self._size)
-        for own, chain in self._chains(target, points, batch):
+        z = np.zeros((self._outputs, self._size))
+        root = np.eye(self._size)
+        for stretch, chain in self._chains(target, points, batch):
             means, covariances = np.empty_like(chain.offsets), np.empty_like(chain.loadings)
             variances = np.empty(len(means))
             self._smoother.backward_values(tuple(chain), z, np.zeros(chain.shifts.shape), means)
             self._smoother.backward_variances(tuple(chain), root, variances, covariances)
-            yield own, chain, means, variances, covariances
+            yield stretch, chain, means, variances, covariances
 
     def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points, places = self._points(X)
-        parts, variance = [], np.empty(len(points))
+        parts = []
+        variance = np.empty(len(points))
         for batch in self._batches(rhs):
             parts.append(np.empty((len(points), self._outputs)))
-            for own, _, means, variances, _ in self._moments(target, points, batch):
-                parts[-1][own], variance[own] = means, variances
-        return np.hstack(parts)[places, : rhs.shape[1]], variance[places] + self._plan.white(
-            target, self.values
-        )
+            for stretch, _, means, variances, _ in self._moments(target, points, batch):
+                parts[-1][stretch], variance[stretch] = means, variances
+        mean = np.hstack(parts)[places, : rhs.shape[1]]
+        return mean, variance[places] + self._plan.white(target, self.values)
 
     def joint(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points, places = self._points(X)
         covariance = np.empty((len(points), len(points)))
         # The covariance of each later target with the z of the point at hand.
         with_z = np.empty((len(points), self._size))
-        for own, chain, _, _, covariances in self._moments(target, points, next(self._batches(rhs))):
-            with_z[own] = covariances
-            for k, p in reversed(list(enumerate(range(own.start, own.stop)))):
+        for stretch, chain, _, _, covariances in self._moments(target, points, next(self._batches(rhs))):
+            with_z[stretch] = covariances
+            for p in reversed(range(stretch.start, stretch.stop)):
+                k = p - stretch.start
                 covariance[p, p:] = covariance[p:, p] = with_z[p:] @ chain.loadings[k]
                 with_z[p:] = with_z[p:] @ chain.gains[k]
         covariance = covariance[np.ix_(places, places)]
-        covariance.flat[:: len(X) + 1] += self._plan.white(target, self.values)
+        covariance[np.diag_indices(len(X))] += self._plan.white(target, self.values)
         return self.mean(target, X, rhs), covariance
 
     def sample(
@@ -295,10 +313,10 @@ class _Filtered(Factorization):
         for batch in self._batches(rhs):
             parts.append(np.empty((count, len(points), self._outputs)))
             latest = rng.standard_normal((count, self._outputs, self._size))
-            for own, chain in self._chains(target, points, batch):
+            for stretch, chain in self._chains(target, points, batch):
                 for draw, z in zip(parts[-1], latest, strict=True):
                     normals = rng.standard_normal(chain.shifts.shape)
-                    self._smoother.backward_values(tuple(chain), z, normals, draw[own])
+                    self._smoother.backward_values(tuple(chain), z, normals, draw[stretch])
         draws = np.concatenate(parts, axis=2)[:, places, : rhs.shape[1]]
         if white := self._plan.white(target, self.values):
             draws += np.sqrt(white) * rng.standard_normal(draws.shape)

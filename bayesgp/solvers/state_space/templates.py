@@ -18,13 +18,15 @@ class Templates:
     """`names` holds the constants, and each helper once it is defined, for the templates that follow."""
 
     def __init__(self, dynamics: Dynamics, outputs: int) -> None:
-        self._key, size = (dynamics, outputs), dynamics.size
+        self._key = (dynamics, outputs)
+        size = dynamics.size
         self.names: dict[str, Any] = {"SIZE": size, "SQUARE": size**2, "OUTPUTS": outputs}
         self.names["ROWS"], self.names["COLUMNS"] = np.transpose(dynamics.transition).copy()
         self.names["Q_ROWS"], self.names["Q_COLUMNS"] = np.transpose(dynamics.process_noise).copy()
         self.names |= {"ENTRIES": len(dynamics.entries.results), "TRANSITIONS": transitions(dynamics.entries)}
 
     def helper(self, function: Callable, inline: bool = True, name: str = "", **changes: Any) -> None:
+        """Make a template callable from those that follow, under its own name or `name`, with these constants changed."""
         options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
         compile_ = numba.njit(forceinline=inline, fastmath=FAST_MATH, **options)
         self.names[name or function.__name__] = compile_(with_globals(function, self.names | changes))
@@ -41,10 +43,12 @@ def gather(first: int, gaps: Any, order: Any, noise: Any, residual: Any, block: 
     `order` lists the rows of `noise` and `residual` from first to last. It has -1 for a point without an
     observation, whose noise and residuals mean nothing.
     """
-    count, rows, own_gaps = min(BLOCK, len(order) - first), order[first:], gaps[first:]
+    count = min(BLOCK, len(order) - first)
+    rows, own_gaps = order[first:], gaps[first:]
+    # Unsigned indices spare numba its test for negative ones.
     for j in range(np.uint64(count)):
         block[0, j], block[1, j] = own_gaps[j], noise[0]
-    for j in range(np.uint64(count if len(noise) > 1 else 0)):
+    for j in range(np.uint64(count if len(noise) > 1 else 0)):  # Only if each row has its own noise.
         block[1, j] = noise[np.uint64(max(rows[j], 0))]
     for k in range(residual.shape[1]):
         for j in range(np.uint64(count)):

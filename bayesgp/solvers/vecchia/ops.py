@@ -32,10 +32,13 @@ def _condition(
     variance: np.ndarray,
 ) -> float:
     """One chunk's log density, or NaN. Sets its u, g, r/v (outputs × lanes) and v."""
-    last, outputs, total = len(slots) - 1, len(residual), 0.0
+    last = len(slots) - 1
+    outputs = len(residual)
+    total = 0.0
     if not regress(matrices, u, variance):
         return np.nan
-    values, curvature = gather(residual, slots), np.empty(LANES)
+    values = gather(residual, slots)
+    curvature = np.empty(LANES)  # r²/v² - 1/v, summed over the outputs.
     for lane in range(LANES):
         term = vector_math.log(variance[lane]) + LOG_TWO_PI
         total += outputs * term if slots[last, lane] >= 0 else 0.0
@@ -100,9 +103,12 @@ class VecchiaLogDensity(CompiledOp):
         fill = lanes.fill(self.program)
 
         def vecchia(left: Any, right: Any, theta: Any, noise: Any, residual: Any, sets: Any) -> Any:
-            u, g, matrices = np.empty(sets.shape), np.empty(sets.shape), workspace(sets.shape[1])
-            scaled, variance = np.empty((len(sets), len(residual), LANES)), np.empty((len(sets), LANES))
-            total, same = 0.0, same_flags()
+            u, g = np.empty(sets.shape), np.empty(sets.shape)
+            scaled = np.empty((len(sets), len(residual), LANES))
+            variance = np.empty((len(sets), LANES))
+            matrices = workspace(sets.shape[1])
+            same = same_flags()
+            total = 0.0
             for c in range(len(sets)):
                 slots = sets[c]
                 fill(matrices, gather(left, slots), gather(right, slots), theta, same, 0, 0)
@@ -147,7 +153,8 @@ class _VecchiaPullback(Pullback):
             d_left, d_right, d_theta = np.zeros(left.shape), np.zeros(right.shape), np.zeros(theta.shape)
             d_noise, d_residual = np.zeros(noise.shape), np.zeros(residual.shape)
             if cotangent.item() != 0.0 and total.item() > -np.inf:
-                same, scratch = same_flags(), np.empty(LANES)
+                same = same_flags()
+                scratch = np.empty(LANES)
                 for c in range(len(sets)):
                     slots, u, g = sets[c], all_u[c], all_g[c]
                     a, b = gather(left, slots), gather(right, slots)

@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from bayesgp._compiler.graph import Values
+from bayesgp._utils.checks import is_count
 from bayesgp.solvers.base import (
     ApproximationError,
     Factorization,
@@ -23,8 +24,12 @@ from bayesgp.solvers.neighbors import geometry, lanes, local
 from bayesgp.solvers.vecchia.ops import VecchiaLogDensity
 
 _TOLERANCE = 0.02  # Nats a row: the sd of a row given its neighbours is then 2% too large.
-_CHECKED_ROWS = 1024
-_RESHAPED = 1.3  # Neighbours are chosen again when two columns' weights change by this much between them.
+_CHECKED_ROWS = 1024  # The approximation's error is measured on these.
+_WEIGHT_CHANGE = (
+    1.3  # Neighbours are chosen again when the ratio of two columns' weights changes by this factor.
+)
+_MOST_TREES = 5
+_FEWEST_DRAW_NEIGHBORS = 20
 _BLOCK_POINTS = 8192
 _BLOCK_ENTRIES = 4_000_000
 _MOST_JOINT_ROWS = 100_000
@@ -51,7 +56,7 @@ class Vecchia(Solver):
 
     def __post_init__(self) -> None:
         count = self.neighbors
-        if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 1:
+        if isinstance(count, bool) or not is_count(count):
             raise ValueError(f"neighbors must be a whole number of 1 or more, not {count!r}.")
         object.__setattr__(self, "neighbors", int(count))
         object.__setattr__(self, "adapt", self.weights is None if self.adapt is None else bool(self.adapt))
@@ -72,7 +77,9 @@ class Vecchia(Solver):
         return None
 
     def cost(self, system: System) -> tuple[float, float]:
-        (rows, columns), size = system.data.X.shape, min(self.neighbors + 1, system.data.rows)
+        rows, columns = system.data.X.shape
+        size = min(self.neighbors + 1, rows)
+        # Seconds to fill a row's matrix, and to factorise it.
         per_row = size**2 * len(system.covariance.program.steps) / 1e10 + size**3 / 5e10
         memory = (
             rows * (20 * size + 64 * (columns + system.data.y.shape[1]))
@@ -86,25 +93,30 @@ class Vecchia(Solver):
 
 class _VecchiaPlan(Plan):
     def __init__(self, solver: Vecchia, system: System) -> None:
-        self.solver, self.system, X = solver, system, system.data.X
+        self.solver, self.system = solver, system
+        X = system.data.X
         self.neighbors = min(solver.neighbors, len(X) - 1)
         self.weights = np.array(
             solver.weights or geometry.column_weights(system, geometry.typical_values(system.registry))
         )
         self._space = geometry.Space(X, self.weights)
-        self._order = geometry.coarse_to_fine(points := self._space(X))
+        points = self._space(X)
+        self._order = geometry.coarse_to_fine(points)
         self._points = geometry.separated(points[self._order])
+        # Each further tree holds the first quarter of the one before, which is an even, coarser spread.
         self._trees: list[KDTree] = [geometry.build_tree(self._points)]
-        while (size := self._trees[-1].n // 4) > solver.neighbors and len(self._trees) < 5:
+        size = len(X) // 4
+        while size > solver.neighbors and len(self._trees) < _MOST_TREES:
             self._trees.append(geometry.build_tree(self._points[:size]))
-        # In the tree's order, consecutive sets share most of their rows, which keeps those in the cache.
+            size //= 4
+        # In the tree's order, consecutive sets have most rows in common, which keeps those in the cache.
         self.sets = lanes.pack(self.neighbor_sets(self.neighbors, self._trees[0].indices))
         self.summands = system.registry.array("vecchia_sets", self.sets)
-        self._remembered = lru_cache(maxsize=32)(self._search)
+        self._cached_search = lru_cache(maxsize=32)(self._search)
 
     def neighbor_sets(self, count: int, positions: np.ndarray) -> np.ndarray:
         """For these positions in the order, the rows of their neighbours and then their own."""
-        rows = np.append(self._order, -1).astype(np.int32)
+        rows = np.append(self._order, -1).astype(np.int32)  # An empty slot, -1, stays -1.
         return rows[geometry.earlier_neighbors(self._points, count, positions)]
 
     def _search(self, key: bytes) -> tuple[np.ndarray, np.ndarray]:
@@ -114,9 +126,12 @@ class _VecchiaPlan(Plan):
         rows, sets = np.unique(sets, return_inverse=True)
         return rows, sets.astype(np.int32)
 
-    def around(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that new points are predicted from, and each point's set among those. All draws ask."""
-        return self._remembered(X.tobytes())
+    def prediction_sets(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that new points are predicted from, and each point's set among those.
+
+        It is cached, since every posterior draw asks about the same points.
+        """
+        return self._cached_search(X.tobytes())
 
     def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
         covariance = self.system.covariance
@@ -131,8 +146,13 @@ class _VecchiaPlan(Plan):
         span = np.ptp(self.system.data.X, axis=0)
         # A column along which all the data lie closer together than neighbours do counts for nothing.
         least = 0.3 * (self.neighbors / len(self._points)) ** (1 / max(len(span) - 1, 1))
-        old, new = (np.maximum(w * span / ((w * span).max() or 1.0), least) for w in (self.weights, weights))
-        return bool(np.ptp(np.log(new / old)) >= np.log(_RESHAPED))
+
+        def relative_spans(weights: np.ndarray) -> np.ndarray:
+            weighted = weights * span
+            return np.maximum(weighted / (weighted.max() or 1.0), least)
+
+        change = np.log(relative_spans(weights) / relative_spans(self.weights))
+        return bool(np.ptp(change) >= np.log(_WEIGHT_CHANGE))
 
 
 class _SparseInverse(Factorization):
@@ -145,12 +165,14 @@ class _SparseInverse(Factorization):
     @cached_property
     def _root(self) -> tuple[sparse.csr_array, float]:
         """The matrix with u/√v in each row, and log|S|."""
-        covariance, rows = self._plan.system.covariance, len(self._X)
+        covariance = self._plan.system.covariance
+        rows = len(self._X)
         operands = *covariance.arrays(self.values, self._X, self._X), self.noise, np.zeros((1, rows))
         total, u, _, _, variance = VecchiaLogDensity(covariance.program).evaluate(*operands, self._plan.sets)
         if not np.isfinite(total):
             raise _not_positive_definite()
-        u, sets = (lanes.unpack(packed, rows) for packed in (u, self._plan.sets))
+        u = lanes.unpack(u, rows)
+        sets = lanes.unpack(self._plan.sets, rows)
         variance = variance.ravel()[:rows]
         return local.weight_matrix(u / np.sqrt(variance)[:, None], sets, rows), float(np.log(variance).sum())
 
@@ -164,11 +186,13 @@ class _SparseInverse(Factorization):
 
     def leave_one_out(self, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         root = self._root[0]
-        return from_precision(self.solve(rhs), np.bincount(root.indices, root.data**2, len(self._X)))
+        column_squares = np.bincount(root.indices, root.data**2, len(self._X))
+        return from_precision(self.solve(rhs), column_squares)
 
     def _row_parts(self, rows: np.ndarray, size: int) -> list[local.Assemble]:
         """S within the first `size` slots, which index these rows."""
-        X, slots = self._X[rows], slice(0, size)
+        X = self._X[rows]
+        slots = slice(0, size)
         noise = self.noise[rows] if len(self.noise) > 1 else self.noise.copy()
         return [
             local.kernel_part(self._plan.system.covariance, self.values, X, X, slots, slots),
@@ -182,41 +206,50 @@ class _SparseInverse(Factorization):
         weights = geometry.column_weights(plan.system, self.values)
         return replace(plan.solver, weights=tuple(weights)) if plan.weights_have_moved(weights) else None
 
+    def _divergence(self, count: int, more: int) -> float:
+        """Kullback-Leibler, in nats a row, between the models with `more` and with `count` neighbours.
+
+        It is the mean log ratio of the rows' conditional sds, here over a sample of them.
+        """
+        rows = len(self._X)
+        checked = np.linspace(0, rows - 1, min(rows, _CHECKED_ROWS)).astype(int)
+        wide = self._plan.neighbor_sets(more, checked)
+        narrow = wide[:, [*range(count), more]]  # The nearest neighbours, and the row itself.
+
+        def variance(sets: np.ndarray) -> np.ndarray:
+            return local.regress(sets, self._row_parts(np.arange(rows), sets.shape[1]))[1]
+
+        ratio = variance(narrow) / np.maximum(variance(wide), self.noise.min())
+        return max(float(np.mean(np.log(ratio)) / 2), 0.0)
+
     def approximation_error(self, rhs: np.ndarray) -> ApproximationError:
-        """The Kullback-Leibler divergence is the mean log ratio of the rows' conditional sds."""
         self.terms(rhs)  # Raises for a kernel that is not a valid covariance.
-        rows, count = len(self._X), self._plan.neighbors
-        more, loss = min(self._plan.solver.wider, rows - 1), 0.0
-        if more > count:
-            wide = self._plan.neighbor_sets(
-                more, np.linspace(0, rows - 1, min(rows, _CHECKED_ROWS)).astype(int)
-            )
-            narrow_variance, wide_variance = (
-                local.regress(sets, self._row_parts(np.arange(rows), sets.shape[1]))[1]
-                for sets in (wide[:, [*range(count), more]], wide)
-            )
-            loss = float(np.mean(np.log(narrow_variance / np.maximum(wide_variance, self.noise.min()))) / 2)
+        rows = len(self._X)
+        count = self._plan.neighbors
+        more = min(self._plan.solver.wider, rows - 1)
+        loss = self._divergence(count, more) if more > count else 0.0
+        reference = "the exact model" if more == rows - 1 else f"that with {more}"
         meaning = (
-            f"With {count} neighbours, Vecchia's approximation is {max(loss, 0.0):.2g} nats a row from "
-            + ("the exact model." if more == rows - 1 else f"that with {more}.")
+            f"With {count} neighbours, Vecchia's approximation is {loss:.2g} nats a row from {reference}."
         )
         advice = f"That is above {_TOLERANCE}: try bg.Vecchia(neighbors={2 * count})."
-        return ApproximationError(max(loss, 0.0), meaning, advice if loss > _TOLERANCE else None)
+        return ApproximationError(loss, meaning, advice if loss > _TOLERANCE else None)
 
     def _regress(
         self, target: Target, X: np.ndarray, rows: np.ndarray, sets: np.ndarray, own: np.ndarray, prior: list
     ) -> tuple[np.ndarray, np.ndarray]:
         """Regress on `sets` of these rows and on the `own` sets of new points, which `prior` assembles."""
-        size, end = sets.shape[1], sets.shape[1] + own.shape[1]
+        size = sets.shape[1]
+        end = size + own.shape[1]
         cross = local.kernel_part(
             target.cross, self.values, X, self._X[rows], slice(size, end), slice(0, size)
         )
         parts = [*self._row_parts(rows, size), cross, *prior]
         return local.regress(np.hstack([sets, own]), parts)
 
-    def _weights(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _weights(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, sparse.csr_array, np.ndarray]:
         """The rows in use, the sparse weights of each point on them, and its variance."""
-        rows, sets = self._plan.around(X)
+        rows, sets = self._plan.prediction_sets(X)
         last = slice(sets.shape[1], sets.shape[1] + 1)
         prior = local.kernel_part(target.prior, self.values, X, X, last, last)
         weights, variance = self._regress(target, X, rows, sets, np.arange(len(X))[:, None], [prior])
@@ -233,16 +266,23 @@ class _SparseInverse(Factorization):
         return mean, variance
 
     def joint(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The covariance of the errors of `conditional`'s means, so its diagonal holds their variances."""
-        (rows, weights, _), values = self._weights(target, X), self.values
+        """The covariance of the errors of `conditional`'s means, so its diagonal holds their variances.
+
+        For the weights W it is k(X, X) - 2 W k(rows, X) + W S Wᵀ, made symmetric.
+        """
+        rows, weights, _ = self._weights(target, X)
+        values = self.values
         if len(rows) > _MOST_JOINT_ROWS:
             raise ValueError(
                 f"The covariance of these {len(X):,} points rests on {len(rows):,} rows, and Vecchia takes at "
                 f"most {_MOST_JOINT_ROWS:,}. Use fewer points, `fit.draw`, or bg.Inducing()."
             )
-        points, kernel, by_column = self._X[rows], self._plan.system.covariance, weights.tocsc()  # type: ignore[attr-defined]
+        points = self._X[rows]
+        kernel = self._plan.system.covariance
+        by_column = weights.tocsc()
         diagonal = kernel.diagonal(values, points) + np.resize(self.noise, len(self._X))[rows]
-        total, step = target.prior.matrix(values, X), _BLOCK_ENTRIES // max(len(rows), len(X))
+        total = target.prior.matrix(values, X)
+        step = _BLOCK_ENTRIES // max(len(rows), len(X))
         for start in range(0, len(rows), step):
             block = slice(start, start + step)
             S = kernel.matrix(values, points, points[block])
@@ -253,14 +293,19 @@ class _SparseInverse(Factorization):
     def sample(
         self, target: Target, X: np.ndarray, rhs: np.ndarray, count: int, rng: np.random.Generator
     ) -> np.ndarray:
-        if len(X) <= local.FEW_POINTS and len(self._plan.around(X)[0]) <= local.FEW_POINTS:
+        if len(X) <= local.FEW_POINTS and len(self._plan.prediction_sets(X)[0]) <= local.FEW_POINTS:
             return super().sample(target, X, rhs, count, rng)
-        path = local.Path(target, X, self._plan.weights, max(self._plan.solver.neighbors, 20))
-        weights, variances, prior = np.empty(path.sets[:, 1:].shape), np.empty(len(path.X)), None
+        path = local.Path(
+            target, X, self._plan.weights, max(self._plan.solver.neighbors, _FEWEST_DRAW_NEIGHBORS)
+        )
+        weights = np.empty(path.sets[:, 1:].shape)  # Of each point on the new points before it.
+        variances = np.empty(len(path.X))
+        prior = None
         for start in range(0, len(path.X), _BLOCK_POINTS):
             block = slice(start, start + _BLOCK_POINTS)
-            rows, sets = self._plan.around(path.X[block])
-            prior = prior or path.prior_parts(self.values, sets.shape[1])
+            rows, sets = self._plan.prediction_sets(path.X[block])
+            if prior is None:
+                prior = path.prior_parts(self.values, sets.shape[1])
             found, variances[block] = self._regress(target, path.X, rows, sets, path.sets[block], prior)
             weights[block] = found[:, sets.shape[1] :]
         mean = self.mean(target, path.X, rhs)
