@@ -41,7 +41,11 @@ def botorch_chain(model_name, core, draws):
     fit_fully_bayesian_model_nuts(model, num_samples=draws, thinning=1, seed=core)
     seconds = time.perf_counter() - start
     kernel = getattr(model.covar_module, "base_kernel", model.covar_module)
-    found = {"length": kernel.lengthscale, "noise": model.likelihood.noise, "mean": model.mean_module.constant}
+    found = {
+        "length": kernel.lengthscale,
+        "noise": model.likelihood.noise,
+        "mean": model.mean_module.constant,
+    }
     return {name: values.tolist() for name, values in found.items()}, seconds
 
 
@@ -64,7 +68,10 @@ def main():
 
             peer_ess, peer_seconds, _ = in_parallel(chain)
             ratio = (ess / seconds) / (peer_ess / peer_seconds)
-            print(f"    {name}: ESS {peer_ess:.0f} in {peer_seconds:.0f} s; {harness.verdict(ratio, 5)}", flush=True)
+            print(
+                f"    {name}: ESS {peer_ess:.0f} in {peer_seconds:.0f} s; {harness.verdict(ratio, 5)}",
+                flush=True,
+            )
     if "long" in options.cases:
         ess, seconds, remark = harness.isolated("benchmarks.large_posteriors:ours", False)
         print(f"5,000 rows, 4 columns: ESS {ess:.0f} in {seconds / 60:.1f} minutes (target 15); {remark}")

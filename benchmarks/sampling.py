@@ -40,7 +40,11 @@ def ours(name, folder, options):
 
     case = problems.load(name, folder)
     fit, seconds = harness.timed(lambda: case.gp.sample(case.X, case.y, progressbar=False, **options))
-    return smallest_ess(fit.posterior), seconds, fit.method if fit.converged else f"{fit.method}, NOT converged"
+    return (
+        smallest_ess(fit.posterior),
+        seconds,
+        fit.method if fit.converged else f"{fit.method}, NOT converged",
+    )
 
 
 def inputs(name, folder):
@@ -102,8 +106,12 @@ def contenders(name, options, earlier):
     length = {"draws": options.peer_draws, "tune": options.peer_draws}
     peers = {
         "stock": lambda seed: call("pymc", length | {"random_seed": seed}),
-        "low-rank": lambda seed: call("pymc", length | {"random_seed": seed, "nuts": {"adaptation": "low_rank"}}),
-        "numpyro": lambda seed: in_parallel(lambda core: call("numpyro_chain", core, seed, options.peer_draws)),
+        "low-rank": lambda seed: call(
+            "pymc", length | {"random_seed": seed, "nuts": {"adaptation": "low_rank"}}
+        ),
+        "numpyro": lambda seed: in_parallel(
+            lambda core: call("numpyro_chain", core, seed, options.peer_draws)
+        ),
     }
     return result | {label: peers[label] for label in options.peers}
 
@@ -138,10 +146,14 @@ def main():
                 for label, contender in contenders(name, options, earlier).items()
             }
             if name == "synthetic" and "stock" in speeds:
-                print(f"    default against stock: {harness.verdict(speeds['default'] / speeds['stock'], 100)}")
+                print(
+                    f"    default against stock: {harness.verdict(speeds['default'] / speeds['stock'], 100)}"
+                )
                 print(f"    NUTS against stock: {harness.verdict(speeds['nuts'] / speeds['stock'], 30)}")
             if peers := [speeds[label] for label in options.peers]:
-                print(f"    default against the best peer: {harness.verdict(speeds['default'] / max(peers), 2)}")
+                print(
+                    f"    default against the best peer: {harness.verdict(speeds['default'] / max(peers), 2)}"
+                )
             if options.before and name in problems.TABLES:
                 gains[name] = speeds["default"] / speeds["before"]
                 print(f"    default against {options.before}: {harness.verdict(gains[name], 1)}", flush=True)

@@ -56,7 +56,7 @@ def main() -> None:
     sys.path.insert(0, str(Path(__file__).parent))
     import common
 
-    options = common.parser(__doc__, "mauna_loa").parse_args()
+    options = common.parser(__doc__, "mauna_loa", "nuts").parse_args()
     table = bg.datasets.mauna_loa()
     train, test = table[table["year"] < FIRST_HELD_OUT], table[table["year"] >= FIRST_HELD_OUT]
     gp = build()

@@ -1,11 +1,13 @@
 """Check the numbers that users pass, and print them."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from pytensor.graph import Variable
 
 from bayesgp._utils.days import to_days
+
+_ROUND_OFF = 1e-9  # What is forgiven in each entry of a correlation matrix.
 
 
 def show(value: Any) -> str:
@@ -18,11 +20,23 @@ def show(value: Any) -> str:
 
 
 def is_function(value: Any) -> bool:
+    """Whether it can be called and is not a PyTensor variable."""
     return callable(value) and not isinstance(value, Variable)
 
 
+def is_integer(value: object) -> TypeGuard[int]:
+    """Whether it is one of Python's or NumPy's integers. As in Python, a bool counts."""
+    return isinstance(value, int | np.integer)
+
+
+def is_count(value: object) -> TypeGuard[int]:
+    """Whether it is a whole number of 1 or more."""
+    return is_integer(value) and value >= 1
+
+
 def check_count(value: object, name: str) -> None:
-    if value is not None and (not isinstance(value, int | np.integer) or value < 1):
+    """None passes, since it stands for a default."""
+    if value is not None and not is_count(value):
         raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}.")
 
 
@@ -35,7 +49,8 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
     """A read-only float64 copy, with dates and durations in days."""
     array = np.asarray(to_days(value))
     if array.dtype.kind not in "fiu":
-        hint = " A duration is a pd.Timedelta, and columns go in `columns=`." * (array.dtype.kind == "U")
+        is_text = array.dtype.kind == "U"
+        hint = " A duration is a pd.Timedelta, and columns go in `columns=`." if is_text else ""
         raise TypeError(
             f"{what} must be a number, an array, a bg.Prior or a PyMC variable, not {value!r}.{hint}"
         )
@@ -45,7 +60,7 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
 
 
 def as_vector(value: Any, size: int, what: str) -> np.ndarray:
-    """So many finite numbers, or one for all."""
+    """`size` finite numbers, from as many or from one that serves for all."""
     array = as_numbers(value, what)
     if array.shape not in ((), (size,)) or not np.isfinite(array).all():
         raise ValueError(f"{what} must be {size} finite number(s), not {value!r}.")
@@ -55,16 +70,18 @@ def as_vector(value: Any, size: int, what: str) -> np.ndarray:
 def as_covariance(value: Any, what: str) -> np.ndarray:
     """A symmetric, positive semi-definite matrix, judged by its correlations so that units play no part."""
     matrix = np.atleast_2d(as_numbers(value, what))
-    if matrix.shape == (len(matrix),) * 2 and np.isfinite(matrix).all():
+    size = len(matrix)
+    if matrix.shape == (size, size) and np.isfinite(matrix).all():
         sd = np.sqrt(np.maximum(np.abs(matrix.diagonal()), 1e-300))
-        unit = matrix / sd / sd[:, None]
-        if np.abs(unit - unit.T).max() <= 1e-9 and np.linalg.eigvalsh(unit)[0] >= -1e-9 * len(unit):
+        correlation = matrix / sd / sd[:, None]
+        symmetric = np.abs(correlation - correlation.T).max() <= _ROUND_OFF
+        if symmetric and np.linalg.eigvalsh(correlation)[0] >= -_ROUND_OFF * size:
             return matrix
     raise ValueError(f"{what} must be a symmetric, positive semi-definite matrix.")
 
 
 def generator(random_seed: Any) -> np.random.Generator:
-    """From anything that NumPy or PyMC take as a seed. A `RandomState` gives one number, and moves on."""
+    """From anything that NumPy or PyMC take as a seed. From a `RandomState`, one number is drawn as the seed."""
     if isinstance(random_seed, np.random.RandomState):
         random_seed = random_seed.randint(2**63, dtype=np.int64)
     return np.random.default_rng(random_seed)

@@ -261,17 +261,15 @@ def test_a_fit_adapts_its_solver_which_can_be_rebuilt_from_its_fields(solver):
     assert fit.update(X[:20] + 0.05, y[:20]).data.rows == 420
 
 
-def test_a_large_fit_scouts_shares_the_cores_and_does_not_depend_on_them():
+def test_a_large_fit_starts_on_a_subsample_splits_over_cores_and_does_not_depend_on_them():
     X, y, _ = simulate(24_000)
     gp = bg.GP(bg.Matern52(), solver=bg.Vecchia(10, weights=(1, 1)))
     problem = gp._problem(X, y[:, 0], None)
-    whole, shared = Objective(problem, "map"), objective_for(problem, "map")
+    whole, split = Objective(problem, "map"), objective_for(problem, "map")
     point = np.linspace(-1, 0.5, whole.size)
-    for found, expected in zip(
-        shared.value_and_gradient(point), whole.value_and_gradient(point), strict=True
-    ):
+    for found, expected in zip(split.value_and_gradient(point), whole.value_and_gradient(point), strict=True):
         assert_allclose(found, expected, rtol=1e-9)
-    assert subsamples(shared)
+    assert subsamples(split)
     one, two = (gp.find_MAP(X, y[:, 0], starts=1, cores=cores, progressbar=False) for cores in (1, 2))
     assert one.converged and one.posterior.equals(two.posterior)
     assert_allclose(one.posterior.noise_variance, 0.04, rtol=0.05)
