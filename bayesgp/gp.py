@@ -1,5 +1,6 @@
 """`GP`, the front that users call."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from bayesgp.solvers.choice import require_time
 from bayesgp.solvers.dense.solver import Dense
 
 
+@dataclass(frozen=True, eq=False, repr=False)  # For an `__init__` of its own, whose arguments `help` shows.
 class GP(Specification):
     """An immutable specification of a Gaussian-process regression.
 

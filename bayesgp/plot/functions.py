@@ -13,8 +13,7 @@ from bayesgp._utils.checks import check_count, generator
 from bayesgp.data import Data
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
-from bayesgp.kernels.base import Kernel
-from bayesgp.kernels.rules import Product, Sum, Warped
+from bayesgp.kernels.base import Kernel, Product, Sum, Warped
 from bayesgp.kernels.structure import own_columns
 from bayesgp.plot.axes import (
     equalize_y_limits,

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 
-from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.base import Kernel, Product, Sum
 from bayesgp.kernels.basic import Constant
 from bayesgp.kernels.oscillator import SHO
 from bayesgp.kernels.periodic import Cosine, Periodic
-from bayesgp.kernels.rules import Product, Sum
 from bayesgp.kernels.stationary import ExpQuad
 from bayesgp.kernels.structure import columns_read, own_columns
 

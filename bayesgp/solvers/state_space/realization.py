@@ -17,11 +17,10 @@ from pytensor.graph import Variable
 from scipy.linalg import block_diag
 from scipy.special import ive
 
-from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.base import Kernel, Sum
 from bayesgp.kernels.basic import Constant, White
 from bayesgp.kernels.oscillator import SHO, Oscillation, oscillation, polynomial
 from bayesgp.kernels.periodic import Cosine, Periodic
-from bayesgp.kernels.rules import Sum
 from bayesgp.kernels.stationary import Matern12, Matern32, Matern52
 from bayesgp.solvers.state_space.dynamics import Dynamics, Entries, trace_dynamics
 
