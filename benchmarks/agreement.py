@@ -43,10 +43,7 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     for case in filter(None, (problems.load(name, options.data) for name in options.cases)):
-        fits = [
-            case.gp.sample(case.X, case.y, s, random_seed=2, progressbar=False)
-            for s in SAMPLERS
-        ]
+        fits = [case.gp.sample(case.X, case.y, s, random_seed=2, progressbar=False) for s in SAMPLERS]
         start = {name: fits[0]._tree["modes"][name].values[0] for name in fits[0].posterior}
         with one_blas_thread:
             plain = pm.sample(

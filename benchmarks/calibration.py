@@ -60,7 +60,9 @@ def main():
         for sampler in ("auto", "independence"):
             jobs = [(sampler, columns, seed) for seed in range(runs)]
             table, methods, several = zip(*get_reusable_executor().map(ranks, jobs), strict=True)
-            print(f"{columns} columns, {sampler}: ran {dict(Counter(methods))}; {sum(several)} with several modes")
+            print(
+                f"{columns} columns, {sampler}: ran {dict(Counter(methods))}; {sum(several)} with several modes"
+            )
             print_uniformity(names, np.array(table))
 
 

@@ -127,7 +127,7 @@ class _Run:
         if settings.draws or ess >= settings.target_ess:
             return False
         needed = float(made * settings.target_ess / max(ess, 1.0))
-        return needed - made > _RESTART * expected or needed > settings.chains * settings.max_draws
+        return bool(needed - made > _RESTART * expected or needed > settings.chains * settings.max_draws)
 
     def nuts(self) -> Points:
         settings = self.settings

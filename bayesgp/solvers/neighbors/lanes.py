@@ -14,7 +14,6 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from bayesgp._compiler import instructions, loops
-from bayesgp._compiler._compat import NO_REFERENCE_COUNTS
 from bayesgp._compiler.backend import FAST_MATH, jit
 from bayesgp._compiler.emit import Array
 from bayesgp._compiler.program import Program
@@ -24,7 +23,8 @@ LANES = 64  # Enough to hide the cost of a call, and few enough that matrices of
 
 def pack(sets: np.ndarray) -> np.ndarray:
     """From one set of points in each row to chunks × size × lanes, filled up with empty sets."""
-    padded = np.full((-(-len(sets) // LANES) * LANES, sets.shape[1]), -1, np.int32)
+    chunks = math.ceil(len(sets) / LANES)
+    padded = np.full((chunks * LANES, sets.shape[1]), -1, np.int32)
     padded[: len(sets)] = sets
     return np.ascontiguousarray(padded.reshape(-1, LANES, sets.shape[1]).swapaxes(1, 2))
 
@@ -60,7 +60,7 @@ def subtract_products(_: Any, total: Any, a: Any, b: Any) -> Any:
 def workspace(size: int) -> np.ndarray:
     """Room for the matrices, starting on a cache line."""
     memory = np.empty(size * size * LANES + 8)
-    skip = -np.int64(memory.ctypes.data // 8) % 8
+    skip = -np.int64(memory.ctypes.data // 8) % 8  # Entries up to the next multiple of 64 bytes.
     return memory[skip : skip + size * size * LANES].reshape(size, size, LANES)
 
 
@@ -96,7 +96,7 @@ def add_noise(matrices: np.ndarray, slots: np.ndarray, noise: np.ndarray, start:
             )
 
 
-@jit(fastmath=FAST_MATH, **NO_REFERENCE_COUNTS)
+@jit(fastmath=FAST_MATH)
 def forward(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
     """Overwrite the first entries of v with L⁻¹v. The factor holds the reciprocals of its diagonal."""
     for a in range(size):
@@ -105,7 +105,7 @@ def forward(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
             vector[a, lane] *= factor[a, a, lane]
 
 
-@jit(fastmath=FAST_MATH, **NO_REFERENCE_COUNTS)
+@jit(fastmath=FAST_MATH)
 def backward(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
     """Overwrite the first entries of v with L⁻ᵀv."""
     for a in range(size - 1, -1, -1):
@@ -114,21 +114,22 @@ def backward(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
             vector[a, lane] *= factor[a, a, lane]
 
 
-@jit(fastmath=FAST_MATH, **NO_REFERENCE_COUNTS)
+@jit(fastmath=FAST_MATH)
 def regress(matrices: np.ndarray, contrast: np.ndarray, variance: np.ndarray) -> bool:
     """Predict the last point from the others, whose covariance is overwritten with its Cholesky factor.
 
     The error is the points' values times `contrast`, whose last entry is 1, and has this `variance`.
     Returns whether the others' covariance is positive definite. Any point that spoils that is left out.
     """
-    last, failures = len(matrices) - 1, 0
+    last = len(matrices) - 1
+    failures = 0
     for a in range(last + 1):
         forward(matrices, matrices[a], a)
         subtract_products(matrices[a, a], matrices[a, :a], matrices[a])
         if a < last:
             for lane in range(LANES):
                 pivot = matrices[a, a, lane]
-                failures += not pivot > 0.0
+                failures += not pivot > 0.0  # Counted without a branch, so that the loop vectorises.
                 matrices[a, a, lane] = 1.0 / math.sqrt(pivot if pivot > 0.0 else np.inf)
     for a in range(last):
         for lane in range(LANES):
@@ -147,9 +148,6 @@ def same_flags() -> np.ndarray:
     return flags
 
 
-# These two allocate nothing, so they do without counting references, which would take a third of their time.
-
-
 @cache
 def fill(program: Program) -> Any:
     """`f(matrices, left, right, theta, same, top, start)` sets the kernel between gathered points, as the
@@ -161,7 +159,7 @@ def fill(program: Program) -> Any:
             for b in range(min(len(right), top + a + 1 - start)):
                 pairs(matrices[top + a, start + b], left[a], right[b], theta, same[int(top + a == start + b)])
 
-    return jit(program.key, fastmath=FAST_MATH, **NO_REFERENCE_COUNTS)(fill_lanes)
+    return jit(program.key, fastmath=FAST_MATH)(fill_lanes)
 
 
 @cache
@@ -179,4 +177,4 @@ def pull(program: Program) -> Any:
                     weights[lane] = half * (g[a, lane] * u[b, lane] + u[a, lane] * g[b, lane])
                 pairs(weights, left[a], right[b], theta, same[int(a == b)], d[0][a], d[1][b], d[2])
 
-    return jit(program.key, fastmath=FAST_MATH, **NO_REFERENCE_COUNTS)(pull_lanes)
+    return jit(program.key, fastmath=FAST_MATH)(pull_lanes)
