@@ -28,6 +28,15 @@ def compare(fits: Mapping[str, Fit], evidence: bool = True) -> pd.DataFrame:
             raise ValueError(
                 f"{name!r} and {first!r} were fitted to different data, so their scores do not compare."
             )
+        if not np.array_equal(*(data.row_data.get("censored", np.zeros(data.rows)) for data in (a, b))):
+            raise ValueError(
+                f"{name!r} and {first!r} have different censoring, so their scores do not compare."
+            )
+        if fit.gp.likelihood.discrete != reference.gp.likelihood.discrete:
+            raise ValueError(
+                f"Of {name!r} and {first!r}, one gives y a probability and the other a density, so their scores "
+                "do not compare."
+            )
     scores = {name: fit.loo() for name, fit in fits.items()}
     best = max(scores.values(), key=lambda score: score.elpd)
     rows = {}
@@ -36,7 +45,7 @@ def compare(fits: Mapping[str, Fit], evidence: bool = True) -> pd.DataFrame:
         rows[name] = {
             "kind": "point" if fit.is_point else "posterior",
             "method": fit.method,
-            "solver": "exact" if fit.solver.exact else "approximate",
+            "solver": "exact" if fit._problem.exact else "approximate",
             "elpd_loo": score.elpd,
             "se": score.se,
             "elpd_diff": gaps.sum(),

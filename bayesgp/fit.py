@@ -15,11 +15,13 @@ from bayesgp._utils.checks import as_vector, check_count, generator
 from bayesgp._utils.errors import has_memory, warn
 from bayesgp._utils.files import write_atomically
 from bayesgp._utils.progress import reporting
-from bayesgp.data import Data, read_errors, require_one_order
+from bayesgp.data import Data, read_row_data, require_one_order
 from bayesgp.inference.evidence import Evidence, integrate
 from bayesgp.inference.optimize.multistart import find_optima
 from bayesgp.inference.proposal.adaptation import Adaptation
 from bayesgp.inference.update import update
+from bayesgp.likelihoods.links import LINKS
+from bayesgp.likelihoods.rows import check_row_data, check_rows
 from bayesgp.model.problem import Anchors, Problem
 from bayesgp.model.pymc_model import build_model
 from bayesgp.results import loo, notes, prediction, summary
@@ -71,7 +73,7 @@ class Fit:
 
     @property
     def data(self) -> Data:
-        """`X`, `y` and `yerr` as float64 arrays, and the columns' names and kinds."""
+        """`X`, `y` and `row_data` as float64 arrays, and the columns' names and kinds."""
         return self._data
 
     @property
@@ -156,6 +158,8 @@ class Fit:
         how = METHODS[self.method] + ("" if self.is_point else f" ({chains} chains × {draws:,} draws)")
         solver = f"{self.solver}, {'exact' if self.solver.exact else 'approximate'}"
         header = [f"Fit to {self.data.rows:,} rows by {how}; solver {solver}", repr(self.gp)]
+        if not self._problem.likelihood.exact:
+            header[0] += "; approximate, by expectation propagation"
         if self.is_point:
             header.append(f"Log marginal likelihood {self.log_marginal_likelihood:.3f}")
         if self.method not in ("fixed", "given") or not self.is_point:
@@ -240,14 +244,24 @@ class Fit:
             return integrate(Adaptation(search, optima, rng, reporter), draws, error, rng, reporter)
 
     def update(
-        self, X: Any, y: Any, yerr: Any = None, *, random_seed: Any = None, progressbar: bool = False
+        self,
+        X: Any,
+        y: Any,
+        yerr: Any = None,
+        *,
+        exposure: Any = None,
+        trials: Any = None,
+        censored: Any = None,
+        random_seed: Any = None,
+        progressbar: bool = False,
     ) -> "Fit":
         """A fit to the old rows and these new ones, by the same method.
 
         The search for optima runs as in a fresh fit. Draws are then reweighted, if they cover every mode
         and the Pareto k and the remaining ESS allow; otherwise the posterior is sampled again.
         """
-        data = self.data.extended(self.data.like(X, y, yerr))
+        row_data = {"yerr": yerr, "exposure": exposure, "trials": trials, "censored": censored}
+        data = self.data.extended(self.data.like(X, y, row_data))
         with reporting(progressbar) as reporter:
             return Fit._of(*update(self._draws, self._tree, data, generator(random_seed), reporter))
 
@@ -301,6 +315,8 @@ class Fit:
         derivative: str | int | None = None,
         yerr: Any = None,
         *,
+        exposure: Any = None,
+        trials: Any = None,
         covariance: bool = False,
         threshold: float | None = None,
         draws: int | None = None,
@@ -315,10 +331,10 @@ class Fit:
             The name of a term of a sum, to predict that term alone, or "mean" for the mean function.
         derivative
             A column's name or position, to predict the slope along it.
-        yerr
-            The known errors of the new observations.
+        yerr, exposure, trials
+            Those of the new observations.
         covariance
-            Whether to add `f_cov`, the covariance between all the points.
+            Whether to add `f_cov`, the covariance between all the points. Under a link it is `latent_cov`.
         threshold
             A level, to add `f_above` and `y_above`: the chances that the function and an observation exceed it.
         draws
@@ -326,27 +342,33 @@ class Fit:
 
         Returns
         -------
-        `f_mean`, `f_sd`, `f_lower` and `f_upper` for the function, and `y_sd`, `y_lower` and `y_upper`
-        for a new observation, where its noise is known.
+        `f_mean`, `f_sd`, `f_lower` and `f_upper` for the function after the inverse link, such as a probability or a
+        rate; `latent_mean` and `latent_sd` on the GP's own scale, which components and slopes are on too; and
+        `y_mean`, `y_median`, `y_sd`, `y_lower` and `y_upper` for a new observation. If the data came with `yerr`,
+        `exposure` or `trials`, those last need the same for the new points.
         """
         X, chosen, target = (
             self.data.inputs.read(X_new, "X_new"),
             self._thinned(draws),
             self._target(component, derivative),
         )
-        require_one_order(X_new=X_new, yerr=yerr)
+        given = {"yerr": yerr, "exposure": exposure, "trials": trials}
+        require_one_order(X_new=X_new, **given)
+        row_data = read_row_data(given, len(X))
+        check_row_data(self.gp.likelihood, row_data)
+        linked = prediction.link_of(self._problem, target) is not LINKS["identity"]
         level = None if threshold is None else float(as_vector(threshold, 1, "threshold")[0])
         if covariance:
             require_joint_memory(len(X))
         with self._reporting(chosen, len(X)) as reporter:
-            result = prediction.predict(chosen, target, X, read_errors(yerr, len(X)), prob, reporter, level)
+            result = prediction.predict(chosen, target, X, row_data, prob, reporter, level)
             if covariance:
                 matrices = prediction.covariance(
-                    chosen, target, X, result["f_mean"].values.reshape(len(X), -1), reporter
+                    chosen, target, X, result["latent_mean"].values.reshape(len(X), -1), reporter
                 )
                 array = xr.DataArray(matrices, dims=("output", "point", "other_point"))
-                result["f_cov"] = array if len(matrices) > 1 else array[0]
-        if component is None and derivative is None:
+                result["latent_cov" if linked else "f_cov"] = array if len(matrices) > 1 else array[0]
+        if target.is_whole and not linked:
             for message in notes.on_forecast(self.data, X, result["f_mean"].values):
                 warn(message)
         return result
@@ -366,12 +388,22 @@ class Fit:
             return total_effects(chosen, reporter)
 
     def log_density(
-        self, X_test: Any, y_test: Any, yerr: Any = None, *, draws: int | None = None
+        self,
+        X_test: Any,
+        y_test: Any,
+        yerr: Any = None,
+        *,
+        exposure: Any = None,
+        trials: Any = None,
+        censored: Any = None,
+        draws: int | None = None,
     ) -> np.ndarray:
         """The log predictive density of each row, averaged over the posterior."""
-        test, chosen = self.data.like(X_test, y_test, yerr), self._thinned(draws)
+        row_data = {"yerr": yerr, "exposure": exposure, "trials": trials, "censored": censored}
+        test, chosen = self.data.like(X_test, y_test, row_data), self._thinned(draws)
+        check_rows(self.gp.likelihood, test)
         with self._reporting(chosen, test.rows) as reporter:
-            return prediction.log_density(chosen, test.X, test.y, test.yerr, reporter)
+            return prediction.log_density(chosen, test.X, test.y, test.row_data, reporter)
 
     def draw(
         self,
@@ -382,8 +414,11 @@ class Fit:
         derivative: str | int | None = None,
         random_seed: Any = None,
     ) -> np.ndarray:
-        """Joint draws of the function, as an array of draws × points (× outputs, if there are several)."""
+        """Joint draws of the function after the inverse link: draws × points (× outputs, if there are several)."""
         check_count(draws, "draws")
         X, target = self.data.inputs.read(X_new, "X_new"), self._target(component, derivative)
         with self._reporting(self._thinned(draws), len(X)) as reporter:
-            return prediction.draw_functions(self._draws, target, X, draws, generator(random_seed), reporter)
+            latent = prediction.draw_functions(
+                self._draws, target, X, draws, generator(random_seed), reporter
+            )
+        return prediction.link_of(self._problem, target).inverse(latent)

@@ -11,7 +11,7 @@ from bayesgp._compiler._compat import check_pytensors_cache
 from bayesgp._utils.checks import check_count, generator
 from bayesgp._utils.parallel import one_blas_thread, usable_cores
 from bayesgp._utils.progress import reporting
-from bayesgp.data import Data, read_inputs
+from bayesgp.data import read_inputs
 from bayesgp.fit import Fit
 from bayesgp.inference.mcmc import sampling
 from bayesgp.inference.mcmc.given import given_outcome
@@ -19,6 +19,7 @@ from bayesgp.inference.mcmc.settings import Settings
 from bayesgp.inference.optimize import point
 from bayesgp.inference.optimize.multistart import find_optima
 from bayesgp.inference.proposal.adaptation import Adaptation
+from bayesgp.likelihoods.rows import stand_in_rows
 from bayesgp.model.problem import Anchors, Problem
 from bayesgp.model.pymc_data import Variables, problem_to_build, problem_to_condition
 from bayesgp.model.pymc_model import build_model
@@ -48,16 +49,24 @@ class GP(Specification):
         "auto" picks the fastest exact solver that applies. It never approximates.
     name
         Prefixes the GP's variables, to tell several in one PyMC model apart.
+    likelihood
+        "gaussian", "student_t", "bernoulli", "binomial", "poisson", "negative_binomial", "gamma", or an object
+        of `bg.likelihoods`. The kernel and the mean are then on the scale of its link.
 
     Inputs `X` are arrays, lists, or pandas or Polars tables. `y` has one column, or several that share
-    the kernel. `yerr` gives known standard deviations for the rows, on top of the noise.
+    the kernel. Rows may bring more, as one number for all or one for each:
+
+    - `yerr`, known standard deviations on top of the noise;
+    - `exposure`, by which the mean of a count is multiplied;
+    - `trials`, of which a binomial y counts the successes;
+    - `censored`, which is -1 where the true value is below y, 1 where it is above, and otherwise 0.
     """
 
-    def _problem(self, X: Any, y: Any, yerr: Any) -> Problem:
-        return Problem.to_fit(self, Data.read(X, y, yerr, self.kernel.categorical_columns()))
+    def _problem(self, X: Any, y: Any, yerr: Any = None, **row_data: Any) -> Problem:
+        return Problem.to_fit(self, self._read(X, y, {"yerr": yerr, **row_data}))
 
-    def _problem_to_fit(self, X: Any, y: Any, yerr: Any) -> Problem:
-        problem = self._problem(X, y, yerr)
+    def _problem_to_fit(self, X: Any, y: Any, **row_data: Any) -> Problem:
+        problem = self._problem(X, y, **row_data)
         origins = [self.context.origin_of(variable) for variable in problem.user_ancestry]
         if any(origin is not None and origin.has_other_terms for origin in origins):
             raise ValueError(
@@ -66,19 +75,30 @@ class GP(Specification):
             )
         return problem
 
-    def _for_prior(self, X: Any, y: Any = None, solver: Solver | None = None) -> Problem:
-        """Left out, y has mean 0 and variance 1."""
-        categorical = self.kernel.categorical_columns()
+    def _for_prior(self, X: Any, y: Any = None, solver: Solver | None = None, **row_data: Any) -> Problem:
+        """Left out, y is such that the function has a mean near 0 and a variance near 1."""
         if y is None:
-            y = np.resize([1.0, -1.0], len(read_inputs(X, categorical)[0]))
-            y = (y - y.mean()) / (y.std() or 1.0)
-        return Problem(self, Data.read(X, y, None, categorical), Anchors(solver))
+            y, row_data = stand_in_rows(
+                self.likelihood, len(read_inputs(X, self.kernel.categorical_columns())[0])
+            )
+        return Problem(self, self._read(X, y, row_data), Anchors(solver))
 
-    def priors(self, X: Any, y: Any) -> pd.DataFrame:
+    def priors(
+        self, X: Any, y: Any, *, exposure: Any = None, trials: Any = None, censored: Any = None
+    ) -> pd.DataFrame:
         """A table of the priors that a fit to these data would use."""
-        return summary.priors(self._for_prior(X, y))
+        return summary.priors(self._for_prior(X, y, exposure=exposure, trials=trials, censored=censored))
 
-    def build(self, X: Any, y: Any, yerr: Any = None) -> pm.Model:
+    def build(
+        self,
+        X: Any,
+        y: Any,
+        yerr: Any = None,
+        *,
+        exposure: Any = None,
+        trials: Any = None,
+        censored: Any = None,
+    ) -> pm.Model:
         """The PyMC model, with priors and one observed variable `y`.
 
         Inside `with pm.Model()` it adds to that model. Names that are taken there, and then `y` too,
@@ -86,7 +106,8 @@ class GP(Specification):
         """
         check_pytensors_cache()  # PyMC compiles this model, and a damaged cache must not crash it later.
         model = pm.Model.get_context(error_if_none=False)
-        return build_model(problem_to_build(self, X, y, yerr), model, Variables.among(X, y))
+        row_data = {"yerr": yerr, "exposure": exposure, "trials": trials, "censored": censored}
+        return build_model(problem_to_build(self, X, y, row_data), model, Variables.among(X, y))
 
     def find_MAP(
         self,
@@ -95,6 +116,9 @@ class GP(Specification):
         priors: bool = True,
         *,
         yerr: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        censored: Any = None,
         starts: int | None = None,
         maxiter: int = 1000,
         cores: int | None = None,
@@ -117,7 +141,7 @@ class GP(Specification):
         """
         for name, value in {"starts": starts, "maxiter": maxiter, "cores": cores}.items():
             check_count(value, name)
-        problem = self._problem_to_fit(X, y, yerr)
+        problem = self._problem_to_fit(X, y, yerr=yerr, exposure=exposure, trials=trials, censored=censored)
         if not problem.unknowns:
             return Fit._of(problem, Outcome("fixed", {}))
         kind, rng = "map" if priors else "likelihood", generator(random_seed)
@@ -133,6 +157,9 @@ class GP(Specification):
         sampler: str = "auto",
         *,
         yerr: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        censored: Any = None,
         draws: int | None = None,
         tune: int | None = None,
         chains: int = 4,
@@ -167,7 +194,10 @@ class GP(Specification):
         settings = Settings(sampler, draws, tune, chains, target_accept, target_ess, max_draws)
         for name, value in {"starts": starts, "cores": cores}.items():
             check_count(value, name)
-        problem, rng = self._problem_to_fit(X, y, yerr), generator(random_seed)
+        problem, rng = (
+            self._problem_to_fit(X, y, yerr=yerr, exposure=exposure, trials=trials, censored=censored),
+            generator(random_seed),
+        )
         if not problem.unknowns:
             raise ValueError(
                 "Every hyperparameter is fixed, so there is nothing to sample. Use gp.condition."
@@ -182,13 +212,24 @@ class GP(Specification):
             outcome = sampling.sample(Adaptation(search, optima, rng, reporter), settings, rng, reporter)
         return Fit._of(search.objective.problem, outcome)
 
-    def condition(self, X: Any, y: Any, posterior: Any = None, *, yerr: Any = None) -> Fit:
+    def condition(
+        self,
+        X: Any,
+        y: Any,
+        posterior: Any = None,
+        *,
+        yerr: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        censored: Any = None,
+    ) -> Fit:
         """A fit from hyperparameters that are all fixed, or from a DataTree of draws, as from `pm.sample`.
 
         `posterior` may also be a dictionary with one value for each hyperparameter, by its name in the posterior.
         Draws keep their `sample_stats`, and are checked for R-hat, ESS and divergences. X and y may be `pm.Data`.
         """
-        problem = problem_to_condition(self, X, y, yerr)
+        row_data = {"yerr": yerr, "exposure": exposure, "trials": trials, "censored": censored}
+        problem = problem_to_condition(self, X, y, row_data)
         if posterior is None and problem.unknowns:
             raise ValueError(
                 f"{list(problem.unknowns)} have no values. Fix them, pass `posterior`, or use gp.find_MAP or gp.sample."

@@ -16,7 +16,7 @@ from bayesgp.storage.encoding import agree, decode, decode_specification, encode
 def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
     """The fit that `fit.save` wrote. Nothing in the file is run as code.
 
-    A file holds no functions, kernel classes of your own or PyMC variables. If the specification has
+    A file holds no functions, kernel or likelihood classes of your own or PyMC variables. If the specification has
     any, pass it as `gp`; it is checked against what the file records of it.
     """
     if gp is not None and not isinstance(gp, GP):
@@ -48,7 +48,7 @@ def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
     if missing:
         found = netcdf.probe(problem, stored.tree["posterior"])
         for part, a, b in zip(
-            ("kernel", "noise", "mean"), decode(stored.description["probe"]), found, strict=True
+            ("kernel", "noise or likelihood", "mean"), decode(stored.description["probe"]), found, strict=True
         ):
             if a.shape != b.shape or not np.allclose(a, b, rtol=1e-7, atol=1e-9 * np.abs(a).max()):
                 raise ValueError(f"gp is not the specification in {path}: its {part} gives other values.")

@@ -2,7 +2,7 @@
 
 from bayesgp.data.columns import Column
 from bayesgp.data.dataset import Data, first_repeat, read_inputs, require_one_order
-from bayesgp.data.row_data import ROW_DATA, RowData, read_row_data
+from bayesgp.data.row_data import ROW_DATA, RowData, read_row_data, some_rows
 from bayesgp.data.schema import Schema, is_among
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "read_row_data",
     "read_inputs",
     "require_one_order",
+    "some_rows",
 ]

@@ -25,7 +25,9 @@ def _read_classes(y: Any) -> tuple[np.ndarray, Schema]:
     if set(labels) <= {0, 1} or codes.shape[1] > 1:
         return read_table(y, "y")
     if len(labels) == 1:
-        raise ValueError(f"y has only one class, {labels[0]!r}. Give it as 0 or 1, to say which of two it is.")
+        raise ValueError(
+            f"y has only one class, {labels[0]!r}. Give it as 0 or 1, to say which of two it is."
+        )
     if len(labels) > 2:
         row = int(np.sort(np.unique(codes, return_index=True)[1])[2])
         raise ValueError(
@@ -103,7 +105,9 @@ class Data:
 
     def extended(self, more: "Data") -> "Data":
         row_data = joined(self.row_data, self.rows, more.row_data, more.rows)
-        return Data(np.vstack([self.X, more.X]), np.vstack([self.y, more.y]), row_data, self.inputs, self.outputs)
+        return Data(
+            np.vstack([self.X, more.X]), np.vstack([self.y, more.y]), row_data, self.inputs, self.outputs
+        )
 
     @cached_property
     def counted_rows(self) -> np.ndarray:

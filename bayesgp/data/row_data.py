@@ -17,7 +17,9 @@ ROW_DATA = ("yerr", "exposure", "trials", "censored")
 def _read(name: str, given: Any, rows: int) -> np.ndarray:
     table, schema = read_table(given, name)
     if table.shape not in ((rows, 1), (1, 1)):
-        raise ValueError(f"{name} has shape {table.shape}; it takes one number, or one for each of {rows} rows.")
+        raise ValueError(
+            f"{name} has shape {table.shape}; it takes one number, or one for each of {rows} rows."
+        )
     if schema.columns[0].kind == "date":
         raise ValueError(f"{name} must hold numbers, not dates.")
     values = pd.Series(table[:, 0])

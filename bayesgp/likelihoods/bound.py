@@ -73,12 +73,18 @@ class Predictive(ABC):
     def like(self, arrays: Sequence[np.ndarray]) -> Self:
         """The same kind of distribution, from other arrays."""
 
+    @property
+    def points(self) -> int:
+        return max(array.shape[-2] for array in self.arrays)
+
     def of_draws(self, draws: np.ndarray) -> Self:
         return self.like([array[draws] for array in self.arrays])
 
     def of_points(self, points: np.ndarray | slice) -> Self:
-        count = max(array.shape[-2] for array in self.arrays)
-        return self.like([array[..., points, :] if array.shape[-2] == count else array for array in self.arrays])
+        count = self.points
+        return self.like(
+            [array[..., points, :] if array.shape[-2] == count else array for array in self.arrays]
+        )
 
     @abstractmethod
     def log_density(self, y: np.ndarray) -> np.ndarray:
@@ -105,7 +111,9 @@ class Predictive(ABC):
         """The mixture's CDF at y. For a count or a censored row, it is uniform over the probability that y stands for."""
 
 
-def mixed_moments(weights: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def mixed_moments(
+    weights: np.ndarray, mean: np.ndarray, variance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the sd of a mixture along the first axis."""
     centre = np.sum(weights * mean, axis=0)
     return centre, np.sqrt(np.sum(weights * (variance + (mean - centre) ** 2), axis=0))
@@ -134,7 +142,9 @@ class BoundLikelihood(ABC):
     noise_varies: bool  # Whether rows can differ in the noise that the solver sees.
     scale: Variable  # The unit of each output's function.
     inputs: list[Variable]  # The expressions that it reads.
-    noise_terms: list[Variable]  # Those that equal rows would pull to an extreme. Empty if rows may well be equal.
+    noise_terms: list[
+        Variable
+    ]  # Those that equal rows would pull to an extreme. Empty if rows may well be equal.
     extends: bool  # Whether it is known at new points, and not only on the rows.
     flat: bool  # Whether y is constant, and so gives default priors no scale.
     noise_free: bool

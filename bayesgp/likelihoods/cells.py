@@ -35,7 +35,9 @@ class Cells:
     measure: np.ndarray
 
     @classmethod
-    def around(cls, link: Link, discrete: bool, centre: np.ndarray, sd: np.ndarray, size: np.ndarray) -> "Cells":
+    def around(
+        cls, link: Link, discrete: bool, centre: np.ndarray, sd: np.ndarray, size: np.ndarray
+    ) -> "Cells":
         """`centre` and `sd` are on the link's scale, and `size` is the exposure or the trials."""
         places, size = centre[:, None] + sd[:, None] * _OFFSETS, size[:, None]
         edges, middles = places[:, ::2], places[:, 1::2]
@@ -46,7 +48,9 @@ class Cells:
         end = size + 1 if link.upper == 1 else _LARGEST_COUNT
         edges = np.clip(np.round(size * link.inverse(edges)), -_LARGEST_COUNT, end)
         edges[:, :1], edges[:, -1:] = max(link.lower, -_LARGEST_COUNT), end
-        return cls(link, discrete, edges, np.clip(np.round(y), edges[:, :-1], edges[:, 1:] - 1), np.diff(edges))
+        return cls(
+            link, discrete, edges, np.clip(np.round(y), edges[:, :-1], edges[:, 1:] - 1), np.diff(edges)
+        )
 
     @staticmethod
     def _cumulative(masses: np.ndarray) -> np.ndarray:
@@ -74,6 +78,8 @@ class Cells:
         """The chances of a value below y, and of one up to y."""
         rows = zip(np.broadcast_to(y, len(masses)), self.edges, self._cumulative(masses), strict=True)
         if self.discrete:
-            return np.transpose([np.interp([np.ceil(v), np.floor(v) + 1], edges, total) for v, edges, total in rows])
+            return np.transpose(
+                [np.interp([np.ceil(v), np.floor(v) + 1], edges, total) for v, edges, total in rows]
+            )
         chances = ndtr([np.interp(self.link(v), edges, _probit(total)) for v, edges, total in rows])
         return np.array([chances, chances])

@@ -15,10 +15,10 @@ from bayesgp.data import Data, RowData, first_repeat, ties
 from bayesgp.likelihoods.bound import BoundLikelihood, Conditional, Predictive
 from bayesgp.likelihoods.families import Gaussian
 from bayesgp.likelihoods.formulas import Formulas
-from bayesgp.likelihoods.observations import Observations
 from bayesgp.likelihoods.links import LINKS
 from bayesgp.likelihoods.noise import VaryingNoise, bind_noise
 from bayesgp.likelihoods.normal import Normal
+from bayesgp.likelihoods.observations import Observations
 from bayesgp.priors import defaults
 from bayesgp.priors.hyperparameters import Registry
 from bayesgp.solvers.base import Plan
@@ -149,7 +149,9 @@ class GaussianLikelihood(BoundLikelihood):
     def _at_new_points(self) -> Evaluator:
         return Evaluator([self.noise.at(self._X)])
 
-    def condition(self, plan: Plan, values: Values, mean: np.ndarray, jitter: float, near: Conditional | None = None) -> Conditional:
+    def condition(
+        self, plan: Plan, values: Values, mean: np.ndarray, jitter: float, near: Conditional | None = None
+    ) -> Conditional:
         noise, scale = self._on_rows(values)
         factorization = plan.factorize(values, np.atleast_1d(np.hypot(noise, jitter)))
         return Conditional(factorization, (self._data.y - mean) / scale, scale, jitter)
@@ -175,7 +177,9 @@ class GaussianLikelihood(BoundLikelihood):
             return f"{reason} Pass `yerr` for them."
         return None
 
-    def noise_at(self, conditional: Conditional, X: np.ndarray, row_data: RowData, floored: bool) -> np.ndarray:
+    def noise_at(
+        self, conditional: Conditional, X: np.ndarray, row_data: RowData, floored: bool
+    ) -> np.ndarray:
         """The noise variance of new rows, in an array that broadcasts to points × outputs."""
         (noise,) = self._at_new_points({**conditional.values, self._X: X})
         noise = conditional.scale**2 * noise.reshape(-1, 1)
@@ -195,7 +199,9 @@ class GaussianLikelihood(BoundLikelihood):
         noise = self.noise_at(conditional, X, row_data, floored)
         if "censored" not in row_data:
             return Normal(mean, variance + noise)
-        return Observations(_formulas(), mean, variance, np.ones((1, 1)), row_data["censored"][:, None], [noise])
+        return Observations(
+            _formulas(), mean, variance, np.ones((1, 1)), row_data["censored"][:, None], [noise]
+        )
 
     def notes(self, values: Values, jitter: float, conditional: Conditional | None) -> list[str]:
         data, names, notes = self._data, self._data.outputs.names, []

@@ -16,11 +16,10 @@ from bayesgp.likelihoods.bound import BoundLikelihood, Conditional, Predictive, 
 from bayesgp.likelihoods.families import Gaussian
 from bayesgp.likelihoods.formulas import Formulas
 from bayesgp.likelihoods.gaussian import GaussianLikelihood
-from bayesgp.likelihoods.normal import Normal
 from bayesgp.likelihoods.observations import Observations
 from bayesgp.likelihoods.propagation import Propagation
 from bayesgp.likelihoods.quadrature import NOISE
-from bayesgp.likelihoods.rows import check_row_data, sizes
+from bayesgp.likelihoods.rows import sizes
 from bayesgp.priors.hyperparameters import Registry
 from bayesgp.priors.scales import Scales
 from bayesgp.solvers.base import Plan
@@ -84,7 +83,9 @@ class LatentLikelihood(BoundLikelihood):
 
         self._censored = data.row_data.get("censored", np.zeros(data.rows))
         self.quadrature = self._formulas.quadrature(self._censored)
-        self._row_values = np.column_stack([sizes(likelihood, data.row_data, data.rows), self._censored, rough])
+        self._row_values = np.column_stack(
+            [sizes(likelihood, data.row_data, data.rows), self._censored, rough]
+        )
         self._rows = registry.array("row_data", self._row_values, static=[1])
         self._start = registry.array("first_sites", np.zeros((data.rows, 2)), static=[1])
         # For the run that gives the value, and for that which completes the gradient.
@@ -99,7 +100,9 @@ class LatentLikelihood(BoundLikelihood):
 
     def check(self, kernel_columns: list[int], has_white: bool) -> None:
         if self._noise is not None and self._noise.noise_free and not np.all(self._data.yerr):
-            cause = "Censored rows need" if self._censored.any() else f"{type(self._likelihood).__name__} needs"
+            cause = (
+                "Censored rows need" if self._censored.any() else f"{type(self._likelihood).__name__} needs"
+            )
             raise ValueError(f"{cause} a noise above zero. Leave it out, and it is learned.")
 
     # In the PyMC model
@@ -144,7 +147,10 @@ class LatentLikelihood(BoundLikelihood):
     ) -> LatentConditional:
         if plan not in self._evaluators:
             symbols = [pt.tensor(dtype="float64", shape=(None, 1)) for _ in range(2)] + [pt.dscalar()]
-            self._evaluators[plan] = symbols, Evaluator(self._propagate(plan, *symbols, self._start, reflected=False))
+            self._evaluators[plan] = (
+                symbols,
+                Evaluator(self._propagate(plan, *symbols, self._start, reflected=False)),
+            )
         (symbols, evaluator), y = self._evaluators[plan], self._data.y
         mean = mean + np.zeros_like(y)
         given = dict(zip(symbols, [y, mean, np.asarray(jitter)], strict=True))
@@ -154,9 +160,13 @@ class LatentLikelihood(BoundLikelihood):
         if not np.isfinite(terms):
             raise NotConverged("Expectation propagation does not converge")
         noise, *settings = self._numbers(values)
-        table = np.array(np.broadcast_arrays(y[:, 0], *self._row_values.T[:2], np.hypot(noise, jitter), *settings))
+        table = np.array(
+            np.broadcast_arrays(y[:, 0], *self._row_values.T[:2], np.hypot(noise, jitter), *settings)
+        )
         factorization, residual = plan.factorize(values, sites[:, 1].copy()), sites[:, :1] - mean
-        return LatentConditional(factorization, residual, np.ones(1), jitter, sites, cavities, float(terms), table)
+        return LatentConditional(
+            factorization, residual, np.ones(1), jitter, sites, cavities, float(terms), table
+        )
 
     def shortcuts(self, near: Conditional) -> Shortcuts:
         assert isinstance(near, LatentConditional)
@@ -181,7 +191,9 @@ class LatentLikelihood(BoundLikelihood):
     ) -> Observations:
         size = row_data.get(self._likelihood.size_name or "", np.ones(1))
         settings = self._numbers(values)[1:]
-        arrays = [np.reshape(array, (-1, 1)) for array in (size, row_data.get("censored", 0.0), noise, *settings)]
+        arrays = [
+            np.reshape(array, (-1, 1)) for array in (size, row_data.get("censored", 0.0), noise, *settings)
+        ]
         return Observations(self._formulas, mean, variance, arrays[0], arrays[1], arrays[2:])
 
     def leave_one_out(self, conditional: Conditional) -> Observations:

@@ -54,7 +54,9 @@ class Observations(Predictive):
         return np.where(np.isnan(logs), -np.inf, logs)
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
-        return self._by_block(lambda part, block: part._log_masses(y[block], part.censored, slice(None))[..., 0])
+        return self._by_block(
+            lambda part, block: part._log_masses(y[block], part.censored, slice(None))[..., 0]
+        )
 
     def moments(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if type(self.formulas.likelihood).variance is Likelihood.variance:
@@ -66,7 +68,9 @@ class Observations(Predictive):
         return mixed_moments(weights, mean, variance + np.maximum(given_f, 0.0))  # type: ignore[arg-type]
 
     def quantiles(self, weights: np.ndarray, levels: Sequence[float]) -> np.ndarray:
-        return self._from_cells(weights, lambda cells, masses, _: cells.quantiles(masses, np.c_[list(levels)]))
+        return self._from_cells(
+            weights, lambda cells, masses, _: cells.quantiles(masses, np.c_[list(levels)])
+        )
 
     def survival(self, weights: np.ndarray, level: float) -> np.ndarray:
         return 1 - self._from_cells(weights, lambda cells, masses, _: cells.cdf(masses, np.array(level))[1])
@@ -88,7 +92,9 @@ class Observations(Predictive):
 
         return self._by_block(work).reshape(*draws.shape, -1, 1)
 
-    def _from_cells(self, weights: np.ndarray, read: Callable[[Cells, np.ndarray, slice], np.ndarray]) -> np.ndarray:
+    def _from_cells(
+        self, weights: np.ndarray, read: Callable[[Cells, np.ndarray, slice], np.ndarray]
+    ) -> np.ndarray:
         """`read` gets the mixture's cells and their masses, for a block of the points."""
 
         def work(part: Observations, block: slice) -> np.ndarray:
@@ -108,7 +114,9 @@ class Observations(Predictive):
         """Cells that suit the mixture, and their masses under each of its parts: draws × points × cells."""
         centre, sd = mixed_moments(weights, self.mean, self._spread())
         size = np.broadcast_to(self.size[0], centre.shape)
-        cells = Cells.around(self.formulas.link, self.formulas.likelihood.discrete, centre[:, 0], sd[:, 0], size[:, 0])
+        cells = Cells.around(
+            self.formulas.link, self.formulas.likelihood.discrete, centre[:, 0], sd[:, 0], size[:, 0]
+        )
         masses = np.zeros((len(self.mean), *cells.y.shape))
         used = np.broadcast_to(cells.measure > 0, masses.shape)
         masses[used] = np.exp(self._log_masses(cells.y, np.zeros(1), used))
@@ -130,6 +138,12 @@ class Observations(Predictive):
 
         shares = totals(np.ones(1))
         mean = totals(self.mean) / shares
-        variance = totals(self.variance + (self.mean - np.take_along_axis(mean, groups, axis=0)) ** 2) / shares
+        variance = (
+            totals(self.variance + (self.mean - np.take_along_axis(mean, groups, axis=0)) ** 2) / shares
+        )
         numbers = [totals(number) / shares for number in self.numbers]
-        return Observations(self.formulas, mean, variance, self.size[:1], self.censored[:1], numbers), shares, groups
+        return (
+            Observations(self.formulas, mean, variance, self.size[:1], self.censored[:1], numbers),
+            shares,
+            groups,
+        )

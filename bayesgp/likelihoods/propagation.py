@@ -26,7 +26,9 @@ from bayesgp.solvers.base import CompiledSolve
 TAU, NU = 0, 1
 TOLERANCE, REFLECTION, LEAST_NOISE = range(3)
 ROUGH = 3
-_LEAST_PRECISION = 1e-6  # Of the cavity's. Below it, the solver could not resolve the cavity beside the site's noise.
+_LEAST_PRECISION = (
+    1e-6  # Of the cavity's. Below it, the solver could not resolve the cavity beside the site's noise.
+)
 _MEMORY = 4  # Earlier sweeps from which Anderson's method extrapolates.
 _SHORTEST_STEP = 0.01
 # The distance of the sites from a fixed point is the length of a vector in sds. Its square is the error in nats.
@@ -73,7 +75,10 @@ def _update_cavities(
         variance = max(variance, 1e-12 * noise)
         centre = mean[i] + sites[NU, i] * noise - solved[i] / inverse_diagonal[i]
         moved[i] = np.nan
-        if not (centre - cavities[0, i]) ** 2 / variance + (cavities[1, i] / variance - 1) ** 2 < tolerance**2:
+        if (
+            not (centre - cavities[0, i]) ** 2 / variance + (cavities[1, i] / variance - 1) ** 2
+            < tolerance**2
+        ):
             cavities[0, i], cavities[1, i], moved[i] = centre, variance, variance
     return True
 
@@ -184,12 +189,24 @@ def _sweeps(integrand: Integrand, solver: CompiledSolve) -> Callable:
     tilt, solve = quadrature(integrand).tilt, solver.routine()
 
     def sweeps(
-        sites: Any, mean: Any, table: Any, step: float, settings: Any, found: Any, cavities: Any, operands: Any
+        sites: Any,
+        mean: Any,
+        table: Any,
+        step: float,
+        settings: Any,
+        found: Any,
+        cavities: Any,
+        operands: Any,
     ) -> float:
         """Run from these sites to a fixed point. Returns what `_finish` does, or NaN if none is reached."""
         rows = len(mean)
         tolerance = max(settings[TOLERANCE], _ROUND_OFF * math.sqrt(rows))
-        noise, solved, inverse_diagonal, moved = np.empty(rows), np.empty(rows), np.empty(rows), np.empty(rows)
+        noise, solved, inverse_diagonal, moved = (
+            np.empty(rows),
+            np.empty(rows),
+            np.empty(rows),
+            np.empty(rows),
+        )
         changes, scaled, earlier = np.empty((2, rows)), np.empty((2, rows)), np.zeros((2, rows))
         marginals, tilted, steps = np.empty((2, rows)), np.empty((5, rows)), np.full(rows, step)
         history, remembered, last_distance = np.empty((_MEMORY, 2, 2, rows)), 0, np.inf
@@ -278,7 +295,9 @@ class Propagation(CompiledOp):
 def _routine(integrand: Integrand, solver: CompiledSolve) -> Callable:
     sweeps, first_sites = _sweeps(integrand, solver), _first_sites(integrand)
 
-    def propagate(noise: Any, theta: Any, mean: Any, rows: Any, start: Any, settings: Any, *operands: Any) -> Any:
+    def propagate(
+        noise: Any, theta: Any, mean: Any, rows: Any, start: Any, settings: Any, *operands: Any
+    ) -> Any:
         found, cavities, terms = np.ones(start.shape), np.empty((2, len(mean))), np.nan
         if settings[TOLERANCE] == np.inf:
             return np.asarray(0.0), start.copy(), cavities
@@ -303,7 +322,9 @@ class _PropagationPullback(Pullback):
         differentiate = quadrature(self.integrand).differentiate
         least_scales = np.array(self.least_scales, dtype=float)
 
-        def propagation_pullback(cotangent: Any, noise: Any, theta: Any, rows: Any, terms: Any, cavities: Any) -> Any:
+        def propagation_pullback(
+            cotangent: Any, noise: Any, theta: Any, rows: Any, terms: Any, cavities: Any
+        ) -> Any:
             d_noise, d_theta = np.zeros(len(noise)), np.zeros(len(theta))
             if cotangent.item() != 0.0 and terms.item() > -np.inf:
                 table = _table(rows, noise, theta)

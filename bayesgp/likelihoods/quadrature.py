@@ -166,7 +166,13 @@ def _weigher(integrand: Integrand, log_likelihood: Callable) -> Callable:
 @jit()
 def _workspace(table: Any) -> tuple:
     """Room for a column of the table, the nodes, their weights, their log likelihoods and the moments."""
-    return np.empty(len(table)), np.zeros(_MOST_NODES), np.empty(_MOST_NODES), np.empty(_MOST_NODES), np.empty(5)
+    return (
+        np.empty(len(table)),
+        np.zeros(_MOST_NODES),
+        np.empty(_MOST_NODES),
+        np.empty(_MOST_NODES),
+        np.empty(5),
+    )
 
 
 class Quadrature:
@@ -244,7 +250,9 @@ class Quadrature:
     def moments(self, table: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """From `LOG_MASS` to `KURTOSIS`. The table's further axes are those of `mean` and `variance`."""
         results = np.full((5, mean.size), np.nan)
-        resolved = np.maximum(variance, (1e-9 * np.abs(mean) + 1e-100) ** 2)  # Floats must tell the nodes apart.
+        resolved = np.maximum(
+            variance, (1e-9 * np.abs(mean) + 1e-100) ** 2
+        )  # Floats must tell the nodes apart.
         self.tilt(plain(table.reshape(len(table), -1)), plain(mean.ravel()), plain(resolved.ravel()), results)
         return results.reshape(5, *mean.shape)
 

@@ -38,7 +38,9 @@ def check_row_data(likelihood: Likelihood, row_data: RowData) -> None:
         taken.append("censored")
     for name in row_data:
         if name not in taken:
-            raise ValueError(f"The {type(likelihood).__name__} likelihood takes no `{name}`. {_WHERE_TAKEN[name]}")
+            raise ValueError(
+                f"The {type(likelihood).__name__} likelihood takes no `{name}`. {_WHERE_TAKEN[name]}"
+            )
 
 
 def check_rows(likelihood: Likelihood, data: Data) -> None:
@@ -53,14 +55,18 @@ def check_rows(likelihood: Likelihood, data: Data) -> None:
             "in one column, with a bg.Coregion kernel over a column that tells them apart."
         )
     if likelihood.size_name == "trials" and "trials" not in data.row_data:
-        raise ValueError(f"The {name} likelihood needs `trials=`. For two classes, use likelihood='bernoulli'.")
+        raise ValueError(
+            f"The {name} likelihood needs `trials=`. For two classes, use likelihood='bernoulli'."
+        )
     y, size = pd.Series(data.y[:, 0]), sizes(likelihood, data.row_data, data.rows)
     advice = f"The {name} likelihood does not allow it."
     if likelihood.classes:
         refuse_rows(~y.isin([0, 1]), y, "y", "a value that is neither 0 nor 1", advice)
     elif likelihood.discrete:
         refuse_rows(y < link.lower, y, "y", "a negative count", advice)
-        refuse_rows(y % 1 != 0, y, "y", "a count that is not a whole number", f"{advice} Pass counts, not rates.")
+        refuse_rows(
+            y % 1 != 0, y, "y", "a count that is not a whole number", f"{advice} Pass counts, not rates."
+        )
         if isinstance(link, Sigmoid):
             refuse_rows(y > size, y, "y", "more successes than `trials`")
         refuse_rows((size == 0) & (y > 0), y, "y", "a count above 0 with an `exposure` of 0")
@@ -84,3 +90,11 @@ def rough_function(likelihood: Likelihood, data: Data) -> tuple[np.ndarray, floa
     if not likelihood.log_concave:  # Heavy tails are there for outliers, which must not set the scale.
         values = without_strays(values)
     return values, float(np.mean(np.square(widths))) if likelihood.discrete else 0.0
+
+
+def stand_in_rows(likelihood: Likelihood, rows: int) -> tuple[np.ndarray, RowData]:
+    """A y and its row data for default priors to scale to where there is none: f is about 1 and -1 in turn."""
+    f = np.resize([1.0, -1.0], rows)
+    y = LINKS[likelihood.link].inverse((f - f.mean()) / (f.std() or 1.0))
+    row_data = {"trials": np.ones(rows)} if likelihood.size_name == "trials" else {}
+    return np.round(y) if likelihood.discrete else y, row_data

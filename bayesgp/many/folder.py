@@ -13,7 +13,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.graph.traversal import toposort
 
-from bayesgp.data import Data
+from bayesgp.data import ROW_DATA
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
 from bayesgp.many.jobs import Job
@@ -59,7 +59,7 @@ def _behaviour(problem: Problem) -> list:
 def stamp(gp: GP, key: Any, job: Job) -> str:
     """A hash of all that decides the fit of one group."""
     options = dict(job.options)
-    data = Data.read(job.X, job.y, options.pop("yerr"), gp.kernel.categorical_columns())
+    data = gp._read(job.X, job.y, {name: options.pop(name, None) for name in ROW_DATA})
     spec = encode_specification(gp)
     behaviour = _behaviour(Problem(gp, data)) if any(externals(spec)) else None
     return digest(

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -167,6 +168,9 @@ def fit_many(
     by: str | Sequence[str],
     *,
     yerr: str | None = None,
+    exposure: str | None = None,
+    trials: str | None = None,
+    censored: str | None = None,
     method: str = "auto",
     executor: Any = None,
     out: str | os.PathLike | None = None,
@@ -179,8 +183,10 @@ def fit_many(
 
     Parameters
     ----------
-    x, y, by, yerr
-        The names of the columns with the inputs, the outputs, the group labels and the known errors.
+    x, y, by
+        The names of the columns with the inputs, the outputs and the group labels.
+    yerr, exposure, trials, censored
+        The name of the column with each, as `GP` describes them.
     method
         A sampler of `GP.sample` ("auto", "nuts" or "independence"), "map", or "ml" (type-II maximum likelihood).
     executor
@@ -202,8 +208,9 @@ def fit_many(
     check_count(cores, "cores")
     table = _as_pandas(table)
     x, y, by = _names(x, table), _names(y, table), _names(by, table)
-    errors = [] if yerr is None else _names(yerr, table)
-    used = list(dict.fromkeys(x + y + by + errors))
+    given = {"yerr": yerr, "exposure": exposure, "trials": trials, "censored": censored}
+    row_columns = {key: _names(name, table) for key, name in given.items() if name is not None}
+    used = list(dict.fromkeys(chain(x, y, by, *row_columns.values())))
     groups = split_groups(table[used], by)
     pickled = cloudpickle.dumps(gp)
     if out is not None:
@@ -216,7 +223,7 @@ def fit_many(
         reporter.stage(f"Preparing {len(groups):,} groups", len(groups))
         for key, rows in groups.items():
             group_options = {
-                "yerr": rows[errors] if errors else None,
+                **{key: rows[names] for key, names in row_columns.items()},
                 "random_seed": _seed_of_group(random_seed, key),
                 "cores": 1,
                 "progressbar": False,

@@ -103,7 +103,9 @@ def _rough_trend(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     return 0.99 * design @ np.linalg.lstsq(design, y)[0]
 
 
-def _bind_default(linear: bool, data: Data, registry: Registry, output_columns: Sequence[int], least_sd: float) -> BoundMean:
+def _bind_default(
+    linear: bool, data: Data, registry: Registry, output_columns: Sequence[int], least_sd: float
+) -> BoundMean:
     """A level, and slopes if `linear`, for each category of the first output column. Further ones add offsets."""
     X, y, columns = data.X, data.y, data.inputs.columns
     outputs = {"output": data.outputs.names}
@@ -132,7 +134,9 @@ def _bind_default(linear: bool, data: Data, registry: Registry, output_columns: 
     offsets = {}
     for k in output_columns[1:]:
         later = {f"mean_offset{k}_category": columns[k].categories[1:]} | outputs
-        offsets[k] = registry.add(f"mean_offset{k}", None, defaults.level(np.zeros(()), _spread(y, least_sd)), later)
+        offsets[k] = registry.add(
+            f"mean_offset{k}", None, defaults.level(np.zeros(()), _spread(y, least_sd)), later
+        )
         rough = rough + _group_means(y - rough, X[:, k].astype(int))[X[:, k].astype(int)]
 
     def at(points: Variable) -> Variable:

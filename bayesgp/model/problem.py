@@ -97,11 +97,15 @@ class Problem:
         self.jitter = registry.array("jitter", self._relative_jitter) * self.kernel.level(self.X)
         self.row_mean = self.mean.at(self.X)
         self.function = Target(self.kernel, data.X.shape[1])
-        self.system = System(data, self.function, self.likelihood.noise_varies, registry, not self.likelihood.exact)
+        self.system = System(
+            data, self.function, self.likelihood.noise_varies, registry, not self.likelihood.exact
+        )
         self.shared_values = self._copy_shared_values(anchors.shared_values)
         self._targets: dict[tuple, Target] = {(None, None): self.function}
 
-    def _bind_likelihood(self, rough: np.ndarray, least_variance: float, levels: Sequence[int]) -> BoundLikelihood:
+    def _bind_likelihood(
+        self, rough: np.ndarray, least_variance: float, levels: Sequence[int]
+    ) -> BoundLikelihood:
         spec, data, residual = self.spec, self.data, rough - self.mean.rough
         gaussian = None
         if spec.likelihood.has_noise:
@@ -117,7 +121,9 @@ class Problem:
             )
             if is_conjugate(spec.likelihood, data):
                 return gaussian
-        return LatentLikelihood(spec.likelihood, data, self.X, rough, residual, least_variance, gaussian, self.registry)
+        return LatentLikelihood(
+            spec.likelihood, data, self.X, rough, residual, least_variance, gaussian, self.registry
+        )
 
     @classmethod
     def to_fit(

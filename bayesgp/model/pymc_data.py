@@ -1,5 +1,6 @@
 """X and y as `pm.Data`, whose values `pm.set_data` may replace after the model is built."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -79,16 +80,18 @@ class Variables:
         return found
 
 
-def _read(spec: Specification, X: Any, y: Any, yerr: Any, like: Data | None = None) -> Data:
-    if isinstance(yerr, Variable):
-        raise TypeError(
-            "yerr must be numbers. For errors in pm.Data, give the GP a `noise_sd` that reads them."
-        )
+def _read(spec: Specification, X: Any, y: Any, row_data: Mapping[str, Any], like: Data | None = None) -> Data:
+    for name, values in row_data.items():
+        if isinstance(values, Variable):
+            advice = (
+                " For errors in pm.Data, give the GP a `noise_sd` that reads them." if name == "yerr" else ""
+            )
+            raise TypeError(f"{name} must be numbers.{advice}")
     X, y = _current(X, "X"), _current(y, "y")
-    return Data.read(X, y, yerr, spec.kernel.categorical_columns()) if like is None else like.like(X, y, yerr)
+    return spec._read(X, y, row_data) if like is None else like.like(X, y, row_data)
 
 
-def problem_to_build(spec: Specification, X: Any, y: Any, yerr: Any) -> Problem:
+def problem_to_build(spec: Specification, X: Any, y: Any, row_data: Mapping[str, Any]) -> Problem:
     """With pm.Data, every row counts, since other rows may take the place of any that are copies."""
     variables, solver = Variables.among(X, y), None
     if variables.X is not None and spec.solver == "auto":
@@ -98,15 +101,15 @@ def problem_to_build(spec: Specification, X: Any, y: Any, yerr: Any) -> Problem:
             f"{spec.solver} prepares itself from the rows of X, so it cannot follow pm.set_data. Pass X as an "
             "array, or use bg.Dense() or bg.Inducing()."
         )
-    problem = Problem.to_fit(spec, _read(spec, X, y, yerr), Anchors(solver), merge_copies=not variables)
+    problem = Problem.to_fit(spec, _read(spec, X, y, row_data), Anchors(solver), merge_copies=not variables)
     if variables:
         anchors = Anchors(choices=problem.anchors.choices, defaults=problem.anchors.defaults)
         _built.setdefault(spec, {})[variables] = problem.data, anchors
     return problem
 
 
-def problem_to_condition(spec: Specification, X: Any, y: Any, yerr: Any) -> Problem:
+def problem_to_condition(spec: Specification, X: Any, y: Any, row_data: Mapping[str, Any]) -> Problem:
     """On the pm.Data of a built model, hyperparameters mean what they do there, whatever values it has by now."""
     variables = Variables.among(X, y)
     first_data, anchors = _built.get(spec, {}).get(variables, (None, None))
-    return Problem.to_fit(spec, _read(spec, X, y, yerr, first_data), anchors, merge_copies=not variables)
+    return Problem.to_fit(spec, _read(spec, X, y, row_data, first_data), anchors, merge_copies=not variables)

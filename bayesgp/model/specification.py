@@ -1,5 +1,6 @@
 """What a user says about a GP, before there are any data."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, Self
 
@@ -7,6 +8,7 @@ from pymc.gp.cov import BaseCovariance
 
 from bayesgp._utils.checks import show
 from bayesgp._utils.errors import suggestion
+from bayesgp.data import Data
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.conversion import from_pymc
 from bayesgp.likelihoods.families import Gaussian, check_likelihood
@@ -59,6 +61,10 @@ class Specification:
     @property
     def context(self) -> ModelContext:
         return vars(self)["_context"]
+
+    def _read(self, X: Any, y: Any, row_data: Mapping[str, Any] | None = None) -> Data:
+        """With the columns that the kernel or the likelihood takes as categories."""
+        return Data.read(X, y, row_data, self.kernel.categorical_columns(), self.likelihood.classes)
 
     def __repr__(self) -> str:
         parts = [repr(self.kernel), f"mean={show(self.mean)}"]

@@ -174,18 +174,17 @@ class Inspection:
         """Averaged over as many evenly spaced draws as a picture needs."""
         chosen = self.fit._thinned(self.affordable(least=20, most=400, points=len(X)))
         with self.fit._reporting(chosen, len(X)) as reporter:
-            return prediction.predict(
-                chosen, self.fit._target(component, derivative), X, None, prob, reporter
-            )
+            return prediction.predict(chosen, self.fit._target(component, derivative), X, {}, prob, reporter)
 
     def predict_at(self, point: Points, X: np.ndarray, prob: float) -> xr.Dataset:
         one = Draws(self.problem, [point], np.zeros((1, 1), dtype=int))
-        return prediction.predict(one, self.problem.function, X, None, prob, Reporter())
+        return prediction.predict(one, self.problem.function, X, {}, prob, Reporter())
 
     def draw(self, X: np.ndarray, count: int, rng: np.random.Generator, from_prior: bool) -> np.ndarray:
         if from_prior:
             return prior.draw_prior(self.problem, count, rng, X)
-        return prediction.draw_functions(self.fit._draws, self.fit._target(), X, count, rng, Reporter())
+        latent = prediction.draw_functions(self.fit._draws, self.fit._target(), X, count, rng, Reporter())
+        return self.problem.likelihood.link.inverse(latent)
 
     def covariance(self, point: Points, X: np.ndarray, X2: np.ndarray | None = None) -> np.ndarray:
         """The kernel's own matrix, before any conditioning."""

@@ -13,7 +13,7 @@ import xarray as xr
 from bayesgp._utils.days import is_timed
 from bayesgp._utils.parallel import thread_map, usable_cores
 from bayesgp._utils.progress import Reporter
-from bayesgp.likelihoods.base import Conditional
+from bayesgp.likelihoods.bound import Conditional, Predictive
 from bayesgp.model.problem import Problem
 from bayesgp.priors.hyperparameters import Hyperparameter
 from bayesgp.results.outcome import Points, per_output
@@ -65,28 +65,40 @@ class Draws:
         """Roughly how long it takes to factorise at all of them."""
         return len(self.points) * self.problem.cost[0]
 
+    @cached_property
+    def _near(self) -> Conditional | None:
+        """Where the function is found by iteration, each draw's starts from that at the middle."""
+        if self.problem.likelihood.exact or len(self.points) < 3:
+            return None
+        return self.problem.condition(self.middle)
+
     def each(self, work: Callable[[int, Conditional], None], reporter: Reporter, only: Any = None) -> None:
         """Call `work` with the number and the conditional of each distinct draw, on all cores."""
+        near = self._near
 
         def run(k: int) -> None:
-            work(k, self.problem.condition(self.points[k]))
+            work(k, self.problem.condition(self.points[k], near))
             reporter.advance()
 
         chosen = range(len(self.points)) if only is None else only
         thread_map(run, chosen, usable_cores(None, self.problem.cost[1]))
 
-    def stack(self, of: Callable[[Conditional], list], reporter: Reporter) -> list:
-        """`of` gives named tuples of arrays for one draw. Returns those tuples with an axis for the distinct draws."""
-        stacks: list = []
+    def stack(
+        self, of: Callable[[int, Conditional], list[Predictive]], reporter: Reporter
+    ) -> list[Predictive]:
+        """`of` gives distributions for one draw. Returns them with a first axis for the distinct draws."""
+        stacks: list[Predictive] = []
         lock = threading.Lock()
 
         def work(k: int, conditional: Conditional) -> None:
-            results = of(conditional)
+            results = of(k, conditional)
             with lock:  # The first result shows the shapes.
                 for result in results[len(stacks) :]:
-                    stacks.append(result._make(np.empty((len(self.points), *a.shape)) for a in result))
+                    stacks.append(
+                        result.like([np.empty((len(self.points), *a.shape)) for a in result.arrays])
+                    )
             for stacked, result in zip(stacks, results, strict=True):
-                for whole, array in zip(stacked, result, strict=True):
+                for whole, array in zip(stacked.arrays, result.arrays, strict=True):
                     whole[k] = array
 
         self.each(work, reporter)

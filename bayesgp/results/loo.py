@@ -1,13 +1,13 @@
 """Leave-one-out distributions. For given hyperparameters they need no refit."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from bayesgp._utils.progress import Reporter
-from bayesgp.likelihoods.base import Conditional
+from bayesgp.likelihoods.bound import Conditional, Predictive
 from bayesgp.results.draws import Draws
 from bayesgp.results.outcome import per_output, row_dims
 
@@ -15,41 +15,31 @@ MOST_ENTRIES = 20_000_000  # Rows × draws held at a time, and the most that `fi
 BYTES_TO_SAVE = 80  # For each entry: the terms, ArviZ's groups, and the file in memory.
 
 
-def take(distribution: Any, index: Any) -> Any:
-    """Some entries of a `Predictive`."""
-    return distribution._make(array[index] for array in distribution)
-
-
 class Terms(NamedTuple):
     """At each distinct draw."""
 
-    rows: Any  # The `Predictive` of each row given the others: draws × rows × outputs.
+    rows: Predictive  # Of each row given the others: draws × rows × outputs.
     joint: np.ndarray  # log p(y | hyperparameters), which the same factorisations give.
-
-
-class _Joint(NamedTuple):
-    log_density: np.ndarray
 
 
 def left_out(draws: Draws, rows: slice, reporter: Reporter) -> Terms:
     """A row is left out together with its copies."""
-    problem = draws.problem
+    problem, joint = draws.problem, np.empty(len(draws.points))
     counted = problem.observations.with_copies(np.arange(problem.data.rows))[rows]
 
-    def of(conditional: Conditional) -> list:
-        joint = -sum(problem.likelihood.terms(conditional).values())
-        return [take(problem.likelihood.leave_one_out(conditional), counted), _Joint(np.asarray(joint))]
+    def of(k: int, conditional: Conditional) -> list[Predictive]:
+        joint[k] = -sum(problem.likelihood.terms(conditional).values())
+        return [problem.likelihood.leave_one_out(conditional).of_points(counted)]
 
-    distribution, joint = draws.stack(of, reporter)
-    return Terms(distribution, joint.log_density)
+    return Terms(draws.stack(of, reporter)[0], joint)
 
 
-def groups(draws: Draws, distribution: Any) -> dict[str, xr.Dataset]:
+def groups(draws: Draws, distribution: Predictive) -> dict[str, xr.Dataset]:
     """What ArviZ needs for LOO and LOO-PIT. The predictive draws, too, are each given the other rows."""
     dims, coords = row_dims(draws.problem)
     coords = coords | {"chain": np.arange(len(draws.index)), "draw": np.arange(draws.index.shape[1])}
     arrays = {
-        "posterior_predictive": take(distribution, draws.index).random(np.random.default_rng(0)),
+        "posterior_predictive": distribution.random(draws.index, np.random.default_rng(0)),
         "log_likelihood": distribution.log_density(draws.problem.observations.y)[draws.index],
     }
     return {
@@ -58,7 +48,7 @@ def groups(draws: Draws, distribution: Any) -> dict[str, xr.Dataset]:
     }
 
 
-def blocks(draws: Draws, reporter: Reporter) -> Iterator[Any]:
+def blocks(draws: Draws, reporter: Reporter) -> Iterator[Predictive]:
     """The distributions of `left_out`, for as many rows at a time as the memory bound allows."""
     y = draws.problem.observations.y
     size = max(1, MOST_ENTRIES // (draws.index.size * y.shape[1]))

@@ -68,8 +68,7 @@ def to_tree(problem: Problem, outcome: Outcome) -> xr.DataTree:
     data, (dims, coords) = problem.observations, row_dims(problem)
     chains, draws = next(iter(outcome.posterior.values()), np.empty((1, 1))).shape[:2]
     constants: dict = {"X": (("row", "input"), data.X)}
-    if data.yerr is not None:
-        constants["yerr"] = ("row", data.yerr)
+    constants |= {name: ("row", values) for name, values in data.row_data.items()}
     if data.originals is not None:
         constants["original_row"] = ("row", data.originals)
     groups = {
@@ -90,7 +89,7 @@ def to_tree(problem: Problem, outcome: Outcome) -> xr.DataTree:
         "inference_library_version": version("bayesgp"),
         "method": outcome.method,
         "solver": repr(problem.solver),
-        "exact": int(problem.solver.exact),
+        "exact": int(problem.exact),
         "converged": int(outcome.converged),
         "interrupted": int(outcome.interrupted),
         "notes": json.dumps(outcome.warnings + outcome.remarks),

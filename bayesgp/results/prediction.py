@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,9 +12,11 @@ from bayesgp._utils.checks import check_prob
 from bayesgp._utils.errors import require_memory
 from bayesgp._utils.parallel import usable_cores
 from bayesgp._utils.progress import Reporter
-from bayesgp.data import Schema
-from bayesgp.likelihoods.base import Conditional, Predictive
+from bayesgp.data import RowData, Schema, some_rows
+from bayesgp.likelihoods.bound import Conditional, Predictive, mixed_moments
+from bayesgp.likelihoods.links import LINKS, Link
 from bayesgp.likelihoods.normal import Normal
+from bayesgp.model.problem import Problem
 from bayesgp.results.draws import Draws
 from bayesgp.results.outcome import per_output
 from bayesgp.results.slopes import check_slope
@@ -22,53 +25,84 @@ from bayesgp.solvers.base import Target, require_joint_memory
 _CHUNK_ENTRIES = 5_000_000  # Points × draws held at a time.
 
 
+def link_of(problem: Problem, target: Target) -> Link:
+    """Components and slopes stay on the GP's own scale."""
+    return problem.likelihood.link if target.is_whole else LINKS["identity"]
+
+
 def _chunks(
     draws: Draws,
     target: Target,
     X: np.ndarray,
-    yerr: np.ndarray | None,
+    row_data: RowData,
     reporter: Reporter,
     observed: bool,
     floored: bool = False,
-) -> Iterator[tuple[slice, list[Predictive]]]:
-    """Rows of X, with the distribution of the target and, if `observed`, of y: draws × points × outputs."""
+) -> Iterator[tuple[slice, list[Any]]]:
+    """Rows of X, with the `Normal` of the target and, if `observed`, the `Predictive` of y: draws × points × outputs."""
     problem, count = draws.problem, len(draws.points)
     size = max(1, _CHUNK_ENTRIES // (count * problem.data.y.shape[1]))
     reporter.stage(f"Predicting at {len(X):,} points from {count:,} draws", count * -(-len(X) // size))
 
-    def distributions(rows: slice, conditional: Conditional) -> list[Predictive]:
+    def distributions(rows: slice, _: int, conditional: Conditional) -> list[Predictive]:
         mean, variance = conditional.moments(target, X[rows])
-        function = Normal(mean + problem.mean_at(target, conditional.values, X[rows]), variance)
+        mean = mean + problem.mean_at(target, conditional.values, X[rows])
         if not observed:
-            return [function]
-        errors = None if yerr is None else yerr[rows]
-        return [function, problem.likelihood.predictive(conditional, X[rows], errors, *function, floored)]
+            return [Normal(mean, variance)]
+        own = some_rows(row_data, rows)
+        return [
+            Normal(mean, variance),
+            problem.likelihood.predictive(conditional, X[rows], own, mean, variance, floored),
+        ]
 
     for start in range(0, len(X), size):
         rows = slice(start, start + size)
         yield rows, draws.stack(partial(distributions, rows), reporter)
 
 
+def _summarize(
+    function: Normal,
+    link: Link,
+    observation: Predictive | None,
+    weights: np.ndarray,
+    prob: float,
+    threshold: float | None,
+) -> dict[str, np.ndarray]:
+    """The variables of `predict`, for mixtures along the first axis."""
+    weights, ends, found = weights[:, None, None], [(1 - prob) / 2, (1 + prob) / 2], {}
+    found["f_mean"], found["f_sd"] = mixed_moments(weights, *link.moments(function.mean, function.variance))
+    found["f_lower"], found["f_upper"] = link.inverse(function.quantiles(weights, ends))
+    if threshold is not None:
+        found["f_above"] = function.survival(weights, float(link(threshold)))
+    if observation is not None:
+        mean, found["y_sd"] = observation.moments(weights)
+        found["y_lower"], found["y_upper"], median = observation.quantiles(weights, [*ends, 0.5])
+        if threshold is not None:
+            found["y_above"] = observation.survival(weights, threshold)
+        found["y_mean"], found["y_median"] = mean, median
+    found["latent_mean"], found["latent_sd"] = function.moments(weights)
+    return found
+
+
 def predict(
     draws: Draws,
     target: Target,
     X: np.ndarray,
-    yerr: np.ndarray | None,
+    row_data: RowData,
     prob: float,
     reporter: Reporter,
     threshold: float | None = None,
 ) -> xr.Dataset:
     check_prob(prob)
-    problem, weights = draws.problem, draws.weights
+    problem = draws.problem
     check_slope(problem.data, target, problem.values(draws.points[0]), X)
-    observed = target.is_whole and not problem.likelihood.unknown_at_new_rows(yerr)
-    results = np.empty((2 if observed else 1, 4 if threshold is None else 5, len(X), problem.data.y.shape[1]))
-    for rows, distributions in _chunks(draws, target, X, yerr, reporter, observed):
-        for result, distribution in zip(results, distributions, strict=True):
-            result[:4, rows] = distribution.mixture(weights, prob)
-            if threshold is not None:
-                result[4, rows] = np.tensordot(weights, distribution.survival(threshold), 1)
-    return _dataset(results, problem.data.inputs, problem.data.outputs.names, X, prob)
+    observed = target.is_whole and not problem.likelihood.unknown_at_new_rows(row_data)
+    link, parts = link_of(problem, target), []
+    for _, distributions in _chunks(draws, target, X, row_data, reporter, observed):
+        observation = distributions[1] if observed else None
+        parts.append(_summarize(distributions[0], link, observation, draws.weights, prob, threshold))
+    named = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return _dataset(named, problem.data.inputs, problem.data.outputs.names, X, prob)
 
 
 def normal_prediction(
@@ -76,26 +110,20 @@ def normal_prediction(
 ) -> xr.Dataset:
     """One Gaussian at each point, in the form of `predict`."""
     check_prob(prob)
-    normals = [Normal(mean[None, :, None], variance[None, :, None] + more) for more in (0, noise)]
-    return _dataset(
-        np.array([normal.mixture(np.ones(1), prob) for normal in normals]), inputs, ["y"], X, prob
+    function, observation = (
+        Normal(mean[None, :, None], variance[None, :, None] + more) for more in (0, noise)
     )
+    named = _summarize(function, LINKS["identity"], observation, np.ones(1), prob, None)
+    return _dataset(named, inputs, ["y"], X, prob)
 
 
 def _dataset(
-    results: np.ndarray, inputs: Schema, outputs: list[str], X: np.ndarray, prob: float
+    named: dict[str, np.ndarray], inputs: Schema, outputs: list[str], X: np.ndarray, prob: float
 ) -> xr.Dataset:
-    """`results` has the summary of the function, and may have that of an observation."""
-    named = {
-        f"{letter}_{name}": values
-        for letter, result in zip("fy", results, strict=False)
-        for name, values in zip(("mean", "sd", "lower", "upper", "above"), result, strict=False)
-    }
-    named.pop("y_mean", None)  # It is the function's.
     dims = ("point", "output") if len(outputs) > 1 else ("point",)
     coords: dict = {"output": outputs} if len(dims) > 1 else {}
     for k, column in enumerate(inputs.columns):
-        taken = column.name in (*named, *dims, "f_cov", "other_point")
+        taken = column.name in (*named, *dims, "f_cov", "latent_cov", "other_point")
         coords[f"{column.name}_input" if taken else column.name] = ("point", column.decode(X[:, k]))
     return xr.Dataset(
         {name: (dims, per_output(values)) for name, values in named.items()}, coords, {"prob": prob}
@@ -103,7 +131,7 @@ def _dataset(
 
 
 def mean(draws: Draws, target: Target, X: np.ndarray, reporter: Reporter) -> np.ndarray:
-    """The predictive mean alone: points × outputs."""
+    """The predictive mean alone, on the GP's own scale: points × outputs."""
 
     def of(conditional: Conditional) -> np.ndarray:
         return conditional.mean(target, X) + draws.problem.mean_at(target, conditional.values, X)
@@ -127,13 +155,13 @@ def covariance(
 
 
 def log_density(
-    draws: Draws, X: np.ndarray, y: np.ndarray, yerr: np.ndarray | None, reporter: Reporter
+    draws: Draws, X: np.ndarray, y: np.ndarray, row_data: RowData, reporter: Reporter
 ) -> np.ndarray:
     problem = draws.problem
-    if reason := problem.likelihood.unknown_at_new_rows(yerr):
+    if reason := problem.likelihood.unknown_at_new_rows(row_data):
         raise ValueError(reason)
     result, log_weights = np.empty(y.shape), np.log(draws.weights)[:, None, None]
-    for rows, (_, observation) in _chunks(draws, problem.function, X, yerr, reporter, True, floored=True):
+    for rows, (_, observation) in _chunks(draws, problem.function, X, row_data, reporter, True, floored=True):
         result[rows] = logsumexp(log_weights + observation.log_density(y[rows]), axis=0)
     return per_output(result)
 
@@ -141,7 +169,7 @@ def log_density(
 def draw_functions(
     draws: Draws, target: Target, X: np.ndarray, count: int, rng: np.random.Generator, reporter: Reporter
 ) -> np.ndarray:
-    """count × points (× outputs). Each function comes from a posterior draw picked at random."""
+    """count × points (× outputs), on the GP's own scale. Each function comes from a posterior draw picked at random."""
     problem, outputs = draws.problem, draws.problem.data.y.shape[1]
     require_memory(16 * count * len(X) * outputs, f"{count:,} draws at {len(X):,} points")
     check_slope(problem.data, target, problem.values(draws.points[0]), X)

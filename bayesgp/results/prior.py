@@ -81,4 +81,4 @@ def draw_prior(
         mean = problem.mean_at(problem.function, values, X)
         deviations = gaussian_draws(np.zeros_like(mean), covariance, 1 if drawn else count, rng)
         parts.append(mean + evaluate(problem.likelihood.scale, values) * deviations)
-    return per_output(np.concatenate(parts))
+    return per_output(problem.likelihood.link.inverse(np.concatenate(parts)))

@@ -1,7 +1,6 @@
 """Leave-one-out results over the posterior: PSIS reweights the draws for each row that is left out."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,16 +10,18 @@ from scipy.special import logsumexp
 
 from bayesgp._utils.errors import warn
 from bayesgp._utils.pareto import pareto_smoothed
+from bayesgp.likelihoods.bound import Predictive
 from bayesgp.results.draws import Draws
-from bayesgp.results.loo import take
 from bayesgp.results.outcome import per_output, row_dims
 
 
 class ApproximateLOO(ELPDDataLOO):
-    """A result from an approximate solver, which says so when printed."""
+    """A result from an approximation, which says so when printed."""
 
     def __str__(self) -> str:
-        return "Approximate: from an approximate solver's covariance.\n" + super().__str__()
+        return (
+            "Approximate: from an approximate solver or from expectation propagation.\n" + super().__str__()
+        )
 
 
 def _log_weights(log_densities: np.ndarray, relative_ess: float) -> tuple[np.ndarray, np.ndarray]:
@@ -40,36 +41,36 @@ def _relative_ess(draws: Draws) -> float:
     return float(np.mean(array_stats.ess(table.T[:, draws.index], method="mean")) / draws.index.size)
 
 
-def _summarize(distribution: Any, y: np.ndarray, relative_ess: float) -> list[np.ndarray]:
-    """`distribution` is draws × rows × outputs. Returns the variables of `predictive`, in order."""
+def _summarize(
+    distribution: Predictive, y: np.ndarray, relative_ess: float, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """`distribution` is draws × rows × outputs. Returns the variables of `predictive`."""
     log_densities = distribution.log_density(y)
     log_weights, k = _log_weights(np.moveaxis(log_densities, 0, -1), relative_ess)
     log_weights = np.moveaxis(log_weights, -1, 0)
-    weights, errors = np.exp(log_weights), y - distribution.mean
-    error = np.sum(weights * errors, axis=0)
-    return [
-        error,
-        np.sqrt(np.sum(weights * (distribution.variance + (errors - error) ** 2), axis=0)),
-        np.sum(weights * distribution.cdf(y), axis=0),
-        logsumexp(log_weights + log_densities, axis=0),
-        logsumexp(log_densities, axis=0) - np.log(len(log_densities)),
-        k,
-    ]
+    weights = np.exp(log_weights)
+    mean, sd = distribution.moments(weights)
+    return {
+        "residual": y - mean,
+        "sd": sd,
+        "pit": distribution.pit(weights, y, rng),
+        "log_density": logsumexp(log_weights + log_densities, axis=0),
+        "fitted_log_density": logsumexp(log_densities, axis=0) - np.log(len(log_densities)),
+        "pareto_k": k,
+        "mean": mean,
+    }
 
 
-def predictive(draws: Draws, blocks: Iterator[Any]) -> xr.Dataset:
+def predictive(draws: Draws, blocks: Iterator[Predictive]) -> xr.Dataset:
     """For each row given all others: mean, sd, PIT, log density, the fit's own log density, and Pareto k."""
     parts, relative_ess, y = [], _relative_ess(draws), draws.problem.observations.y
-    step, done = max(1, 1_000_000 // draws.index.size), 0
+    step, done, rng = max(1, 1_000_000 // draws.index.size), 0, np.random.default_rng(0)
     for block in blocks:
-        for start in range(0, block[0].shape[1], step):
-            distribution = take(block, (draws.index.ravel(), slice(start, start + step)))
-            count = distribution[0].shape[1]
-            parts.append(_summarize(distribution, y[done : done + count], relative_ess))
-            done += count
-    names = ("residual", "sd", "pit", "log_density", "fitted_log_density", "pareto_k")
-    arrays = dict(zip(names, np.concatenate(parts, axis=1), strict=True))
-    arrays["mean"] = y - arrays["residual"]
+        for start in range(0, block.points, step):
+            distribution = block.of_points(slice(start, start + step)).of_draws(draws.index.ravel())
+            parts.append(_summarize(distribution, y[done : done + distribution.points], relative_ess, rng))
+            done += distribution.points
+    arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     dims, coords = row_dims(draws.problem)
     return xr.Dataset({name: (dims, per_output(values)) for name, values in arrays.items()}, coords)
 
@@ -82,7 +83,7 @@ def score(draws: Draws, rows: xr.Dataset) -> ELPDDataLOO:
         warn(
             f"LOO is unreliable for {bad} row(s), whose Pareto k is above {good_k:.2f}: each sways the posterior."
         )
-    return (ELPDDataLOO if draws.problem.solver.exact else ApproximateLOO)(
+    return (ELPDDataLOO if draws.problem.exact else ApproximateLOO)(
         elpd=float(terms.sum()),
         se=float(np.sqrt(terms.size * terms.var(ddof=int(terms.size > 1)))),
         p=float((rows["fitted_log_density"] - terms).sum()),

@@ -11,8 +11,9 @@ from pytensor.graph import Variable
 
 from bayesgp._utils.checks import show
 from bayesgp.kernels.base import Kernel
+from bayesgp.likelihoods import Likelihood
 from bayesgp.priors import Prior
-from bayesgp.storage.registry import KERNELS, NO_DEFAULT, RECORDS, SPECIFICATION, Saved
+from bayesgp.storage.registry import KERNELS, LIKELIHOODS, NO_DEFAULT, RECORDS, SPECIFICATION, Saved
 
 
 def _external(kind: str, name: str, **more: Any) -> dict[str, Any]:
@@ -48,6 +49,15 @@ def _encode_kernel(kernel: Kernel) -> dict[str, Any]:
     return _external("kernel", type(kernel).__name__, **parts)
 
 
+def _encode_likelihood(likelihood: Likelihood) -> dict[str, Any]:
+    settings = _encode_each(likelihood.settings)
+    for saved in LIKELIHOODS:
+        if saved.kind is type(likelihood):
+            fields = _encode_fields(likelihood, saved)
+            return {"type": "likelihood", "class": saved.name, "settings": settings, "attributes": fields}
+    return _external("likelihood", type(likelihood).__name__, settings=settings, link=likelihood.link)
+
+
 def encode(value: Any) -> Any:
     """Whatever is the user's own code becomes an "external" entry, which only describes it."""
     match value:
@@ -80,6 +90,8 @@ def encode(value: Any) -> Any:
             return {"type": "prior", "name": value.name, "params": _encode_each(value.params)}
         case Kernel():
             return _encode_kernel(value)
+        case Likelihood():
+            return _encode_likelihood(value)
         case Variable():
             return _external("PyMC variable", show(value))
     for saved in RECORDS:
@@ -151,6 +163,9 @@ def decode(value: Any) -> Any:
             return saved.kind.from_parts(
                 _decode_each(value["settings"]), decode(value["children"]), attributes
             )
+        case {"type": "likelihood"}:
+            saved = _find(value["class"], LIKELIHOODS)
+            return saved.kind(**_decode_each(value["settings"]), **_decode_fields(value["attributes"], saved))
         case {"type": "record"}:
             saved = _find(value["class"], RECORDS)
             return saved.kind(**_decode_fields(value["fields"], saved))

@@ -16,7 +16,7 @@ import xarray as xr
 
 from bayesgp._compiler.graph import Evaluator
 from bayesgp._utils.errors import require_memory
-from bayesgp.data import Data
+from bayesgp.data import ROW_DATA, Data
 from bayesgp.model.problem import Anchors, Problem
 from bayesgp.storage.encoding import decode, encode, encode_specification, externals
 
@@ -144,10 +144,10 @@ def read(path: str | os.PathLike) -> Stored:
         del tree.attrs["bayesgp_format"]
         description, constants = json.loads(tree.attrs.pop("bayesgp")), tree["constant_data"]
         X, y = np.array(constants["X"]), np.array(tree["observed_data"]["y"])
-        yerr = np.array(constants["yerr"]) if "yerr" in constants else None
+        row_data = {name: np.array(constants[name]) for name in ROW_DATA if name in constants}
         originals = np.array(constants["original_row"]) if "original_row" in constants else None
         inputs, outputs = decode(description["inputs"]), decode(description["outputs"])
-        data = Data(X, y.reshape(len(X), -1), yerr, inputs, outputs, originals)
+        data = Data(X, y.reshape(len(X), -1), row_data, inputs, outputs, originals)
         if data.digest != description["data_digest"]:
             raise ValueError("its data do not match their checksum")
         # A DataTree of its own has no tie to the closed file.

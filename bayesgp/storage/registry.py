@@ -6,7 +6,7 @@ The names in quotes are the file format, and never change. To save
 - a new attribute, add `Field("by", default=None)`, which files that lack it then take;
 - an attribute that was renamed, write `Field("old_name", attribute="new_name")`.
 
-A kernel also saves its children, and a setting for each `Parameter` that it declares.
+A kernel or a likelihood also saves a setting for each `Parameter` that it declares, and a kernel its children.
 """
 
 from dataclasses import dataclass
@@ -22,6 +22,15 @@ from bayesgp.kernels.oscillator import SHO
 from bayesgp.kernels.periodic import Cosine, Periodic
 from bayesgp.kernels.spectral import SpectralMixture
 from bayesgp.kernels.stationary import ExpQuad, Matern12, Matern32, Matern52, RatQuad, Stationary
+from bayesgp.likelihoods.families import (
+    Bernoulli,
+    Binomial,
+    Gamma,
+    Gaussian,
+    NegativeBinomial,
+    Poisson,
+    StudentT,
+)
 from bayesgp.likelihoods.noise import VaryingNoise
 from bayesgp.model.specification import Specification
 from bayesgp.priors import Default
@@ -86,6 +95,16 @@ KERNELS = [
     Saved("Warped", Warped, *_KERNEL, "function"),
 ]
 
+LIKELIHOODS = [
+    Saved("Gaussian", Gaussian),
+    Saved("StudentT", StudentT),
+    Saved("Bernoulli", Bernoulli, "link"),
+    Saved("Binomial", Binomial, "link"),
+    Saved("Poisson", Poisson),
+    Saved("NegativeBinomial", NegativeBinomial),
+    Saved("Gamma", Gamma),
+]
+
 # These are built again by calling the class, with each attribute as a keyword.
 RECORDS = [
     Saved("Column", Column, "name", "kind", "categories", "timezone"),
@@ -99,4 +118,14 @@ RECORDS = [
     Saved("Inducing", Inducing, "points", "chosen", "names"),
 ]
 
-SPECIFICATION = Saved("GP", Specification, "kernel", "mean", "noise_variance", "solver", "noise_sd", "name")
+SPECIFICATION = Saved(
+    "GP",
+    Specification,
+    "kernel",
+    "mean",
+    "noise_variance",
+    "solver",
+    "noise_sd",
+    "name",
+    Field("likelihood", default=Gaussian()),
+)

@@ -133,7 +133,9 @@ class DenseSolve(CompiledSolve):
     def routine(self) -> Callable:
         fill = loops.block(self.program)
 
-        def dense_solve(noise: Any, rhs: Any, inverse_diagonal: Any, left: Any, right: Any, theta: Any) -> bool:
+        def dense_solve(
+            noise: Any, rhs: Any, inverse_diagonal: Any, left: Any, right: Any, theta: Any
+        ) -> bool:
             matrix = np.empty((len(rhs), len(rhs)))
             fill(matrix, left, right, theta, True)
             if math.isnan(lapack.cholesky(matrix, noise)):
