@@ -169,11 +169,16 @@ class BoundLikelihood(ABC):
         """`near` is the conditional at like hyperparameters, from which an iteration may start."""
 
     def shortcuts(self, near: Conditional) -> Shortcuts:
+        """For a sampler, whose points all lie around this one."""
         return Shortcuts()
 
     @abstractmethod
     def terms(self, conditional: Conditional) -> dict[str, float]:
         """The parts of -log p(y | hyperparameters): "data_fit", "complexity" and "constant"."""
+
+    def log_correction(self, conditional: Conditional) -> float:
+        """An estimate of the true log marginal likelihood, less the one that `terms` gives."""
+        return 0.0
 
     @abstractmethod
     def leave_one_out(self, conditional: Conditional) -> Predictive:

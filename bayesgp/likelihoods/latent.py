@@ -11,6 +11,7 @@ from pytensor.graph import Variable
 from bayesgp._compiler.arrays import LOG_TWO_PI
 from bayesgp._compiler.graph import Evaluator, Values
 from bayesgp.data import Data, RowData
+from bayesgp.likelihoods import expansion
 from bayesgp.likelihoods.base import Likelihood
 from bayesgp.likelihoods.bound import BoundLikelihood, Conditional, Predictive, Shortcuts
 from bayesgp.likelihoods.families import Gaussian
@@ -185,6 +186,11 @@ class LatentLikelihood(BoundLikelihood):
         total = squares + half_log_determinant + self._data.rows * LOG_TWO_PI / 2 - conditional.site_terms
         complexity = half_log_determinant - float(np.log(conditional.sites[:, 1]).sum()) / 2
         return {"data_fit": total - complexity, "complexity": complexity, "constant": self.constant}
+
+    def log_correction(self, conditional: Conditional) -> float:
+        assert isinstance(conditional, LatentConditional)
+        tilted = self.quadrature.moments(conditional.table, *conditional.cavities)
+        return expansion.log_correction(conditional.factorization, conditional.cavities[1], tilted)
 
     def _observations(
         self, values: Values, mean: np.ndarray, variance: np.ndarray, noise: np.ndarray, row_data: RowData

@@ -33,6 +33,7 @@ class Objective:
         self._inputs = {symbol: np.asarray(numbers[name]) for name, symbol in self._compiled.symbols.items()}
         self._inputs |= problem.shared_values
         self._arguments = self._compiled.arguments(_WEIGHTS[kind], numbers, problem.shared_values)
+        self._value_arguments = self._arguments
         self._on, self._off = np.array(1.0), np.array(0.0)
 
     def altered(self, kind: Kind, numbers: Mapping[str, np.ndarray], cost: float) -> Self:
@@ -41,10 +42,24 @@ class Objective:
         Its evaluations take the fraction `cost` of the time.
         """
         other = copy.copy(self)
-        other._arguments = self._compiled.arguments(
-            _WEIGHTS[kind], self._numbers | dict(numbers), self.problem.shared_values
-        )
+        other._arguments = other._value_arguments = self._arguments_with(kind, numbers)
         other.seconds = cost * self.seconds
+        return other
+
+    def _arguments_with(self, kind: Kind, numbers: Mapping[str, np.ndarray]) -> tuple:
+        return self._compiled.arguments(_WEIGHTS[kind], self._numbers | dict(numbers), self.problem.shared_values)
+
+    def around(self, point: np.ndarray) -> Self:
+        """A copy for a sampler. Any iteration inside it starts from its solution at this point.
+
+        The start never moves, so the density still depends on the hyperparameters alone.
+        """
+        if self.problem.likelihood.exact:
+            return self
+        shortcuts = self.problem.likelihood.shortcuts(self.problem.condition(self.named(point)))
+        other = copy.copy(self)
+        other._arguments = self._arguments_with(self.kind, shortcuts.for_gradients)
+        other._value_arguments = self._arguments_with(self.kind, shortcuts.for_values)
         return other
 
     @property
@@ -62,7 +77,7 @@ class Objective:
         return (value, gradient) if abs(value + gradient.sum()) < np.inf else (-np.inf, np.zeros(self.size))
 
     def value(self, point: np.ndarray) -> float:
-        value = float(self._compiled.function(np.array(point), self._off, *self._arguments)[0])
+        value = float(self._compiled.function(np.array(point), self._off, *self._value_arguments)[0])
         return value if abs(value) < np.inf else -np.inf
 
     def map[T](self, function: Callable[[np.ndarray], T], points: np.ndarray) -> list[T]:

@@ -53,7 +53,8 @@ class Adaptation:
     def __init__(
         self, search: Search, optima: list[Optimum], rng: np.random.Generator, reporter: Reporter
     ) -> None:
-        self.search, self.objective, self.optima = search, search.objective, within_reach(optima, DEPTH)
+        self.search, self.optima = search, within_reach(optima, DEPTH)
+        self.objective = search.objective.around(optima[0].point)
         self._rng, self._reporter = rng, reporter
         count = len(self.optima)
         reporter.stage(f"Weighing {count} modes" if count > 1 else "Measuring the curvature")
