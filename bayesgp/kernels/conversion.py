@@ -9,13 +9,15 @@ import pytensor.tensor as pt
 from pymc.gp import cov as pymc_cov
 from pytensor.graph import Variable
 
-from bayesgp._compiler.graph import evaluate, sources
+from bayesgp._compiler.graph import evaluate, sources, stand_ins
 from bayesgp.kernels.base import Constant, Kernel, Product, Scaled, Sum, Warped
 from bayesgp.kernels.basic import White
 from bayesgp.kernels.coregion import Coregion
 from bayesgp.kernels.dot_product import Linear
 from bayesgp.kernels.periodic import Cosine, Periodic
 from bayesgp.kernels.stationary import ExpQuad, Matern12, Matern32, Matern52, RatQuad
+
+type Shown = list[int] | None  # The columns that a factor of `Kron` is shown. None stands for all.
 
 # PyMC's functions of distance, each with our class and our length scale for a length scale of 1 in PyMC.
 _RADIAL: dict[type, tuple[type[Kernel], float]] = {
@@ -48,17 +50,16 @@ def from_pymc(cov: Any) -> Kernel:
         raise TypeError(
             f"from_pymc takes a covariance function, such as pm.gp.cov.ExpQuad(1, 2.0), not {cov!r}."
         )
-    return _convert(cov, 0)
+    return _convert(cov, None)
 
 
-def _convert(cov: Any, first: int) -> Kernel:
-    """`first` is the position of the first column that `cov` is shown, which only `Kron` moves."""
+def _convert(cov: Any, shown: Shown) -> Kernel:
     if isinstance(cov, Kernel):
-        return cov
+        return cov if shown is None else Product(cov, columns=shown)
     # A subclass may have any formula, so only the class itself counts.
     if type(cov) not in _CONVERTERS:
         raise _refusal(cov, "no kernel has its formula. Write it as a subclass of bg.Kernel")
-    return _CONVERTERS[type(cov)](cov, first)
+    return _CONVERTERS[type(cov)](cov, shown)
 
 
 def _refusal(cov: Any, reason: str) -> ValueError:
@@ -80,8 +81,9 @@ def _times(multiple: float, value: Any) -> Any:
     return _setting(value) if multiple == 1 else multiple * _setting(value)
 
 
-def _columns(cov: Any, first: int) -> list[int]:
-    return (first + cov.active_dims).tolist()
+def _columns(cov: Any, shown: Shown) -> list[int]:
+    dims = cov.active_dims.tolist()
+    return dims if shown is None else [shown[k] for k in dims]
 
 
 def _whole_power(cov: Any, kernel: Kernel, power: Any) -> Kernel:
@@ -100,23 +102,25 @@ def _radial_with(cov: Any, lengthscale: Any, columns: list[int] | None) -> Kerne
     return kind(lengthscale=_times(multiple, lengthscale), variance=1.0, columns=columns, **shape)
 
 
-def _radial(cov: Any, first: int) -> Kernel:
-    return _radial_with(cov, cov.ls, _columns(cov, first))
+def _radial(cov: Any, shown: Shown) -> Kernel:
+    return _radial_with(cov, cov.ls, _columns(cov, shown))
 
 
-def _periodic(cov: Any, first: int) -> Kernel:
+def _periodic(cov: Any, shown: Shown) -> Kernel:
     period, lengthscale = _setting(cov.period), _times(2.0, cov.ls)
-    return Periodic(period=period, lengthscale=lengthscale, variance=1.0, columns=_columns(cov, first))
+    return Periodic(period=period, lengthscale=lengthscale, variance=1.0, columns=_columns(cov, shown))
 
 
-def _cosine(cov: Any, first: int) -> Kernel:
+def _cosine(cov: Any, shown: Shown) -> Kernel:
     if cov.n_dims > 1:
         raise _refusal(cov, "on several columns, the cosine of a distance is not a valid covariance")
-    return Cosine(period=_setting(cov.ls), variance=1.0, columns=_columns(cov, first))
+    return Cosine(period=_setting(cov.ls), variance=1.0, columns=_columns(cov, shown))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Shift:
+class Shift:
+    """Moves the origin. It is a class, and not a closure, so that a file can hold it."""
+
     origin: Any
 
     def __call__(self, x: Variable) -> Variable:
@@ -126,27 +130,27 @@ class _Shift:
         return "shift"
 
 
-def _linear(cov: Any, first: int) -> Kernel:
-    origin, columns = _setting(cov.c), _columns(cov, first)
+def _linear(cov: Any, shown: Shown) -> Kernel:
+    origin, columns = _setting(cov.c), _columns(cov, shown)
     if isinstance(origin, np.ndarray) and not origin.any():
         return Linear(variance=1.0, columns=columns)
-    return Warped(Linear(variance=1.0), _Shift(origin), columns=columns)
+    return Warped(Linear(variance=1.0), Shift(origin), columns=columns)
 
 
-def _polynomial(cov: Any, first: int) -> Kernel:
-    return _whole_power(cov, _linear(cov, first) + Constant(variance=_setting(cov.offset)), cov.d)
+def _polynomial(cov: Any, shown: Shown) -> Kernel:
+    return _whole_power(cov, _linear(cov, shown) + Constant(variance=_setting(cov.offset)), cov.d)
 
 
-def _constant(cov: Any, first: int) -> Kernel:
+def _constant(cov: Any, shown: Shown) -> Kernel:
     return Constant(variance=_setting(cov.c))
 
 
-def _white_noise(cov: Any, first: int) -> Kernel:
+def _white_noise(cov: Any, shown: Shown) -> Kernel:
     return White(sd=_setting(cov.sigma))
 
 
-def _coregion(cov: Any, first: int) -> Kernel:
-    return Coregion(_columns(cov, first), B=_setting(cov.B))
+def _coregion(cov: Any, shown: Shown) -> Kernel:
+    return Coregion(_columns(cov, shown), B=_setting(cov.B))
 
 
 # Kernels of kernels
@@ -156,56 +160,65 @@ def _parts(cov: Any) -> list:
     return cov._factor_list  # PyMC has no public way to the parts of a sum or a product.
 
 
-def _operands(cov: Any, first: int) -> list[Kernel]:
+def _is_array(value: Any) -> bool:
+    """A symbolic input of unknown length counts as an array."""
+    if not isinstance(value, Variable):
+        return value.size != 1
+    if stand_ins([value]):
+        return any(length != 1 for length in value.type.shape)
+    return evaluate(value).size != 1
+
+
+def _operands(cov: Any, shown: Shown) -> list[Kernel]:
     kernels = []
     for part in _parts(cov):
         if isinstance(part, pymc_cov.BaseCovariance):
-            kernels.append(_convert(part, first))
+            kernels.append(_convert(part, shown))
             continue
         value = _setting(part)
-        if np.size(evaluate(value) if isinstance(value, Variable) else value) != 1:
+        if _is_array(value):
             raise _refusal(cov, "it holds an array, which has no values at new points")
         kernels.append(Constant(variance=value))
     return kernels
 
 
-def _sum(cov: Any, first: int) -> Kernel:
-    return Sum.of(*_operands(cov, first))
+def _sum(cov: Any, shown: Shown) -> Kernel:
+    return Sum.of(*_operands(cov, shown))
 
 
-def _product(cov: Any, first: int) -> Kernel:
-    return Product.of(*_operands(cov, first))
+def _product(cov: Any, shown: Shown) -> Kernel:
+    return Product.of(*_operands(cov, shown))
 
 
-def _power(cov: Any, first: int) -> Kernel:
-    return _whole_power(cov, _convert(cov.kernel, first), cov.power)
+def _power(cov: Any, shown: Shown) -> Kernel:
+    return _whole_power(cov, _convert(cov.kernel, shown), cov.power)
 
 
-def _kronecker(cov: Any, first: int) -> Kernel:
+def _kronecker(cov: Any, shown: Shown) -> Kernel:
     """Each factor is shown the next so many columns."""
-    factors = []
+    factors, remaining = [], _columns(cov, shown)
     for part in _parts(cov):
-        factors.append(_convert(part, first))
-        first += part.input_dim
+        factors.append(_convert(part, remaining[: part.input_dim]))
+        remaining = remaining[part.input_dim :]
     return Product.of(*factors)
 
 
-def _warped_input(cov: Any, first: int) -> Kernel:
+def _warped_input(cov: Any, shown: Shown) -> Kernel:
     def warp_func(x: Variable) -> Variable:
         return cov.w(x, cov.args)
 
-    return Warped(_convert(cov.cov_func, 0), warp_func, columns=_columns(cov, first))
+    return Warped(_convert(cov.cov_func, None), warp_func, columns=_columns(cov, shown))
 
 
-def _scaled(cov: Any, first: int) -> Kernel:
+def _scaled(cov: Any, shown: Shown) -> Kernel:
     def scaling_func(x: Variable) -> Variable:
         return cov.scaling_func(x, cov.args)
 
-    return Scaled(_convert(cov.cov_func, 0), scaling_func, columns=_columns(cov, first))
+    return Scaled(_convert(cov.cov_func, None), scaling_func, columns=_columns(cov, shown))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _OntoCircles:
+class OntoCircles:
     """Wraps each column round a circle, on which points a lag d apart are |sin(π d / period)| / ls apart."""
 
     period: Any
@@ -219,15 +232,15 @@ class _OntoCircles:
         return "onto_circles"
 
 
-def _wrapped_periodic(cov: Any, first: int) -> Kernel:
+def _wrapped_periodic(cov: Any, shown: Shown) -> Kernel:
     inner = cov.cov_func
     if type(inner) not in _RADIAL:
         raise _refusal(cov, f"no kernel has its formula for {type(inner).__name__}")
-    warp = _OntoCircles(_setting(cov.period), _setting(inner.ls))
-    return Warped(_radial_with(inner, 1.0, None), warp, columns=_columns(cov, first))
+    warp = OntoCircles(_setting(cov.period), _setting(inner.ls))
+    return Warped(_radial_with(inner, 1.0, None), warp, columns=_columns(cov, shown))
 
 
-_CONVERTERS: dict[type, Callable[[Any, int], Kernel]] = {
+_CONVERTERS: dict[type, Callable[[Any, Shown], Kernel]] = {
     **dict.fromkeys(_RADIAL, _radial),
     pymc_cov.Periodic: _periodic,
     pymc_cov.Cosine: _cosine,

@@ -16,6 +16,7 @@ from bayesgp.data import Column, Schema
 from bayesgp.kernels.base import Constant, Exp, Kernel, Polynomial, Product, Scaled, Sum, Warped
 from bayesgp.kernels.basic import White
 from bayesgp.kernels.changepoint import Changepoint
+from bayesgp.kernels.conversion import OntoCircles, Shift
 from bayesgp.kernels.coregion import Coregion
 from bayesgp.kernels.dot_product import Linear, NeuralNetwork
 from bayesgp.kernels.oscillator import SHO
@@ -91,6 +92,8 @@ RECORDS = [
     Saved("Column", Column, "name", "kind", "categories", "timezone"),
     Saved("Schema", Schema, "columns", "named"),
     Saved("Default", Default, "mu", "sigma", "positive", "lower"),
+    Saved("Shift", Shift, "origin"),
+    Saved("OntoCircles", OntoCircles, "period", "ls"),
     Saved("VaryingNoise", VaryingNoise, "knots", "columns"),
     Saved("Dense", Dense),
     Saved("StateSpace", StateSpace, "tolerance", "harmonics"),
