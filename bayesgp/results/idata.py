@@ -50,4 +50,9 @@ def for_arviz(tree: xr.DataTree, draws: Draws, joint: np.ndarray | None) -> xr.D
     if drawn := prior.draw_for_comparison(problem, names, _PRIOR_DRAWS, np.random.default_rng(0)):
         arrays = {name: values[None] for name, values in drawn.items()}
         groups["prior"] = to_dataset(problem, arrays, {"chain": 1, "draw": _PRIOR_DRAWS})
+    # `az.plot_lm` draws along the last dimension of X, with a panel for each entry of the others.
+    groups["constant_data"] = groups["constant_data"].transpose("input", "row")
+    for name, group in groups.items():
+        if "component" in group.dims:  # A SpectralMixture's. `az.psense_summary` needs that name for itself.
+            groups[name] = group.rename(component="spectral_component")
     return FitTree.from_dict({"/": xr.Dataset(attrs=tree.attrs), **groups})

@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.exceptions import TruncationError
-from pytensor.graph import vectorize_graph
+from pytensor.graph import graph_replace, vectorize_graph
 
 from bayesgp._compiler.graph import Evaluator, evaluate, is_flat, substitute
 from bayesgp._utils.errors import require_memory
@@ -26,7 +26,10 @@ def draw_hyperparameters(
     proper = [name for name in names or problem.unknowns if not is_flat(known[name])]
     if not proper:
         return {}
-    return dict(zip(proper, draw_uncompiled([known[name] for name in proper], count, rng), strict=True))
+    # `pm.set_data` may since have changed the data that the priors read.
+    as_fitted = {shared: pt.constant(value) for shared, value in problem.shared_values.items()}
+    variables = graph_replace([known[name] for name in proper], as_fitted, strict=False)
+    return dict(zip(proper, draw_uncompiled(variables, count, rng), strict=True))
 
 
 def draw_for_comparison(
