@@ -8,9 +8,18 @@ import xarray as xr
 from bayesgp.inference.mcmc.diagnostics import diagnose, divergence_note
 from bayesgp.model.problem import Problem
 from bayesgp.results.draws import read_posterior, read_statistics
-from bayesgp.results.outcome import Outcome
+from bayesgp.results.outcome import Outcome, Points
 
 _FEWEST_DRAWS = 8  # In each chain, for R-hat and ESS.
+
+
+def _statistics(tree: Any) -> Points:
+    """Those of `idata.posterior` are in the group beside it."""
+    if not isinstance(tree, xr.DataTree):
+        return {}
+    if tree.name == "posterior" and tree.parent is not None:
+        return read_statistics(tree.parent)
+    return read_statistics(tree)
 
 
 def given_outcome(problem: Problem, tree: Any) -> Outcome:
@@ -18,7 +27,7 @@ def given_outcome(problem: Problem, tree: Any) -> Outcome:
     if not problem.unknowns:
         return Outcome("fixed", {})
     posterior = read_posterior(problem, tree)
-    statistics = read_statistics(tree) if isinstance(tree, xr.DataTree) else {}
+    statistics = _statistics(tree)
     chains, draws = next(iter(posterior.values())).shape[:2]
     if chains * draws == 1:
         return Outcome("given", posterior, statistics)
