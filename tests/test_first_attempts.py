@@ -59,7 +59,8 @@ def test_a_forecast_that_drops_a_trend_gets_a_warning():
 
 def test_the_chance_of_exceeding_a_level_is_that_of_the_mixture():
     gp, lengths = bg.GP(bg.ExpQuad(sd=1.0), 0.0, noise_sd=0.2), [0.5, 3.0]
-    fit = gp.condition(B_X, B_Y, xr.Dataset({"lengthscale": (("chain", "draw"), [lengths])}))
+    with pytest.warns(bg.FitWarning, match="too few"):
+        fit = gp.condition(B_X, B_Y, xr.Dataset({"lengthscale": (("chain", "draw"), [lengths])}))
     found = fit.predict([3.0, 5.0], threshold=-0.2)
     parts = [gp.condition(B_X, B_Y, {"lengthscale": length}).predict([3.0, 5.0]) for length in lengths]
     for letter in "fy":

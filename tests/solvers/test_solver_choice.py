@@ -102,6 +102,6 @@ def test_what_may_take_long():
 
 
 def test_a_posterior_that_would_take_hours_is_refused_at_once():
-    X = np.random.default_rng(0).random((8000, 2))
-    with pytest.raises(ValueError, match=r"exact posterior to 8,000 rows .* hours .*bg.Vecchia.*bg.Dense"):
+    X = np.random.default_rng(0).random((12_000, 2))
+    with pytest.raises(ValueError, match=r"exact posterior to 12,000 rows .* hours .*bg.Vecchia.*bg.Dense"):
         bg.GP(bg.Matern52()).sample(X, X[:, 0], cores=2)
