@@ -28,7 +28,7 @@ def compare(fits: Mapping[str, Fit], evidence: bool = True) -> pd.DataFrame:
             raise ValueError(
                 f"{name!r} and {first!r} were fitted to different data, so their scores do not compare."
             )
-        if not np.array_equal(*(data.row_data.get("censored", np.zeros(data.rows)) for data in (a, b))):
+        if np.any(a.row_data.get("censored", 0) != b.row_data.get("censored", 0)):
             raise ValueError(
                 f"{name!r} and {first!r} have different censoring, so their scores do not compare."
             )

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -24,7 +25,7 @@ from bayesgp.likelihoods.links import LINKS
 from bayesgp.likelihoods.rows import check_row_data, check_rows
 from bayesgp.model.problem import Anchors, Problem
 from bayesgp.model.pymc_model import build_model
-from bayesgp.results import loo, notes, prediction, summary
+from bayesgp.results import loo, notes, prediction, propagation_error, summary
 from bayesgp.results.derived import derived
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.idata import for_arviz
@@ -51,10 +52,15 @@ class Fit:
             outcome.warnings + notes.on_fit(fit._draws),
             outcome.remarks + notes.on_rows(problem),
         )
+        errors = []
         if not problem.solver.exact:
             conditional = problem.condition(fit._draws.middle)
-            error = conditional.factorization.approximation_error(conditional.residual)
-            fit._tree.attrs["approximation_error"] = error.value
+            errors.append(conditional.factorization.approximation_error(conditional.residual))
+        if not problem.likelihood.exact:
+            errors.append(propagation_error.measure(fit._draws, outcome.corrected))
+        if errors:
+            fit._tree.attrs["approximation_error"] = errors[0].value
+        for error in errors:
             (warnings if error.advice else remarks).append(f"{error.meaning} {error.advice or ''}".strip())
         fit._tree.attrs |= {
             "notes": json.dumps(warnings + remarks),
@@ -139,6 +145,8 @@ class Fit:
     @cached_property
     def idata(self) -> xr.DataTree:
         """The ArviZ DataTree. The first use adds the prior, and leave-one-out terms up to 20 million rows × draws."""
+        if not self._problem.likelihood.observed:
+            return self._tree.copy()
         tree = self._tree_with_loo
         return for_arviz(tree, self._draws, self._loo_terms.joint if "log_likelihood" in tree else None)
 
@@ -160,7 +168,7 @@ class Fit:
         header = [f"Fit to {self.data.rows:,} rows by {how}; solver {solver}", repr(self.gp)]
         if not self._problem.likelihood.exact:
             header[0] += "; approximate, by expectation propagation"
-        if self.is_point:
+        if self.is_point and self._problem.likelihood.observed:
             header.append(f"Log marginal likelihood {self.log_marginal_likelihood:.3f}")
         if self.method not in ("fixed", "given") or not self.is_point:
             header.append("Converged" if self.converged else "NOT converged")
@@ -241,7 +249,14 @@ class Fit:
             search, optima = find_optima(problem, "posterior", None, rng, reporter, adapt_solver=False)
             sampled = self.method in ("NUTS", "independence")
             draws = search.objective.unconstrain(flatten(self.posterior)) if sampled else None
-            return integrate(Adaptation(search, optima, rng, reporter), draws, error, rng, reporter)
+            found = integrate(Adaptation(search, optima, rng, reporter), draws, error, rng, reporter)
+        if problem.likelihood.exact:
+            return found
+        # The expansion has been within a third of the error of expectation propagation.
+        correction = float(propagation_error.probe(self._draws).mean())
+        return replace(
+            found, value=found.value + correction, error=float(np.hypot(found.error, correction / 3))
+        )
 
     def update(
         self,
@@ -269,7 +284,8 @@ class Fit:
 
     @property
     def _loo_fits(self) -> bool:
-        return self._draws.index.size * self.data.y.size <= loo.MOST_ENTRIES
+        entries = self._draws.index.size * self.data.y.size
+        return self._problem.likelihood.observed and entries <= loo.MOST_ENTRIES
 
     @cached_property
     def _loo_terms(self) -> Any:

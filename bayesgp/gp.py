@@ -20,6 +20,7 @@ from bayesgp.inference.optimize import point
 from bayesgp.inference.optimize.multistart import find_optima
 from bayesgp.inference.proposal.adaptation import Adaptation
 from bayesgp.likelihoods.rows import stand_in_rows
+from bayesgp.model import latent_function
 from bayesgp.model.problem import Anchors, Problem
 from bayesgp.model.pymc_data import Variables, problem_to_build, problem_to_condition
 from bayesgp.model.pymc_model import build_model
@@ -78,9 +79,10 @@ class GP(Specification):
     def _for_prior(self, X: Any, y: Any = None, solver: Solver | None = None, **row_data: Any) -> Problem:
         """Left out, y is such that the function has a mean near 0 and a variance near 1."""
         if y is None:
-            y, row_data = stand_in_rows(
+            y, stand_ins = stand_in_rows(
                 self.likelihood, len(read_inputs(X, self.kernel.categorical_columns())[0])
             )
+            row_data |= stand_ins
         return Problem(self, self._read(X, y, row_data), Anchors(solver))
 
     def priors(
@@ -235,6 +237,34 @@ class GP(Specification):
                 f"{list(problem.unknowns)} have no values. Fix them, pass `posterior`, or use gp.find_MAP or gp.sample."
             )
         return Fit._of(problem, given_outcome(problem, posterior))
+
+    def build_latent(self, X: Any, name: str = "f") -> Any:
+        """The function's values on the rows of X, as a variable in the current PyMC model, for a likelihood of your own.
+
+        They are on the GP's own scale, where default priors take the function to vary by about 1 around 0. Names of
+        hyperparameters that are taken in the model get `name` as a prefix.
+
+        Examples
+        --------
+        >>> with pm.Model():
+        ...     f = gp.build_latent(X)
+        ...     pm.ZeroInflatedPoisson("y", psi=pm.Beta("psi", 2, 2), mu=pm.math.exp(f), observed=y)
+        ...     idata = pm.sample()
+        >>> gp.condition_latent(X, idata).predict(X_new)
+        """
+        model = pm.Model.get_context(error_if_none=False)
+        if model is None:
+            raise TypeError("Call build_latent inside `with pm.Model():`, beside a likelihood of your own.")
+        check_pytensors_cache()
+        return latent_function.add_function(self, X, name, model)
+
+    def condition_latent(self, X: Any, idata: Any, name: str = "f") -> Fit:
+        """A fit from draws of the variable that `build_latent` made for this X.
+
+        It predicts and draws the function, after the inverse link of the GP's likelihood. It knows no observations.
+        """
+        problem, draws = latent_function.problem_of_draws(self, X, idata, name)
+        return Fit._of(problem, given_outcome(problem, draws))
 
     def draw_prior(self, X: Any, draws: int = 1, *, y: Any = None, random_seed: Any = None) -> np.ndarray:
         """Joint draws of the function from the prior, as an array of draws × points.

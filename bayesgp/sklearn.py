@@ -1,16 +1,19 @@
-"""A scikit-learn regressor. It needs the `sklearn` extra."""
+"""A scikit-learn regressor and classifier. They need the `sklearn` extra."""
 
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from bayesgp.data import require_one_order
 from bayesgp.gp import GP
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.stationary import Matern52
+from bayesgp.likelihoods import Bernoulli
 from bayesgp.methods import fit_by
 
 
@@ -23,6 +26,15 @@ def _seed(random_state: Any) -> int:
 def _has_names(X: Any) -> bool:
     """Such a table goes to the GP as it is, with its dates and categories."""
     return nw.dependencies.is_into_dataframe(X) and all(isinstance(name, str) for name in X.columns)
+
+
+def _new_inputs(estimator: BaseEstimator, X: Any) -> Any:
+    check_is_fitted(estimator)
+    return validate_data(estimator, X, reset=False, skip_check_array=_has_names(X))
+
+
+def _fit_options(estimator: Any) -> dict[str, Any]:
+    return {"progressbar": False, "random_seed": _seed(estimator.random_state)} | (estimator.options or {})
 
 
 class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -73,13 +85,8 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         kernel = Matern52() if self.kernel is None else self.kernel
         gp = GP(kernel, self.mean, self.noise_variance, self.solver, noise_sd=self.noise_sd)
         X, y = validate_data(self, X, y, skip_check_array=_has_names(X), multi_output=True, y_numeric=True)
-        options = {"progressbar": False, "random_seed": _seed(self.random_state)} | (self.options or {})
-        self.fit_ = fit_by(self.method, gp, X, y, yerr=yerr, **options)
+        self.fit_ = fit_by(self.method, gp, X, y, yerr=yerr, **_fit_options(self))
         return self
-
-    def _inputs(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False, skip_check_array=_has_names(X))
 
     def predict(
         self, X: Any, return_std: bool = False, return_cov: bool = False, include_noise: bool = False
@@ -90,7 +97,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """
         if return_std and return_cov:
             raise ValueError("Ask for return_std or return_cov, not both.")
-        X = self._inputs(X)
+        X = _new_inputs(self, X)
         result = self.fit_.predict(X, covariance=return_cov)
         mean = result["f_mean"].values
         if not (return_std or return_cov):
@@ -108,5 +115,70 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> np.ndarray:
         """Joint draws of the function: rows (× outputs) × n_samples."""
-        X = self._inputs(X)
+        X = _new_inputs(self, X)
         return np.moveaxis(self.fit_.draw(X, n_samples, random_seed=_seed(random_state)), 0, -1)
+
+
+class GPClassifier(ClassifierMixin, BaseEstimator):
+    """Gaussian-process classification, by expectation propagation. Several classes are each fitted against the rest.
+
+    Parameters
+    ----------
+    kernel, mean, solver, method, options, random_state
+        As for `GPRegressor`.
+    link
+        "logit" or "probit".
+
+    Attributes
+    ----------
+    classes_
+        The labels, sorted.
+    fits_
+        A `bg.Fit` for each class, or with two classes, one for the second.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        link: str = "logit",
+        mean: Any = "constant",
+        solver: Any = "auto",
+        method: str = "map",
+        options: dict[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.link = link
+        self.mean = mean
+        self.solver = solver
+        self.method = method
+        self.options = options
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """y holds a label for each row."""
+        kernel = Matern52() if self.kernel is None else self.kernel
+        gp = GP(kernel, self.mean, solver=self.solver, likelihood=Bernoulli(self.link))
+        X, y = validate_data(self, X, y, skip_check_array=_has_names(X))
+        require_one_order(X=X, y=y)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(column_or_1d(y, warn=True), return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError(f"y has only one class, {self.classes_[0]!r}.")
+        fitted = [1] if len(self.classes_) == 2 else range(len(self.classes_))
+        self.fits_ = [fit_by(self.method, gp, X, codes == k, **_fit_options(self)) for k in fitted]
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """rows × classes. With more than two, each class's probability against the rest is divided by their sum."""
+        X = _new_inputs(self, X)
+        chances = np.column_stack([fit.predict(X)["f_mean"].values for fit in self.fits_])
+        if len(self.fits_) == 1:
+            return np.column_stack([1 - chances, chances])
+        return chances / chances.sum(axis=1, keepdims=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]

@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bayesgp as bg
-from bayesgp.sklearn import GPRegressor
+from bayesgp.sklearn import GPClassifier, GPRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.FitWarning")
 NEW = np.array([[3.0], [5.0], [5.5]])
@@ -26,7 +26,7 @@ def sine():
     return X, np.sin(X[:, 0]) + 0.1 * rng.normal(size=60)
 
 
-@parametrize_with_checks([GPRegressor()])
+@parametrize_with_checks([GPRegressor(), GPClassifier(options={"starts": 1})])
 def test_estimator_checks(estimator, check):
     check(estimator)
 

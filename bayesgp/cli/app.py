@@ -34,7 +34,13 @@ def _file(text: str) -> Any:
     return typer.Argument(help=text, exists=True, dir_okay=False)
 
 
+def _given(**options: Any) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
 Errors = Annotated[str | None, _option("The column of known standard deviations of y.", "COLUMN")]
+Exposure = Annotated[str | None, _option("The column by which the mean of a count is multiplied.", "COLUMN")]
+Trials = Annotated[str | None, _option("The column of the numbers of binomial trials.", "COLUMN")]
 Prob = Annotated[float, _option("The mass of the predictive intervals.")]
 Output = Annotated[Path | None, _option("A CSV file to write, in place of standard output.", dir_okay=False)]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
@@ -68,7 +74,16 @@ def fit(
     noise_sd: Annotated[
         str | None, _option("A number, a Prior or VaryingNoise(). By default, learned.", "EXPR")
     ] = None,
+    likelihood: Annotated[
+        str, _option('Such as poisson, bernoulli or "StudentT(nu=4)".', "EXPR")
+    ] = "gaussian",
     yerr: Errors = None,
+    exposure: Exposure = None,
+    trials: Trials = None,
+    censored: Annotated[
+        str | None,
+        _option("The column with -1 where the true value is below y, 1 where above, else 0.", "COLUMN"),
+    ] = None,
     by: Annotated[
         list[str] | None, _option("Fit each group with the same value in this column.", "COLUMN")
     ] = None,
@@ -101,18 +116,19 @@ def fit(
     from bayesgp.cli.reading.layout import Layout
     from bayesgp.cli.reading.spelling import Spelling
 
-    gp = fitting.specification(kernel, mean, noise_sd, solver)
-    given = {
-        "draws": draws,
-        "max_draws": max_draws,
-        "target_accept": target_accept,
-        "starts": starts,
-        "maxiter": maxiter,
-    }
-    options = {key: value for key, value in given.items() if value is not None} | {"random_seed": seed}
+    gp = fitting.specification(kernel, mean, noise_sd, solver, likelihood)
+    options = _given(
+        draws=draws,
+        max_draws=max_draws,
+        target_accept=target_accept,
+        starts=starts,
+        maxiter=maxiter,
+        random_seed=seed,
+    )
     spelling = Spelling(decimal, thousands, date_format)
     layout = Layout(sep, encoding, skip_rows, drop_missing, spelling, sheet, missing or (), real or ())
-    request = fitting.Request(data, layout, gp, x, y, yerr, by or [], method.value, options, prob)
+    row_columns = _given(yerr=yerr, exposure=exposure, trials=trials, censored=censored)
+    request = fitting.Request(data, layout, gp, x, y, row_columns, by or [], method.value, options, prob)
     fitting.run(request, out, overwrite, cores)
 
 
@@ -126,6 +142,8 @@ def predict(
     out: Output = None,
     prob: Prob = 0.95,
     yerr: Errors = None,
+    exposure: Exposure = None,
+    trials: Trials = None,
     component: Annotated[str | None, _option("Predict this named term of the kernel alone.", "NAME")] = None,
     threshold: Annotated[float | None, _option("Add the chances of exceeding this level.")] = None,
     derivative: Annotated[str | None, _option("Predict the slope along this column.", "COLUMN")] = None,
@@ -154,7 +172,10 @@ def predict(
     options = {"prob": prob, "component": component, "derivative": derivative, "threshold": threshold}
     inputs = [fit] if data is None else [fit, data]
     with output.reserved([out] if out else [], lambda: overwrite, inputs):
-        output.write(saved.predict(fit, rows, layout, yerr, **options), out)
+        output.write(
+            saved.predict(fit, rows, layout, _given(yerr=yerr, exposure=exposure, trials=trials), **options),
+            out,
+        )
 
 
 @app.command()

@@ -1,27 +1,29 @@
-"""Kernels, priors and solvers from text. The text is parsed and interpreted, never evaluated."""
+"""Kernels, priors, likelihoods and solvers from text. The text is parsed and interpreted, never evaluated."""
 
 import ast
 import operator
 from typing import Any
 
 import bayesgp
+from bayesgp import likelihoods
 from bayesgp._utils.errors import suggestion
 from bayesgp.kernels.base import Kernel
 from bayesgp.solvers.base import Solver
 
 _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Div: operator.truediv}
-_CALLABLE = (Kernel, Solver, bayesgp.Prior, bayesgp.VaryingNoise)
-_BASE_CLASSES = (Kernel, bayesgp.Stationary)  # Public, but only to be subclassed.
+_CALLABLE = (Kernel, Solver, likelihoods.Likelihood, bayesgp.Prior, bayesgp.VaryingNoise)
+_BASE_CLASSES = (Kernel, bayesgp.Stationary, likelihoods.Likelihood)  # Public, but only to be subclassed.
 
 
 def _class(name: str) -> type:
     """The public class of this name, in any case, if an expression may call it."""
-    public = {known.lower(): known for known in dir(bayesgp) if known[0].isupper()}
-    found = getattr(bayesgp, public[name.lower()]) if name.lower() in public else None
+    public = {known.lower(): known for known in (*dir(bayesgp), *likelihoods.__all__) if known[0].isupper()}
+    known = public.get(name.lower(), "")
+    found = getattr(likelihoods if known in likelihoods.__all__ else bayesgp, known, None)
     if isinstance(found, type) and issubclass(found, _CALLABLE) and found not in _BASE_CLASSES:
         return found
     hint = "" if found else suggestion(name, public.values())
-    raise ValueError(f"{name!r} is not a kernel, a solver or Prior.{hint}")
+    raise ValueError(f"{name!r} is not a kernel, a likelihood, a solver or Prior.{hint}")
 
 
 def _value(node: ast.expr) -> Any:

@@ -18,18 +18,20 @@ from bayesgp.cli.reading.layout import Kind, Layout
 from bayesgp.cli.reading.tables import read_table
 from bayesgp.data import is_among
 from bayesgp.gp import GP
+from bayesgp.likelihoods.families import BY_NAME
 from bayesgp.many.folder import digest
 from bayesgp.many.groups import Fits, fit_many, split_groups
 from bayesgp.methods import check_method, fit_by
 from bayesgp.storage.encoding import encode_specification
 
 
-def specification(kernel: str, mean: str, noise_sd: str | None, solver: str) -> GP:
+def specification(kernel: str, mean: str, noise_sd: str | None, solver: str, likelihood: str) -> GP:
     return GP(
         parse(kernel, "--kernel"),
         parse(mean, "--mean", ("constant", "linear")),
         solver=parse(solver, "--solver", ("auto",)),
         noise_sd=None if noise_sd is None else parse(noise_sd, "--noise-sd"),
+        likelihood=parse(likelihood, "--likelihood", tuple(BY_NAME)),
     )
 
 
@@ -42,7 +44,7 @@ class Request:
     gp: GP
     x: list[str]
     y: str
-    yerr: str | None
+    row_columns: dict[str, str]  # The column for each kind of row data, such as yerr.
     by: list[str]
     method: str
     options: dict[str, Any]
@@ -51,14 +53,11 @@ class Request:
     def __post_init__(self) -> None:
         check_method(self.method, self.options)
         check_prob(self.prob, "--prob")
-        names = [*self.by, *self.x, *self._y_columns]
+        names = [*self.by, *self.x, self.y, *self.row_columns.values()]
         for name in names:
             if names.count(name) > 1:
-                raise ValueError(f"The column {name!r} is given twice among --x, --y, --yerr and --by.")
-
-    @property
-    def _y_columns(self) -> list[str]:
-        return [self.y] if self.yerr is None else [self.y, self.yerr]
+                options = ", ".join(f"--{key}" for key in ("x", "y", *self.row_columns))
+                raise ValueError(f"The column {name!r} is given twice among {options} and --by.")
 
     @property
     def title(self) -> str:
@@ -71,7 +70,20 @@ class Request:
         kinds: dict[str, Kind] = dict.fromkeys(self.by, "category")
         for k, name in enumerate(self.x):
             kinds[name] = "category" if is_among(categorical, name, k, len(self.x)) else "quantity"
-        return read_table(self.data, kinds | dict.fromkeys(self._y_columns, "number"), self.layout)
+        kinds[self.y] = "category" if self.gp.likelihood.classes else "number"
+        kinds |= dict.fromkeys(self.row_columns.values(), "number")
+        table, notes = read_table(self.data, kinds, self.layout)
+        if self.gp.likelihood.classes:
+            table[self.y] = _classes(table[self.y])
+        return table, notes
+
+
+def _classes(labels: pd.Series) -> pd.Series:
+    """Labels as they are, unless all are spellings of 0 and 1. A group with one class then still says which it is."""
+    numbers = pd.to_numeric(
+        labels.astype(str).str.lower().replace({"false": "0", "true": "1"}), errors="coerce"
+    )
+    return numbers if numbers.isin([0, 1]).all() else labels
 
 
 def run(request: Request, out: Path, overwrite: bool, cores: int | None) -> None:
@@ -101,15 +113,15 @@ def run(request: Request, out: Path, overwrite: bool, cores: int | None) -> None
 def _stamp(request: Request, table: pd.DataFrame) -> str:
     """Equal for runs that give the same results, so that the later may replace the earlier unasked."""
     contents = pd.util.hash_pandas_object(table).to_numpy().sum()
-    names = [request.x, request.y, request.yerr, request.by]
+    names = [request.x, request.y, request.row_columns, request.by]
     return digest(
         [contents, names, encode_specification(request.gp), request.method, request.options, request.prob]
     )
 
 
 def _fit_table(request: Request, table: pd.DataFrame, notes: list[str], out: Path, cores: int | None) -> None:
-    errors = None if request.yerr is None else table[request.yerr]
-    options = request.options | {"yerr": errors, "cores": cores, "progressbar": True}
+    row_data = {key: table[name] for key, name in request.row_columns.items()}
+    options = request.options | row_data | {"cores": cores, "progressbar": True}
     fit = fit_by(request.method, request.gp, table[request.x], table[request.y], **options)
     if fit.interrupted and (out / "fit.nc").exists():
         raise KeyboardInterrupt  # A part of a run does not replace a whole one.
@@ -121,7 +133,9 @@ def _fit_table(request: Request, table: pd.DataFrame, notes: list[str], out: Pat
         output.tell(f"Wrote the draws so far to {out / 'fit.nc'}.")
         raise KeyboardInterrupt
     output.tell("Predicting, and drawing the report")
-    output.write(output.predictions(fit, table, request.yerr, prob=request.prob), out / "predictions.csv")
+    output.write(
+        output.predictions(fit, table, request.row_columns, prob=request.prob), out / "predictions.csv"
+    )
     write_atomically(out / "report.html", report.of_fit(fit, request.title, notes, request.prob).encode())
     output.tell(f"Wrote fit.nc, predictions.csv and report.html to {out}.")
 
@@ -134,7 +148,7 @@ def _predict_groups(request: Request, table: pd.DataFrame, fits: Fits) -> pd.Dat
         for key, rows in split_groups(table, request.by).items():
             if key in fits.paths:
                 fit = copy.copy(fits[key])  # Or thousands of fits would each keep the graph that it builds.
-                part = output.predictions(fit, rows, request.yerr, prob=request.prob)
+                part = output.predictions(fit, rows, request.row_columns, prob=request.prob)
                 parts.append(part.set_axis(rows.index))
                 reporter.advance()
     return pd.concat(parts).sort_index() if parts else table[:0]
@@ -150,7 +164,7 @@ def _fit_groups(
     stamp: str,
 ) -> None:
     options: dict[str, Any] = request.options | {
-        "yerr": request.yerr,
+        **request.row_columns,
         "method": request.method,
         "cores": cores,
     }

@@ -1,7 +1,7 @@
 """What the commands write, and the care that they take of earlier files."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -100,10 +100,14 @@ def beside(given: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([part.reset_index(drop=True) for part in (renamed, results)], axis=1)
 
 
-def predictions(fit: "Fit", rows: pd.DataFrame, yerr: str | None, **options: Any) -> pd.DataFrame:
+def predictions(
+    fit: "Fit", rows: pd.DataFrame, row_columns: Mapping[str, str], **options: Any
+) -> pd.DataFrame:
     """The rows, with a column beside them for each variable of `fit.predict` and each output."""
-    errors = None if yerr is None else rows[yerr]
-    result = fit.predict(rows[fit.data.inputs.names], yerr=errors, **options)
+    row_data = {key: rows[name] for key, name in row_columns.items() if key != "censored"}
+    result = fit.predict(rows[fit.data.inputs.names], **row_data, **options)
+    if fit.gp.likelihood.link == "identity":  # These would repeat the function's columns, or nearly.
+        result = result.drop_vars(["latent_mean", "latent_sd", "y_mean", "y_median"], errors="ignore")
     suffixes = [f"[{name}]" for name in fit.data.outputs.names] if "output" in result.dims else [""]
     columns = {}
     for name, array in result.data_vars.items():

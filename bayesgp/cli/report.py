@@ -152,6 +152,8 @@ def _overview(fit: Fit, notes: list[str]) -> list[str]:
     how = (
         f"{fit.data.rows:,} rows, fitted by {METHODS[fit.method]}. The solver, {fit.solver}, is {exactness}."
     )
+    if not fit._problem.likelihood.exact:
+        how += " The likelihood is approximated by expectation propagation."
     verdict = (
         "The fit converged." if fit.converged else "The fit has not converged, so do not rely on it yet."
     )
@@ -202,6 +204,10 @@ def of_fit(fit: Fit, title: str, notes: list[str], prob: float) -> str:
         _picture(bayesgp.plot.calibration, fit, "The calibration of leave-one-out predictions"),
         _text("p", _READING_CALIBRATION),
     ]
+    if fit.gp.likelihood.classes or "trials" in fit.data.row_data:
+        parts.append(
+            _picture(bayesgp.plot.reliability, fit, "Observed frequencies against predicted probabilities")
+        )
     return _page(title, parts)
 
 

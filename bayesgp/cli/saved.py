@@ -1,7 +1,7 @@
 """The commands that start from saved fits."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,11 +54,12 @@ def _ahead(data: Data, steps: int) -> pd.DataFrame:
     return pd.DataFrame({column.name: values[-steps:]})
 
 
-def _read(fit: Fit, data: Path, layout: Layout, yerr: str | None) -> tuple[pd.DataFrame, list[str]]:
+def _read(
+    fit: Fit, data: Path, layout: Layout, row_columns: Mapping[str, str]
+) -> tuple[pd.DataFrame, list[str]]:
     columns = fit.data.inputs.columns
     kinds: dict[str, Kind] = {column.name: column.kind for column in columns}
-    if yerr is not None:
-        kinds[yerr] = "number"
+    kinds |= dict.fromkeys(row_columns.values(), "number")
     fitted = {column.name: fit.data.X[:, k] for k, column in enumerate(columns) if column.kind == "number"}
     rows, notes = read_table(data, kinds, layout, trusted=fitted)
     for column in columns:
@@ -68,22 +69,26 @@ def _read(fit: Fit, data: Path, layout: Layout, yerr: str | None) -> tuple[pd.Da
     return rows, notes
 
 
-def predict(path: Path, data: Path | int, layout: Layout, yerr: str | None, **options: Any) -> pd.DataFrame:
+def predict(
+    path: Path, data: Path | int, layout: Layout, row_columns: Mapping[str, str], **options: Any
+) -> pd.DataFrame:
     """`data` is a file of new rows, or a number of steps ahead."""
-    if isinstance(data, int) and yerr is not None:
-        raise ValueError("--yerr names a column in a file of new rows, so it does not go with --ahead.")
+    if isinstance(data, int) and row_columns:
+        raise ValueError(
+            f"--{min(row_columns)} names a column in a file of new rows, so it does not go with --ahead."
+        )
     fit = load(path)
     notes: list[str] = []
     if isinstance(data, int):
         rows = _ahead(fit.data, data)
     else:
-        rows, notes = _read(fit, data, layout, yerr)
-    if yerr is None and fit.data.yerr is not None:
+        rows, notes = _read(fit, data, layout, row_columns)
+    for key in fit.data.row_data.keys() - row_columns.keys() - {"censored"}:
         notes.append(
-            "The fit has an error column. Pass --yerr to predict new observations as well as the function."
+            f"The fit was given --{key}. Pass --{key} to predict new observations as well as the function."
         )
     with warnings.catch_warnings(record=True, action="always", category=FitWarning) as raised:
-        table = output.predictions(fit, rows, yerr, **options)
+        table = output.predictions(fit, rows, row_columns, **options)
     warned = [str(warning.message) for warning in raised if warning.category is FitWarning]
     for note in notes + fit.notes + warned:
         output.tell(f"Note: {note}")

@@ -7,11 +7,11 @@ import xarray as xr
 from scipy.special import softmax
 
 from bayesgp._utils.parallel import one_blas_thread
-from bayesgp._utils.pareto import MAX_PARETO_K, pareto_k
 from bayesgp._utils.progress import Reporter
 from bayesgp.data import Data
 from bayesgp.inference.mcmc import sampling
-from bayesgp.inference.mcmc.diagnostics import MAX_RHAT, MIN_ESS, diagnose, divergence_note
+from bayesgp.inference.mcmc.diagnostics import diagnose, divergence_note
+from bayesgp.inference.mcmc.resampling import PoorWeights, resample
 from bayesgp.inference.mcmc.settings import Settings
 from bayesgp.inference.objective.objective import Kind
 from bayesgp.inference.optimize import point
@@ -34,34 +34,21 @@ def _arrays(tree: xr.DataTree, group: str) -> Points:
 def _resample(
     tree: xr.DataTree, log_weights: np.ndarray, lp: Points, rng: np.random.Generator
 ) -> Outcome | str:
-    """The reweighted draws, or why they will not do.
-
-    Each chain is resampled in order, so repeats lie side by side, where ESS and R-hat see them.
-    """
-    if not (k := pareto_k(log_weights.ravel())) <= MAX_PARETO_K:
-        return f"the Pareto k of their weights is {k:.2f}"
-    chains, draws = log_weights.shape
-    marks = (np.arange(draws) + rng.random((chains, 1))) / draws
-    totals = softmax(log_weights, axis=1).cumsum(axis=1)
-    picked = np.minimum(
-        [total.searchsorted(mark) for total, mark in zip(totals, marks, strict=True)], draws - 1
-    )
-
-    def take(arrays: Points) -> Points:
-        return {name: values[np.arange(chains)[:, None], picked] for name, values in arrays.items()}
-
-    before = _arrays(tree, "posterior")
-    old, new = diagnose(before), diagnose(posterior := take(before))
-    if new.ess < (MIN_ESS if old.ess >= MIN_ESS else old.ess / 2) or new.rhat > max(
-        MAX_RHAT, old.rhat + 0.01
-    ):
-        return f"that leaves an ESS of {new.ess:.0f} and an R-hat of {new.rhat:.3f}"
-    warnings = new.notes(None)
-    statistics = take(_arrays(tree, "sample_stats") | lp)
+    """The reweighted draws, or why they will not do."""
+    try:
+        posterior, statistics, quality = resample(
+            _arrays(tree, "posterior"), _arrays(tree, "sample_stats") | lp, log_weights, rng
+        )
+    except PoorWeights as reason:
+        return str(reason)
+    warnings = diagnose(posterior).notes(None)
     if divergences := int(np.sum(statistics.get("diverging", 0))):
-        warnings.append(divergence_note(divergences, picked.size))
-    remark = f"The earlier draws were reweighted for the new rows (Pareto k {k:.2f}, ESS {new.ess:.0f})."
-    return Outcome(tree.attrs["method"], posterior, statistics, {}, warnings, [remark], not warnings)
+        warnings.append(divergence_note(divergences, log_weights.size))
+    remarks = [f"The earlier draws were reweighted for the new rows ({quality})."]
+    corrected = bool(tree.attrs.get("corrected"))
+    return Outcome(
+        tree.attrs["method"], posterior, statistics, {}, warnings, remarks, not warnings, corrected=corrected
+    )
 
 
 def _log_likelihoods(draws: Draws, reporter: Reporter) -> np.ndarray:

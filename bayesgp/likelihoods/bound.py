@@ -133,6 +133,7 @@ class BoundLikelihood(ABC):
     `mean` is the model's mean on the rows, and `jitter` the least noise variance that a solver needs.
     """
 
+    observed = True  # Whether y holds observations, and so has a likelihood here.
     link: Link
     exact: bool  # Whether the function integrates out in closed form.
     sweeps: float  # Roughly the solver's gradients that one gradient of the marginal likelihood costs.
@@ -202,4 +203,4 @@ class BoundLikelihood(ABC):
 
     @abstractmethod
     def notes(self, values: Values, jitter: float, conditional: Conditional | None) -> list[str]:
-        """Warnings about a fit, at a typical draw. An exact fit that is `noise_free` brings its `conditional`."""
+        """Warnings about a fit, at a typical draw. One that is `noise_free` or not `exact` brings its `conditional`."""

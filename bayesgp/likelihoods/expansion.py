@@ -14,7 +14,7 @@ import numpy as np
 from bayesgp.likelihoods.quadrature import KURTOSIS, SKEWNESS, VARIANCE
 from bayesgp.solvers.base import Factorization
 
-_MOST_PAIRS = 4_000_000  # On more rows, the sum is estimated from some of them, each paired with all.
+MOST_ROWS = 2000  # On more rows, the sum is estimated from some of them, each paired with all.
 _FEWEST_ROWS = 40
 
 
@@ -29,7 +29,7 @@ def log_correction(factorization: Factorization, cavity_variance: np.ndarray, ti
         4: (tilted[KURTOSIS] * ratio**2 - 6 * ratio + 3) / np.sqrt(24),
     }
 
-    count = min(rows, max(_FEWEST_ROWS, _MOST_PAIRS // rows))
+    count = min(rows, max(_FEWEST_ROWS, MOST_ROWS**2 // rows))
     chosen = np.random.default_rng(0).choice(rows, count, replace=False)
     # Off its diagonal, q's covariance is -noise S⁻¹ noise.
     scale, columns = noise / np.sqrt(variance), np.zeros((rows, count))

@@ -19,7 +19,7 @@ from bayesgp.likelihoods.formulas import Formulas
 from bayesgp.likelihoods.gaussian import GaussianLikelihood
 from bayesgp.likelihoods.observations import Observations
 from bayesgp.likelihoods.propagation import Propagation
-from bayesgp.likelihoods.quadrature import NOISE
+from bayesgp.likelihoods.quadrature import NOISE, VARIANCE
 from bayesgp.likelihoods.rows import sizes
 from bayesgp.priors.hyperparameters import Registry
 from bayesgp.priors.scales import Scales
@@ -27,6 +27,7 @@ from bayesgp.solvers.base import Plan
 
 # How close to a fixed point the sites must come. The error of a gradient is about this, and that of a value its square.
 _TIGHT, _FOR_SAMPLED_GRADIENTS, _FOR_SAMPLED_VALUES, _FOR_DRAWS = 1e-5, 2e-3, 0.05, 5e-3
+_MOST_UNDERSTATED = 1.5  # The true sd at a row, over that of the approximation.
 _REFLECTION = 0.02
 _SWEEPS, _SECONDS_A_ROW = 3.5, 1.2e-6
 
@@ -147,11 +148,12 @@ class LatentLikelihood(BoundLikelihood):
         self, plan: Plan, values: Values, mean: np.ndarray, jitter: float, near: Conditional | None = None
     ) -> LatentConditional:
         if plan not in self._evaluators:
-            symbols = [pt.tensor(dtype="float64", shape=(None, 1)) for _ in range(2)] + [pt.dscalar()]
-            self._evaluators[plan] = (
-                symbols,
-                Evaluator(self._propagate(plan, *symbols, self._start, reflected=False)),
+            y_symbol, mean_symbol = (pt.tensor(dtype="float64", shape=(None, 1)) for _ in range(2))
+            jitter_symbol = pt.dscalar()
+            outputs = self._propagate(
+                plan, y_symbol, mean_symbol, jitter_symbol, self._start, reflected=False
             )
+            self._evaluators[plan] = [y_symbol, mean_symbol, jitter_symbol], Evaluator(outputs)
         (symbols, evaluator), y = self._evaluators[plan], self._data.y
         mean = mean + np.zeros_like(y)
         given = dict(zip(symbols, [y, mean, np.asarray(jitter)], strict=True))
@@ -232,7 +234,18 @@ class LatentLikelihood(BoundLikelihood):
         return self._observations(conditional.values, mean, variance, noise, row_data)
 
     def notes(self, values: Values, jitter: float, conditional: Conditional | None) -> list[str]:
-        return [] if self._noise is None else self._noise.notes(values, jitter, None)
+        assert isinstance(conditional, LatentConditional)
+        notes = [] if self._noise is None else self._noise.notes(values, jitter, None)
+        cavity_variance = conditional.cavities[1]
+        tilted_variance = self.quadrature.moments(conditional.table, *conditional.cavities)[VARIANCE]
+        ratios = np.sqrt(tilted_variance * (1 / cavity_variance + 1 / conditional.sites[:, 1]))
+        if ratios.max() > _MOST_UNDERSTATED:
+            rows = np.flatnonzero(ratios > _MOST_UNDERSTATED)
+            notes.append(
+                f"The data leave open whether {len(rows)} row(s), such as the one with y = {self._data.y[ratios.argmax(), 0]:.4g}, are "
+                f"outliers. Near them the function's band is too narrow, by a factor of up to {ratios.max():.1f}."
+            )
+        return notes
 
 
 class NotConverged(np.linalg.LinAlgError):

@@ -19,6 +19,7 @@ from bayesgp.kernels.limits import check_formula
 from bayesgp.kernels.structure import columns_read, component_names, output_columns
 from bayesgp.likelihoods.bound import BoundLikelihood, Conditional
 from bayesgp.likelihoods.gaussian import GaussianLikelihood
+from bayesgp.likelihoods.known import FunctionValues, KnownFunction
 from bayesgp.likelihoods.latent import LatentLikelihood, NotConverged
 from bayesgp.likelihoods.rows import check_rows, is_conjugate, rough_function
 from bayesgp.model.means import bind_mean, learns_level
@@ -107,6 +108,8 @@ class Problem:
         self, rough: np.ndarray, least_variance: float, levels: Sequence[int]
     ) -> BoundLikelihood:
         spec, data, residual = self.spec, self.data, rough - self.mean.rough
+        if isinstance(spec.likelihood, FunctionValues):
+            return KnownFunction(spec.likelihood, data, residual, self.registry)
         gaussian = None
         if spec.likelihood.has_noise:
             gaussian = GaussianLikelihood(

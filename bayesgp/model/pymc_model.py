@@ -1,6 +1,6 @@
 """A problem as a PyMC model: priors, and one observed variable with the marginal likelihood."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import count
 from typing import Any
 
@@ -78,12 +78,16 @@ class _Numbers:
 
 
 def _add_priors(
-    problem: Problem, model: pm.Model, own_priors: bool, number: Callable[[str], Variable]
+    problem: Problem,
+    model: pm.Model,
+    own_priors: bool,
+    number: Callable[[str], Variable],
+    names: Mapping[str, str] | None = None,
 ) -> dict[Variable, Variable]:
     """Returns the variable for each learned symbol. `number` gives each parameter of a prior, by its name."""
-    names, variables = _names_in(model, problem), {}
+    names, variables = _names_in(model, problem) if names is None else names, {}
     with model:
-        for h in problem.learned:
+        for h in (h for h in problem.learned if h.name in names):
             params = {key: number(f"{h.name}_prior_{key}") for key in prior_numbers(h, own_priors)}
             name, positive = names[h.name], h.default.positive
             options = {"shape": h.shape, "dims": _dims(model, problem, h.coords) or None}
@@ -92,6 +96,11 @@ def _add_priors(
             else:
                 variables[h.symbol] = distributions.add_default(name, positive, params, **options)
     return variables
+
+
+def add_priors(problem: Problem, model: pm.Model, names: Mapping[str, str]) -> dict[Variable, Variable]:
+    """Add the hyperparameters that are keys of `names`, under its values. Returns the variable for each symbol."""
+    return _add_priors(problem, model, True, _Numbers(problem, model, True).constant, names)
 
 
 def _row_dims(problem: Problem, model: pm.Model, variables: Variables) -> tuple | None:

@@ -1,5 +1,6 @@
 """What a user says about a GP, before there are any data."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, Self
@@ -11,6 +12,7 @@ from bayesgp._utils.errors import suggestion
 from bayesgp.data import Data
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.conversion import from_pymc
+from bayesgp.likelihoods.base import Likelihood
 from bayesgp.likelihoods.families import Gaussian, check_likelihood
 from bayesgp.likelihoods.noise import check_noise
 from bayesgp.model.context import ModelContext
@@ -61,6 +63,12 @@ class Specification:
     @property
     def context(self) -> ModelContext:
         return vars(self)["_context"]
+
+    def _with_likelihood(self, likelihood: Likelihood) -> Self:
+        """A copy that still knows the model in which this one was made."""
+        other = copy.copy(self)
+        object.__setattr__(other, "likelihood", likelihood)
+        return other
 
     def _read(self, X: Any, y: Any, row_data: Mapping[str, Any] | None = None) -> Data:
         """With the columns that the kernel or the likelihood takes as categories."""

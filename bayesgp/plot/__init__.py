@@ -5,7 +5,7 @@ single Axes whose place it divides among them. Without `ax` it makes a figure, a
 or an array of them if there are several.
 """
 
-from bayesgp.plot.checks import calibration, residuals
+from bayesgp.plot.checks import calibration, reliability, residuals
 from bayesgp.plot.functions import bands, components, fit, posterior_draws, prior_draws
 from bayesgp.plot.kernels import covariance, kernel
 from bayesgp.plot.likelihood import hyperparameters, profile, surface
@@ -21,6 +21,7 @@ __all__ = [
     "posterior_draws",
     "prior_draws",
     "profile",
+    "reliability",
     "residuals",
     "surface",
 ]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.stats import kstwo
+from scipy.stats import binom, kstwo
 
 from bayesgp.data import Column
 from bayesgp.fit import Fit
@@ -21,6 +21,7 @@ from bayesgp.plot.axes import (
 )
 from bayesgp.plot.inspection import Inspection
 
+_MOST_BINS, _ROWS_A_BIN = 10, 20
 _WORST_ROWS = 50  # So many of the largest residuals are drawn, even where the rows are sampled.
 
 
@@ -74,7 +75,8 @@ def calibration(fit: Fit, ax: Any = None, *, output: str | int | None = None) ->
     """The distribution function of the LOO-PIT, less the uniform one. A calibrated fit stays in the band.
 
     Above zero on the left and below it on the right, the intervals are too narrow; the reverse, too wide.
-    The band is Kolmogorov's at 95%, which takes the rows as independent.
+    The band is Kolmogorov's at 95%, which takes the rows as independent. The PIT of a count or of a censored row is
+    drawn at random from the probability that its value stands for.
     """
     view = Inspection(fit)
     chosen = outputs(view.data, output)
@@ -93,4 +95,34 @@ def calibration(fit: Fit, ax: Any = None, *, output: str | int | None = None) ->
     panel.set(xlabel="LOO-PIT", ylabel="share of rows below − expected", xlim=(0, 1))
     _note_approximation(fit, panel)
     legend(panel, "upper right")
+    return result
+
+
+def reliability(fit: Fit, ax: Any = None) -> Any:
+    """For classes or successes: how often they occur, against their leave-one-out probability, in groups of rows.
+
+    A calibrated fit has 95% of its points on their bars, which take the trials as independent.
+    """
+    view = Inspection(fit)
+    data, likelihood = view.data, fit.gp.likelihood
+    if not (likelihood.classes or likelihood.size_name == "trials"):
+        raise ValueError(
+            "A reliability curve needs a Bernoulli or binomial likelihood. Use bg.plot.calibration."
+        )
+    trials = data.row_data.get("trials", np.ones(data.rows))
+    expected, rows = _left_out(view)["mean"].values, np.flatnonzero(trials)
+    order = rows[np.argsort(expected[rows] / trials[rows])]
+    groups = np.array_split(order, int(np.clip(len(order) // _ROWS_A_BIN, 1, _MOST_BINS)))
+    totals, predicted, seen = (
+        np.array([v[group].sum() for group in groups]) for v in (trials, expected, data.y[:, 0])
+    )
+    chances = predicted / totals
+    result, (panel,) = panels(ax)
+    panel.plot([0, 1], [0, 1], color="0.5", lw=0.8)
+    panel.vlines(
+        chances, *(binom.interval(0.95, totals, chances) / totals), color="0.8", lw=5, label="95% range"
+    )
+    panel.plot(chances, seen / totals, "o-", label=escape(data.outputs.names[0]))
+    panel.set(xlabel="leave-one-out probability", ylabel="observed frequency")
+    legend(panel, "upper left")
     return result

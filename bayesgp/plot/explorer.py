@@ -12,7 +12,7 @@ from bayesgp.gp import GP
 from bayesgp.kernels.base import Kernel
 from bayesgp.plot.axes import positions
 from bayesgp.plot.inspection import Entry, Inspection
-from bayesgp.plot.slices import Slice
+from bayesgp.plot.slices import Slice, observed
 
 try:
     import ipywidgets as widgets
@@ -126,7 +126,8 @@ class Explorer(widgets.VBox):
         """What no slider changes: the data, the true function, the labels and the limits."""
         data, line = self._view.data, self._line
         rows = line.rows()
-        y = data.y[rows, self._output] if len(rows) else data.y[:, self._output]
+        y = observed(data)[rows if len(rows) else slice(None), self._output]
+        y = y[~np.isnan(y)]
         where = positions(line.column, self._x)
         line.draw_data(self._ax, self._output)
         if truth is not None:
@@ -196,6 +197,9 @@ def explore(
     limits: Any = None,
     output: str | int = 0,
     yerr: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    censored: Any = None,
 ) -> Explorer:
     """A notebook widget with a slider for each hyperparameter, which redraws the fit and its likelihood terms.
 
@@ -212,7 +216,9 @@ def explore(
     """
     if isinstance(gp, Kernel):
         gp = GP(gp)
-    view = Inspection.before_fitting(gp._problem(X, y, yerr))
+    view = Inspection.before_fitting(
+        gp._problem(X, y, yerr, exposure=exposure, trials=trials, censored=censored)
+    )
     line = Slice.of(view.data, column, at)
     x = line.grid(limits=limits)
     return Explorer(view, line, x, view.data.outputs.position(output), ranges or {}, truth)

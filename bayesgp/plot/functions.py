@@ -27,7 +27,7 @@ from bayesgp.plot.axes import (
     sample_rows,
 )
 from bayesgp.plot.inspection import Inspection
-from bayesgp.plot.slices import Slice, numeric_columns
+from bayesgp.plot.slices import Slice, numeric_columns, observed
 
 _MAP_SIDE = 60  # Points along each side of a map.
 _MOST_MAP_MARKERS = 2000
@@ -125,7 +125,7 @@ def _draw_maps(
                 "edgecolors": "white",
                 "linewidths": size / 10,
             }
-            ax.scatter(first, second, s=size**2, c=data.y[rows, output], **style)
+            ax.scatter(first, second, s=size**2, c=observed(data)[rows, output], **style)
         else:
             ax.plot(first, second, "o", color="white", mew=0, ms=0.6 * size)
         label(ax.xaxis, columns[0])

@@ -174,11 +174,18 @@ class Inspection:
         """Averaged over as many evenly spaced draws as a picture needs."""
         chosen = self.fit._thinned(self.affordable(least=20, most=400, points=len(X)))
         with self.fit._reporting(chosen, len(X)) as reporter:
-            return prediction.predict(chosen, self.fit._target(component, derivative), X, {}, prob, reporter)
+            target = self.fit._target(component, derivative)
+            return self._for_picture(prediction.predict(chosen, target, X, {}, prob, reporter))
 
     def predict_at(self, point: Points, X: np.ndarray, prob: float) -> xr.Dataset:
         one = Draws(self.problem, [point], np.zeros((1, 1), dtype=int))
-        return prediction.predict(one, self.problem.function, X, {}, prob, Reporter())
+        return self._for_picture(prediction.predict(one, self.problem.function, X, {}, prob, Reporter()))
+
+    def _for_picture(self, result: xr.Dataset) -> xr.Dataset:
+        """A band for one of two classes would only fill the panel."""
+        if self.problem.spec.likelihood.classes:
+            return result.drop_vars(["y_lower", "y_upper"], errors="ignore")
+        return result
 
     def draw(self, X: np.ndarray, count: int, rng: np.random.Generator, from_prior: bool) -> np.ndarray:
         if from_prior:

@@ -20,6 +20,12 @@ def _encode(column: Column, values: Any, argument: str) -> np.ndarray:
     return Schema((column,), named=False).read(list(values), argument)[:, 0]
 
 
+def observed(data: Data) -> np.ndarray:
+    """y on the function's scale, so a count is for one unit of exposure or one trial. It is NaN where there were none."""
+    size = data.row_data.get("exposure", data.row_data.get("trials", np.ones(data.rows)))
+    return data.y / np.where(size > 0, size, np.nan)[:, None]
+
+
 def numeric_columns(data: Data) -> list[int]:
     """The positions of the inputs that hold numbers, dates or durations."""
     return [k for k, column in enumerate(data.inputs.columns) if column.kind != "category"]
@@ -182,7 +188,7 @@ class Slice:
         data, rows = self.data, self.rows()
         shown = rows[sample_rows(len(rows))]
         x = positions(self.column, data.X[shown, self.varying[0]])
-        y = data.y[shown, output]
+        y = observed(data)[shown, output]
         name = "data" if len(shown) == len(rows) else f"{len(shown):,} of {len(rows):,} rows"
         if data.yerr is not None and len(shown) <= _MOST_ERROR_BARS:
             ax.errorbar(x, y, data.yerr[shown], fmt="none", ecolor=colour, elinewidth=0.6)
@@ -193,7 +199,18 @@ class Slice:
             "zorder": 0.5 if crowded else 3,  # In front, a crowd of dots would hide the bands.
             "rasterized": crowded,
         }
-        ax.plot(x, y, "o", color=colour, label=name if colour == "black" else None, **style)
+        censored = data.row_data.get("censored", np.zeros(data.rows))[shown]
+        for side, marker, meaning in ((0, "o", name), (-1, "v", "upper limit"), (1, "^", "lower limit")):
+            if side == 0 or side in censored:
+                which = censored == side
+                ax.plot(
+                    x[which],
+                    y[which],
+                    marker,
+                    color=colour,
+                    label=meaning if colour == "black" else None,
+                    **style,
+                )
 
     def label(self, ax: Axes, y: str, skip: Any = ()) -> None:
         label(ax.xaxis, self.column)

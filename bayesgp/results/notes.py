@@ -49,7 +49,8 @@ def on_rows(problem: Problem) -> list[str]:
 def on_fit(draws: Draws) -> list[str]:
     """At a typical draw."""
     problem, point = draws.problem, draws.middle
-    conditional = problem.condition(point) if problem.likelihood.noise_free and problem.solver.exact else None
+    needed = not problem.likelihood.exact or (problem.likelihood.noise_free and problem.solver.exact)
+    conditional = problem.condition(point) if needed else None
     on_noise = problem.likelihood.notes(problem.values(point), problem.jitter_at(point), conditional)
     return on_noise + _on_columns(problem)
 

@@ -37,6 +37,7 @@ class Outcome:
     remarks: list[str] = field(default_factory=list)
     converged: bool = True
     interrupted: bool = False
+    corrected: bool = False  # Whether the draws were reweighted for the error of expectation propagation.
 
 
 def row_dims(problem: Problem) -> tuple[tuple[str, ...], dict]:
@@ -94,6 +95,8 @@ def to_tree(problem: Problem, outcome: Outcome) -> xr.DataTree:
         "interrupted": int(outcome.interrupted),
         "notes": json.dumps(outcome.warnings + outcome.remarks),
     }
+    if outcome.corrected:
+        tree.attrs["corrected"] = 1
     return tree
 
 

@@ -32,6 +32,7 @@ from bayesgp.likelihoods.families import (
     Poisson,
     StudentT,
 )
+from bayesgp.likelihoods.known import FunctionValues
 from bayesgp.likelihoods.noise import VaryingNoise
 from bayesgp.model.specification import Specification
 from bayesgp.priors import Default
@@ -104,6 +105,7 @@ LIKELIHOODS = [
     Saved("Poisson", Poisson),
     Saved("NegativeBinomial", NegativeBinomial),
     Saved("Gamma", Gamma),
+    Saved("FunctionValues", FunctionValues, "link"),
 ]
 
 # These are built again by calling the class, with each attribute as a keyword.

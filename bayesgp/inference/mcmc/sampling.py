@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 
 from bayesgp._utils.progress import Reporter
+from bayesgp.inference.mcmc.correction import corrected
 from bayesgp.inference.mcmc.diagnostics import diagnose, divergence_note
 from bayesgp.inference.mcmc.independence import Independence
 from bayesgp.inference.mcmc.nuts import Nuts
@@ -30,6 +31,7 @@ _ENOUGH_POINTS = 8  # Effective points for each dimension, from which NUTS needs
 _PILOT_DRAWS = 200
 _RESTART = 2.5  # The cost of a new start, over the proposals that a run was expected to need.
 _ATTEMPTS = 4  # The most runs of each sampler.
+_MOST_FAILURES = 0.03  # Warm-up tries some points so far out that they fail harmlessly.
 _NUTS_DRAWS = 2.0  # For each effective draw, in a good run.
 
 
@@ -136,7 +138,7 @@ class _Run:
         for attempt in range(1, _ATTEMPTS + 1):
 
             def went_badly(record: Points, ess: float, last: bool = attempt == _ATTEMPTS) -> bool:
-                diverged = len(accepts) > 1 and record["diverging"].any()
+                diverged = len(accepts) > 1 and bool(record["diverging"].any())
                 return not last and (diverged or self._too_slow(record, ess, _NUTS_DRAWS * settings.wanted))
 
             tune = settings.tune or (60 if accepts[0] < 0.95 else 120)
@@ -224,11 +226,17 @@ def sample(
         problems = diagnose(posterior).notes(None if settings.draws else settings.target_ess)
     if divergences := int(record["diverging"].sum()):
         problems.append(divergence_note(divergences, len(points)))
+    if adaptation.failures > _MOST_FAILURES and not objective.problem.likelihood.exact:
+        problems.append(
+            f"Expectation propagation failed at {adaptation.failures:.0%} of the points that warm-up tried, and the "
+            "draws leave out any such region. Use narrower priors, or gp.build_latent for an exact posterior."
+        )
     modes = objective.constrain(np.array([optimum.point for optimum in adaptation.optima]))
     modes |= {
         "log_density": np.array([o.value for o in adaptation.optima]),
         "mass": adaptation.masses(points),
     }
-    return Outcome(
+    outcome = Outcome(
         method, posterior, record, modes, handed_over + problems, run.remarks, not problems, run.interrupted
     )
+    return corrected(objective.problem, outcome, rng, reporter)

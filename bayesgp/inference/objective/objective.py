@@ -47,7 +47,9 @@ class Objective:
         return other
 
     def _arguments_with(self, kind: Kind, numbers: Mapping[str, np.ndarray]) -> tuple:
-        return self._compiled.arguments(_WEIGHTS[kind], self._numbers | dict(numbers), self.problem.shared_values)
+        return self._compiled.arguments(
+            _WEIGHTS[kind], self._numbers | dict(numbers), self.problem.shared_values
+        )
 
     def around(self, point: np.ndarray) -> Self:
         """A copy for a sampler. Any iteration inside it starts from its solution at this point.

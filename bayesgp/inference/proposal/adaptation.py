@@ -47,7 +47,8 @@ def laplace_mixture(search: Search, optima: list[Optimum]) -> Mixture:
 class Adaptation:
     """The modes, best first, and a mixture that learns from every point that it is shown.
 
-    `cost` is the number of proposals for each effective draw of an independence sampler, as last measured.
+    `cost` is the number of proposals for each effective draw of an independence sampler, as last measured, and
+    `failures` the fraction of those proposals at which the density could not be computed.
     """
 
     def __init__(
@@ -64,7 +65,7 @@ class Adaptation:
         )
         if self.objective.size > MOST_DIMENSIONS:
             self._bend_by_slices()
-        self.cost = np.inf
+        self.cost, self.failures = np.inf, 0.0
         self._rounds: list[tuple[Mixture, int]] = []
         self._pool = Weighed(np.empty((0, self.objective.size)), np.empty(0), np.empty(0))
         self._draws = np.empty((0, self.objective.size))  # From MCMC, and so of equal weight.
@@ -109,7 +110,8 @@ class Adaptation:
             self.mixture = self.mixture.adding(points[worst], None, 0.1)
 
     def learn_from_proposals(self, proposal: Mixture, new: Weighed) -> None:
-        if not np.isfinite(new.values).any():
+        self.failures = float(np.mean(~np.isfinite(new.values)))
+        if self.failures == 1:
             return
         self._add_to_pool(proposal, new)
         self._cover(self._pool.points, self._pool.values, truncated(self._pool.log_weights))

@@ -1,6 +1,6 @@
 """Inducing points: the function is summarised by its values at a few hundred places."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -14,6 +14,7 @@ from bayesgp.data import read_inputs
 from bayesgp.kernels.basic import White
 from bayesgp.solvers.base import (
     ApproximationError,
+    CompiledSolve,
     Factorization,
     Plan,
     Solver,
@@ -21,6 +22,7 @@ from bayesgp.solvers.base import (
     Target,
     require_definite,
 )
+from bayesgp.solvers.inducing import latent
 from bayesgp.solvers.inducing.ops import BLOCK_ROWS, JITTER, InducingBound
 from bayesgp.solvers.neighbors import geometry, local
 
@@ -36,7 +38,8 @@ _DRAW_NEIGHBORS = 30
 class Inducing(Solver):
     """Approximate, for smooth functions of many columns: the collapsed variational bound of Titsias (2009).
 
-    Time grows as rows × points², and memory as rows + points². The likelihood is a lower bound.
+    Time grows as rows × points², and memory as rows + points². The likelihood is a lower bound. Under a likelihood
+    that is not Gaussian it is FITC, and memory grows as rows × points.
 
     Parameters
     ----------
@@ -113,6 +116,8 @@ class Inducing(Solver):
         # Seconds for a row and a point: the matrix products, and the kernel.
         per_pair = 5 * size / 9e10 + len(system.covariance.program.steps) / 1e10
         memory = 8 * size * (10 * size + 3 * BLOCK_ROWS) + 64 * rows * (columns + system.data.y.shape[1])
+        if system.latent:  # It holds the rows' features, and their gradients.
+            memory += 8 * 8 * rows * size
         return (rows + 2 * size) * size * per_pair, memory
 
     def _locations(self, system: System) -> np.ndarray:
@@ -187,6 +192,9 @@ class _InducingPlan(Plan):
     symbol: Variable
 
     def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
+        if self.system.latent:
+            A, missed = latent.features(self.system, X, self.symbol)
+            return latent.log_density(A, noise + missed, residual)
         covariance = self.system.covariance
         operands = *covariance.operands(X), *covariance.operands(self.symbol)[:2], noise, residual.T
         return InducingBound(covariance.program)(*operands)[0]
@@ -194,12 +202,15 @@ class _InducingPlan(Plan):
     def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
         return _LowRank(self.solver, self.system, self.Z, values, noise)
 
+    def compiled_solve(self, X: Variable) -> tuple[CompiledSolve, Sequence[Variable]]:
+        return latent.LowRankSolve(), latent.features(self.system, X, self.symbol)
+
 
 class _LowRank(Factorization):
     """S is AAᵀ + Λ, for the rows' features A and their noise Λ, which includes any `White` part.
 
     The complexity includes the bound's penalty for the variance that the points miss, and predictions and
-    leave-one-out count that variance too.
+    leave-one-out count that variance too. For a `latent` system it is part of Λ, and there is no penalty.
     """
 
     def __init__(
@@ -209,9 +220,14 @@ class _LowRank(Factorization):
         self._solver, self._system, self._Z = solver, system, Z
         covariance, X = system.covariance, system.data.X
         operands = *covariance.arrays(values, X, X), *covariance.arrays(values, Z, Z)[:2]
-        state = InducingBound(covariance.program).evaluate(*operands, noise, np.zeros((1, len(X))))
-        bound, (_, complexity), whitener, _, factor, _, total_noise, missed = state
-        require_definite(bound)
+        op, zeros = InducingBound(covariance.program), np.zeros((1, len(X)))
+        state = op.evaluate(*operands, noise, zeros)
+        require_definite(state[0])
+        if system.latent:
+            state = op.evaluate(*operands, noise + np.maximum(state[-1], 0.0), zeros)
+        _, (_, complexity), whitener, _, factor, _, total_noise, missed = state
+        if system.latent:
+            complexity -= np.sum(missed / total_noise) / 2
         lapack.invert_factor(factor)
         self._complexity = complexity
         self._whitener = whitener  # U⁻¹, where UᵀU = k(Z, Z).
@@ -267,7 +283,8 @@ class _LowRank(Factorization):
         count = len(self._Z)
         missed = float(np.mean(self._missed / self._total_noise))
         meaning = f"The {count} inducing points miss a variance of {missed:.2g} times the noise's."
-        remedy = f"try bg.Inducing(points={2 * count}), or bg.Vecchia() for a rough function of few columns."
+        other = "" if self._system.latent else ", or bg.Vecchia() for a rough function of few columns"
+        remedy = f"try bg.Inducing(points={2 * count}){other}."
         if missed > _TOLERANCE:
             return ApproximationError(missed, meaning, f"That is above {_TOLERANCE}: {remedy}")
         # With far too few points, the optimum is a smooth function that they do cover, and much noise.
@@ -285,6 +302,10 @@ class _LowRank(Factorization):
         points = geometry.separated(geometry.Space.of_ranges(X)(X))
         rows = np.linspace(0, len(X) - 1, min(len(X), _CHECKED_ROWS)).astype(int)
         others = geometry.nearest(geometry.build_tree(points), points[rows], 2)[:, 1]
+        if self._system.latent:  # The sign of a residual may be just the row's class.
+            residuals = self.solve(rhs)[:, 0] * np.sqrt(self._total_noise)
+            correlation = float(np.corrcoef(residuals[rows], residuals[others])[0, 1])
+            return correlation if correlation > 5 / np.sqrt(len(rows)) else 0.0
         signs = np.sign(self.solve(rhs))  # Outliers do not sway them.
         agreement = float(np.mean(signs[rows] * signs[others]))
         if agreement > 5 / np.sqrt(len(rows)):  # Five standard errors.

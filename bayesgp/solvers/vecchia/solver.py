@@ -72,6 +72,8 @@ class Vecchia(Solver):
         return min(4 * self.neighbors, self.neighbors + 100)
 
     def objection(self, system: System) -> str | None:
+        if system.latent:
+            return "it takes only Gaussian observations that are not censored"
         if self.weights is not None and len(self.weights) != system.data.X.shape[1]:
             return f"it has {len(self.weights)} weight(s) for {system.data.X.shape[1]} column(s)"
         return None
