@@ -20,6 +20,7 @@ from bayesgp.inference.evidence import Evidence, integrate
 from bayesgp.inference.optimize.multistart import find_optima
 from bayesgp.inference.proposal.adaptation import Adaptation
 from bayesgp.inference.update import update
+from bayesgp.model.context import restricted_variables
 from bayesgp.model.problem import Anchors, Problem
 from bayesgp.model.pymc_model import build_model
 from bayesgp.results import loo, notes, prediction, summary
@@ -232,6 +233,11 @@ class Fit:
             return Evidence(self.log_marginal_likelihood, 0.0)
         if any(map(is_flat, self.model.free_RVs)):
             raise ValueError("A flat prior has no evidence. Give every hyperparameter a proper prior.")
+        if restricted := restricted_variables(self.model):
+            warn(
+                f"The transform of {restricted[0]!r} rules out part of its prior. PyMC does not rescale the rest, so the "
+                "evidence is too low by the log of the mass that is left: log 2 for an ordered pair."
+            )
         rng = generator(random_seed)
         with reporting(5000 * problem.cost[0] > _PATIENCE) as reporter:
             search, optima = find_optima(problem, "posterior", None, rng, reporter, adapt_solver=False)

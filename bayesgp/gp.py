@@ -9,6 +9,7 @@ import pymc as pm
 
 from bayesgp._compiler._compat import check_pytensors_cache
 from bayesgp._utils.checks import check_count, generator
+from bayesgp._utils.errors import warn
 from bayesgp._utils.parallel import one_blas_thread, usable_cores
 from bayesgp._utils.progress import reporting
 from bayesgp.data import Data, read_inputs
@@ -63,6 +64,11 @@ class GP(Specification):
             raise ValueError(
                 "The GP reads variables of a model that has other data or potentials, which this fit would "
                 "ignore. Use gp.build, pm.sample and gp.condition."
+            )
+        if None in origins:
+            warn(
+                f"The model of {problem.user_ancestry[origins.index(None)].name!r} no longer exists, so any transform, "
+                "potential or other data that it had is ignored. Keep it, by `with pm.Model() as model:`."
             )
         return problem
 
@@ -188,7 +194,7 @@ class GP(Specification):
         `posterior` may also be a dictionary with one value for each hyperparameter, by its name in the posterior.
         Draws keep their `sample_stats`, and are checked for R-hat, ESS and divergences. X and y may be `pm.Data`.
         """
-        problem = problem_to_condition(self, X, y, yerr)
+        problem = problem_to_condition(self, X, y, yerr, posterior)
         if posterior is None and problem.unknowns:
             raise ValueError(
                 f"{list(problem.unknowns)} have no values. Fix them, pass `posterior`, or use gp.find_MAP or gp.sample."

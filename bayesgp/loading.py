@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
+from bayesgp.model import anchors
 from bayesgp.model.problem import Problem
 from bayesgp.results.draws import read_posterior
 from bayesgp.results.outcome import with_labels
@@ -52,4 +53,5 @@ def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
         ):
             if a.shape != b.shape or not np.allclose(a, b, rtol=1e-7, atol=1e-9 * np.abs(a).max()):
                 raise ValueError(f"gp is not the specification in {path}: its {part} gives other values.")
+    stored.tree["posterior"].attrs |= anchors.as_attributes(problem.registry.anchors)  # Format 1 has none.
     return Fit(problem, with_labels(problem, stored.tree))

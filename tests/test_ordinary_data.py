@@ -1,5 +1,6 @@
 """The defaults on data that are clustered, wide, copied, rounded or far from zero."""
 
+import gc
 import warnings
 
 import numpy as np
@@ -170,6 +171,20 @@ def test_aliases_and_multiples_are_weighed_as_by_quadrature():
         assert (fit.modes["mass"] > 0).sum() > 8
 
 
+def test_the_many_peaks_of_a_weak_signal_are_weighed_as_by_quadrature():
+    rng = np.random.default_rng(3)
+    x = np.sort(rng.uniform(0, 300, 30))
+    y = 0.9 * np.sin(2 * np.pi * x / 4.3) + 0.7 * rng.normal(size=30)
+    frequency = np.arange(0.005, 4, 2e-4)
+    S = 0.2 * np.cos(2 * np.pi * frequency[:, None, None] * (x[:, None] - x)) + 0.8 * np.eye(30)
+    likelihood = -(np.linalg.slogdet(S)[1] + np.linalg.solve(S, y[:, None])[..., 0] @ y) / 2
+    mass = softmax(likelihood + stats.norm(1.6, 0.8).logpdf(-np.log(frequency)) - np.log(frequency))
+    gp = bg.GP(bg.Cosine(period=bg.Prior("LogNormal", mu=1.6, sigma=0.8), variance=0.2), 0, 0.8)
+    periods, edges = gp.sample(x, y, **QUIET).posterior["period"].values, [0, 2, 4.2, 4.4, 10, 1e9]
+    shares = np.histogram(periods, edges)[0] / periods.size
+    assert_allclose(shares, np.histogram(1 / frequency, edges, weights=mass)[0], atol=0.04)
+
+
 # Updates
 
 
@@ -336,10 +351,20 @@ def test_a_variable_keeps_its_transform_after_the_with_block(made_inside):
     gp = gp if made_inside else bg.GP(bg.Matern52(lengths))
     first, second = gp.find_MAP(X, y).posterior["lengths"].values.ravel()
     assert first <= second
+    with pytest.warns(bg.FitWarning, match="log 2 for an ordered pair"):
+        gp.find_MAP(X, y).evidence(error=0.1)
     with model:
         pm.Potential("short", -lengths.sum())
     with pytest.raises(ValueError, match="other data or potentials"):
         gp.find_MAP(X, y)
+
+
+def test_a_variable_whose_model_is_gone_gets_a_warning():
+    with pm.Model():
+        length = pm.LogNormal("length")
+    gc.collect()
+    with pytest.warns(bg.FitWarning, match="model of 'length' no longer exists"):
+        bg.GP(bg.Matern52(length)).find_MAP(*wave())
 
 
 def test_set_data_changes_later_fits_and_no_earlier_one():

@@ -43,7 +43,7 @@ class Reporter:
             message = f"Expected time: about {_duration(seconds)}."
             self._progress.console.print(message, markup=False, highlight=False)
 
-    def advance(self, steps: int = 1) -> None:
+    def advance(self, steps: float = 1) -> None:
         if self._progress is not None and self._task is not None:
             self._progress.advance(self._task, steps)
 

@@ -34,8 +34,8 @@ def integrate(
     objective = adaptation.objective
     if draws is None:
         adaptation.run(_BATCH, rounds=2)
-        adaptation.add_tails()
-    else:
+    adaptation.add_tails()
+    if draws is not None:
         chosen = draws[:: -(-len(draws) // _BATCH)]
         adaptation.learn_from_draws(chosen, objective.values(chosen), len(chosen) / 2)
     adaptation.run(0.3 / error**2)

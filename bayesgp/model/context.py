@@ -6,12 +6,23 @@ from typing import Any
 
 import cloudpickle
 import pymc as pm
+from pymc.distributions.transforms import Ordered
 from pytensor.graph import Variable
 
 
 def mark_as_gp(observed: Variable) -> None:
     """Tell the observed variable that `gp.build` adds from the user's own."""
     observed.tag.is_gp = True
+
+
+def restricted_variables(model: pm.Model) -> list[str]:
+    """The free variables that an `ordered` transform, alone or in a chain, keeps out of part of their prior."""
+    found = []
+    for variable in model.free_RVs:
+        transform = model.rvs_to_transforms[variable]
+        if any(isinstance(step, Ordered) for step in getattr(transform, "transform_list", [transform])):
+            found.append(variable.name)
+    return found
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from pytensor.raise_op import CheckAndRaise
 
 from bayesgp._compiler.graph import evaluate, is_random, sources, stand_ins
 from bayesgp.data import Data, Schema
+from bayesgp.model import anchors
 from bayesgp.model.problem import Anchors, Problem
 from bayesgp.model.specification import Specification
 from bayesgp.solvers.dense.solver import Dense
@@ -100,13 +101,17 @@ def problem_to_build(spec: Specification, X: Any, y: Any, yerr: Any) -> Problem:
         )
     problem = Problem.to_fit(spec, _read(spec, X, y, yerr), Anchors(solver), merge_copies=not variables)
     if variables:
-        anchors = Anchors(choices=problem.anchors.choices, defaults=problem.anchors.defaults)
-        _built.setdefault(spec, {})[variables] = problem.data, anchors
+        kept = Anchors(choices=problem.anchors.choices, defaults=problem.anchors.defaults)
+        _built.setdefault(spec, {})[variables] = problem.data, kept
     return problem
 
 
-def problem_to_condition(spec: Specification, X: Any, y: Any, yerr: Any) -> Problem:
-    """On the pm.Data of a built model, hyperparameters mean what they do there, whatever values it has by now."""
+def problem_to_condition(spec: Specification, X: Any, y: Any, yerr: Any, draws: Any) -> Problem:
+    """Hyperparameters mean what they did where the draws were made, whatever the rows are by now."""
     variables = Variables.among(X, y)
-    first_data, anchors = _built.get(spec, {}).get(variables, (None, None))
-    return Problem.to_fit(spec, _read(spec, X, y, yerr, first_data), anchors, merge_copies=not variables)
+    first_data, kept = _built.get(spec, {}).get(variables, (None, None))
+    data = _read(spec, X, y, yerr, first_data)
+    if kept is None:
+        observed = data.y[:, 0] if data.y.shape[1] == 1 else data.y
+        kept = Anchors(choices=anchors.of_draws(draws, f"{spec.name}_y" if spec.name else "y", observed))
+    return Problem.to_fit(spec, data, kept, merge_copies=not variables)

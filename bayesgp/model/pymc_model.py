@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp._compiler.graph import sources, substitute
+from bayesgp.model import anchors
 from bayesgp.model.context import mark_as_gp
 from bayesgp.model.problem import Problem
 from bayesgp.model.pymc_data import Variables, require
@@ -198,6 +199,7 @@ def build_model(
     inputs |= variables.in_place_of_arrays(problem)
     inputs |= _add_priors(problem, model, True, numbers.constant)
     _add_likelihood(name, problem, model, inputs, variables)
+    anchors.add_to_model(problem.registry.anchors, name, model)
     return model
 
 

@@ -16,7 +16,6 @@ from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import to_dataset
 
 REMAINDER = "joint_remainder"
-_PRIOR_DRAWS = 1000
 
 
 class FitTree(xr.DataTree):
@@ -40,16 +39,20 @@ def for_arviz(tree: xr.DataTree, draws: Draws, joint: np.ndarray | None) -> xr.D
         total = terms["y"].values.reshape(*draws.index.shape, -1).sum(axis=-1)
         groups["log_likelihood"] = terms.assign({REMAINDER: (("chain", "draw"), joint[draws.index] - total)})
 
-    posterior = groups["posterior"]
-    if densities := prior.log_prior(problem, flatten(posterior)):
-        arrays = {name: v.reshape(*draws.index.shape, *v.shape[1:]) for name, v in densities.items()}
-        groups["log_prior"] = to_dataset(
-            problem, arrays, dict(zip(("chain", "draw"), draws.index.shape, strict=True))
-        )
+    # The user's variables may have met other data in their own model, and then no check of the prior holds.
+    posterior, sizes = groups["posterior"], dict(zip(("chain", "draw"), draws.index.shape, strict=True))
+    whole = tree.attrs["method"] != "given" or not problem.user_ancestry
     names = [str(name) for name in posterior.data_vars]
-    if drawn := prior.draw_for_comparison(problem, names, _PRIOR_DRAWS, np.random.default_rng(0)):
-        arrays = {name: values[None] for name, values in drawn.items()}
-        groups["prior"] = to_dataset(problem, arrays, {"chain": 1, "draw": _PRIOR_DRAWS})
+    of_prior = {
+        "log_prior": prior.log_prior(problem, flatten(posterior)) if whole else {},
+        "prior": prior.draw_for_comparison(problem, names, draws.index.size, np.random.default_rng(0)),
+    }
+    for group, flat in of_prior.items():
+        if flat:
+            arrays = {
+                name: values.reshape(*draws.index.shape, *values.shape[1:]) for name, values in flat.items()
+            }
+            groups[group] = to_dataset(problem, arrays, sizes)
     # `az.plot_lm` draws along the last dimension of X, with a panel for each entry of the others.
     groups["constant_data"] = groups["constant_data"].transpose("input", "row")
     for name, group in groups.items():

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bayesgp.data.columns import label_index
+from bayesgp.model import anchors
 from bayesgp.model.problem import Problem
 
 type Points = dict[str, np.ndarray]  # By name, with the points along the first axes.
@@ -79,6 +80,7 @@ def to_tree(problem: Problem, outcome: Outcome) -> xr.DataTree:
             deep=True
         ),
     }
+    groups["posterior"].attrs = anchors.as_attributes(problem.registry.anchors)
     groups["observed_data"] = groups["observed_data"].copy(deep=True)
     if outcome.statistics:
         groups["sample_stats"] = to_dataset(problem, outcome.statistics, {"chain": chains, "draw": draws})

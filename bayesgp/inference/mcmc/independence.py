@@ -13,7 +13,10 @@ _BATCH_SECONDS, _LARGEST_BATCH = 2.0, 100  # For each chain. A batch is all that
 
 
 class Independence:
-    """The proposal is fixed before the first step, so these are true Markov chains."""
+    """The proposal is fixed before the first step, so these are true Markov chains.
+
+    A draw is the state after each `stride` steps.
+    """
 
     name = "independence"
 
@@ -23,10 +26,11 @@ class Independence:
         proposal: Mixture,
         rngs: list[np.random.Generator],
         tune: int,
-        tick: Callable[[int], None],
+        stride: int,
+        tick: Callable[[float], None],
     ) -> None:
         self._objective, self.proposal, self._rngs, self._tick = objective, proposal, rngs, tick
-        self.tune = tune
+        self.tune, self._stride = tune, stride
         self._batch = int(np.clip(_BATCH_SECONDS / objective.seconds, 4, _LARGEST_BATCH))
         self._batches: list[tuple[np.ndarray, ...]] = []
 
@@ -39,8 +43,8 @@ class Independence:
         return Weighed(*map(np.concatenate, self._all()[:3]))
 
     def advance(self, draws: int) -> None:
-        chains = len(self._rngs)
-        while (count := min(self._batch, self.tune + draws - sum(b[1].shape[1] for b in self._batches))) > 0:
+        chains, steps = len(self._rngs), self._stride * (self.tune + draws)
+        while (count := min(self._batch, steps - sum(b[1].shape[1] for b in self._batches))) > 0:
             points = np.concatenate([self.proposal.draw(count, rng) for rng in self._rngs])
             log_uniforms = np.log([rng.random(count) for rng in self._rngs])
             values = self._objective.values(points)
@@ -49,7 +53,7 @@ class Independence:
                 array.reshape(chains, count, *array.shape[1:]) for array in (points, values, log_weights)
             )
             self._batches.append((*by_chain, log_uniforms))
-            self._tick(chains * count)
+            self._tick(chains * count / self._stride)
 
     def collect(self) -> list[Points]:
         results = []
@@ -59,8 +63,9 @@ class Independence:
                 if threshold > log_weights[current]:
                     current = step
                 states.append(current)
-            kept = np.array(states[self.tune :], dtype=int)
-            accepted = kept == np.arange(self.tune, len(states))
+            ends = np.arange(self._stride * (self.tune + 1) - 1, len(states), self._stride)
+            kept = np.array(states, dtype=int)[ends]
+            accepted = kept > ends - self._stride
             # Nothing can diverge without a trajectory, but ArviZ's plots and users' checks look for the flag.
             statistics = {"accepted": accepted, "diverging": np.zeros(len(kept), bool)}
             results.append({"point": points[kept], "lp": values[kept]} | statistics)

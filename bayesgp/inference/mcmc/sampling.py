@@ -30,6 +30,8 @@ _ENOUGH_POINTS = 8  # Effective points for each dimension, from which NUTS needs
 _PILOT_DRAWS = 200
 _RESTART = 2.5  # The cost of a new start, over the proposals that a run was expected to need.
 _ATTEMPTS = 4  # The most runs of each sampler.
+# On a rugged posterior, the independence sampler is thinned to about so many draws for each effective one.
+_THINNED_DRAWS, _LONGEST_STRIDE = 2.0, 20
 _NUTS_DRAWS = 2.0  # For each effective draw, in a good run.
 
 
@@ -51,6 +53,7 @@ class _Run:
     reporter: Reporter
     remarks: list[str] = field(default_factory=list)
     interrupted: bool = False
+    rugged: bool = False
     nuts_cost: float = _NUTS_GRADIENTS  # Gradients for each effective draw in one mode, as far as is known.
 
     def posterior(self, record: Points) -> Points:
@@ -136,7 +139,7 @@ class _Run:
         for attempt in range(1, _ATTEMPTS + 1):
 
             def went_badly(record: Points, ess: float, last: bool = attempt == _ATTEMPTS) -> bool:
-                diverged = len(accepts) > 1 and record["diverging"].any()
+                diverged = len(accepts) > 1 and bool(record["diverging"].any())
                 return not last and (diverged or self._too_slow(record, ess, _NUTS_DRAWS * settings.wanted))
 
             tune = settings.tune or (60 if accepts[0] < 0.95 else 120)
@@ -156,6 +159,8 @@ class _Run:
     @property
     def affordable_cost(self) -> float:
         """The proposals for each effective draw at which NUTS would be as fast, or the budget would run out."""
+        if self.rugged:  # NUTS is no way out.
+            return np.inf
         modes = len(self.adaptation.separate_modes().weights)
         budget = (
             np.inf
@@ -164,20 +169,24 @@ class _Run:
         )
         return min(modes * self.nuts_cost / VALUE_COST, 0.8 * budget)
 
+    def _slower_than_nuts(self, record: Points, ess: float, stride: int) -> bool:
+        return bool(stride * record["lp"].size > ess * self.affordable_cost)
+
     def independence(self) -> Points | None:
         """None if it turns out slower than NUTS would be."""
         adaptation, settings = self.adaptation, self.settings
-        for _ in range(_ATTEMPTS):
+        for attempt in range(1, _ATTEMPTS + 1):
             if not adaptation.cost < self.affordable_cost:
                 return None
             proposal, rngs = adaptation.mixture.defensive(0.03), self.rng.spawn(settings.chains)
-            chains = Independence(
-                adaptation.objective, proposal, rngs, settings.tune or 20, self.reporter.advance
-            )
-
-            went_badly = partial(self._too_slow, expected=adaptation.cost * settings.wanted)
+            stride = int(np.clip(adaptation.cost / _THINNED_DRAWS, 1, _LONGEST_STRIDE)) if self.rugged else 1
+            tune, cost = settings.tune or 20, adaptation.cost / stride
+            chains = Independence(adaptation.objective, proposal, rngs, tune, stride, self.reporter.advance)
+            went_badly = partial(self._too_slow, expected=cost * settings.wanted)
+            if attempt == _ATTEMPTS:
+                went_badly = partial(self._slower_than_nuts, stride=stride)
             with closing(chains):
-                record, given_up = self.extend(chains, adaptation.cost, went_badly)
+                record, given_up = self.extend(chains, cost, went_badly)
                 if not given_up:
                     return record
                 adaptation.learn_from_proposals(proposal, chains.proposals())
@@ -189,8 +198,10 @@ class _Run:
         adaptation, settings = self.adaptation, self.settings
         adaptation.run(settings.wanted, rounds=2)
         seconds = len(adaptation.separate_modes().weights) * (adaptation.objective.seconds + 2e-5)
-        small = settings.sampler == "auto" and (seconds < _SMALL or settings.target_accept is not None)
-        if settings.sampler == "nuts" or small or adaptation.objective.size > MOST_DIMENSIONS:
+        self.rugged = adaptation.is_rugged
+        small = seconds < _SMALL and not self.rugged
+        prefers_nuts = settings.sampler == "auto" and (small or settings.target_accept is not None)
+        if settings.sampler == "nuts" or prefers_nuts or adaptation.objective.size > MOST_DIMENSIONS:
             adaptation.run(settings.wanted, rounds=2)
             self.pilot()
         else:
@@ -205,6 +216,11 @@ class _Run:
         if settings.sampler == "independence":
             warnings.append(
                 "The independence sampler handed over to NUTS: too few of its proposals are accepted."
+            )
+        if self.rugged:
+            warnings.append(
+                "The posterior has many modes, among which NUTS is slow and may miss mass. With at most "
+                f"{MOST_DIMENSIONS} hyperparameters, the independence sampler covers them better."
             )
         return "NUTS", self.nuts(), warnings
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable, vectorize_graph
+from scipy.special import softmax
 
 from bayesgp._compiler.graph import Evaluator, is_random, sources
 from bayesgp._utils.progress import Reporter
@@ -33,6 +34,7 @@ _ALIASING_POWER = 0.3  # The spectral window's power from which a frequency make
 _MOST_ALIASES = 300
 _WINDOW_CYCLES = 100_000  # In the span: how far up the window is searched, unless the times are denser.
 _MOST_ROUNDS = 5
+_NEGLIGIBLE_MASS = 0.001
 _BEST_ONLY_DEPTH = 3.0  # Nats below the best at which a period is still tried, when only the best is wanted.
 
 
@@ -105,6 +107,10 @@ class Period:
 
     def guesses(self, residual: np.ndarray) -> np.ndarray:
         """The peaks of each output's periodogram and their multiples, the likeliest first."""
+        return self.scored_guesses(residual)[0]
+
+    def scored_guesses(self, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The `guesses`, and roughly the log of each one's posterior mass, up to a constant."""
         found, scores = [], []
         series = [(self.times[rows], y) for rows in self.groups for y in residual[rows].T]
         narrow_prior = self.longest < _MULTIPLES_GUESSED * self.shortest
@@ -120,7 +126,8 @@ class Period:
                 # Without the division, every peak would bring all its multiples before the next had a turn.
                 scores.append((gain / multiple + self._log_prior_mass(periods))[allowed])
                 found.append(periods[allowed])
-        return np.concatenate(found)[np.argsort(-np.concatenate(scores), kind="stable")]
+        order = np.argsort(-np.concatenate(scores), kind="stable")
+        return np.concatenate(found)[order], np.concatenate(scores)[order]
 
     @cached_property
     def _window(self) -> np.ndarray:
@@ -239,6 +246,7 @@ class PeriodSearch:
     def __init__(self, search: Search, optima: list[Optimum], every_mode: bool) -> None:
         """With `every_mode` it looks for all that are within reach of the best, and else for the best alone."""
         self._search, self._objective, self.optima = search, search.objective, optima
+        self._every_mode = every_mode
         self._depth = DEPTH if every_mode else _BEST_ONLY_DEPTH
 
     def _maximize(self, start: Optimum, period: Period, values: np.ndarray, at_least: int) -> list[Optimum]:
@@ -280,6 +288,16 @@ class PeriodSearch:
             if multiple >= 3 and all(o.value < self.optima[0].value - self._depth for o in found):
                 return
 
+    def _try_weak_peaks(self, period: Period) -> None:
+        """Where the signal is weak, the many peaks that chance makes have a notable mass between them."""
+        values, scores = period.scored_guesses(self._objective.problem.likelihood.rough_residual)
+        if not len(values):
+            return
+        masses = softmax(scores)
+        mass_from_here = masses[::-1].cumsum()[::-1]
+        values = values[mass_from_here > _NEGLIGIBLE_MASS]
+        self._maximize(self.optima[0], period, values, at_least=len(values))
+
     def run(self, periods: list[Period]) -> list[Optimum]:
         for _ in range(_MOST_ROUNDS):
             before = self.optima[0].value
@@ -287,4 +305,7 @@ class PeriodSearch:
                 self._try_relatives(period)
             if self.optima[0].value < before + MIN_GAIN:
                 break
+        if self._every_mode:
+            for period in periods:
+                self._try_weak_peaks(period)
         return self.optima

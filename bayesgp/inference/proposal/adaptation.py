@@ -5,6 +5,7 @@ the posterior most exceeds it (Raftery and Bao 2010), and refits it by EM to all
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -29,6 +30,10 @@ _MOST_ROUNDS, _PATIENCE = 12, 3
 _TEMPERING = 0.85
 _NEGLECT = 2.0  # Nats by which the mixture falls short of the posterior, more than it typically does.
 _NEARLY_NORMAL = 0.7  # The sd over the posterior of its log ratio to a single component.
+_MANY_MODES, _BACKGROUND = (
+    20,
+    0.1,
+)  # So many modes are the tops of a rough plain, which gets this weight at first.
 _CROSSABLE = 2.0  # NUTS crosses a valley that sinks fewer nats than this by itself.
 _NEGLIGIBLE = 0.005  # NUTS leaves out separate modes that together have less of the mass than this.
 
@@ -80,6 +85,11 @@ class Adaptation:
         """What all the points so far are worth, as independent draws from the posterior."""
         return self._draws_worth + (effective_size(self._pool.log_weights) if self._rounds else 0.0)
 
+    @property
+    def is_rugged(self) -> bool:
+        """Whether the mass is spread over many modes, as that of a period is under a weak signal."""
+        return len(np.unique(self.mixture.without_lightest(_NEGLIGIBLE).modes)) >= _MANY_MODES
+
     def _add_to_pool(self, proposal: Mixture, new: Weighed) -> None:
         """Each point is weighed against all the proposals together, whichever it came from."""
         old, count = self._pool, len(new.points)
@@ -123,9 +133,11 @@ class Adaptation:
             self._refit()
 
     def add_tails(self) -> None:
-        """Put components on the ridges from the best mode, where the mixture is too thin."""
+        """Put components where the mixture is too thin: on the ridges from the best mode, and between many modes."""
         if self.objective.size > MOST_DIMENSIONS:
             return
+        if self.is_rugged:
+            self.mixture = self.mixture.with_background(_BACKGROUND)
         self._reporter.stage("Following the posterior's ridges")
         best, covariance = self.optima[0], self._at_best
         level = best.value - self.mixture.log_density(best.point[None])[0]
@@ -165,14 +177,17 @@ class Adaptation:
         weights = self.mixture.responsibilities(draws).mean(axis=1)
         return np.bincount(self.mixture.modes, weights, minlength=len(self.optima))
 
-    def separate_modes(self) -> Mixture:
-        """One component for each group of modes that deep valleys cut off, less the negligible groups."""
-        modes = np.unique(self.mixture.modes)
-        group = {mode: mode for mode in modes}
+    @cached_property
+    def _groups(self) -> np.ndarray:
+        """For each mode, the highest one that no deep valley cuts it off from."""
+        groups, modes = np.arange(len(self.optima)), np.unique(self.mixture.modes)
         for k, mode in enumerate(modes):
             for higher in modes[:k]:
                 if self.search.joined(self.optima[higher], self.optima[mode], _CROSSABLE):
-                    group[mode] = group[higher]
+                    groups[mode] = groups[higher]
                     break
-        merged = self.mixture.merged(np.array([group[mode] for mode in self.mixture.modes]))
-        return merged.without_lightest(_NEGLIGIBLE)
+        return groups
+
+    def separate_modes(self) -> Mixture:
+        """One component for each group of modes that deep valleys cut off, less the negligible groups."""
+        return self.mixture.merged(self._groups[self.mixture.modes]).without_lightest(_NEGLIGIBLE)

@@ -151,6 +151,17 @@ class Mixture:
             self.transport,
         )
 
+    def with_background(self, weight: float) -> "Mixture":
+        """With one broad component that spans all the others. It counts as part of the last mode."""
+        spanning = self.defensive(1.0).merged(np.zeros(len(self.weights), int))
+        return Mixture(
+            np.append((1 - weight) * self.weights, weight),
+            np.vstack([self.means, spanning.means]),
+            np.vstack([self.covariances, 2 * spanning.covariances]),
+            np.append(self.modes, self.modes.max()),
+            self.transport,
+        )
+
     def select(self, chosen: np.ndarray) -> "Mixture":
         weights = self.weights[chosen] / self.weights[chosen].sum()
         return Mixture(
