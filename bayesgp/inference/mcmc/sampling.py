@@ -17,6 +17,7 @@ from bayesgp.inference.mcmc.diagnostics import diagnose, divergence_note
 from bayesgp.inference.mcmc.independence import Independence
 from bayesgp.inference.mcmc.nuts import Nuts
 from bayesgp.inference.mcmc.settings import VALUE_COST, Settings
+from bayesgp.inference.optimize.periods import MOST_MODES
 from bayesgp.inference.proposal.adaptation import Adaptation
 from bayesgp.inference.proposal.importance import MOST_DIMENSIONS
 from bayesgp.results.outcome import Outcome, Points
@@ -183,7 +184,7 @@ class _Run:
             tune, cost = settings.tune or 20, adaptation.cost / stride
             chains = Independence(adaptation.objective, proposal, rngs, tune, stride, self.reporter.advance)
             went_badly = partial(self._too_slow, expected=cost * settings.wanted)
-            if attempt == _ATTEMPTS:
+            if attempt == _ATTEMPTS or self.rugged:  # There, more learning costs much and helps little.
                 went_badly = partial(self._slower_than_nuts, stride=stride)
             with closing(chains):
                 record, given_up = self.extend(chains, cost, went_badly)
@@ -197,9 +198,8 @@ class _Run:
         """The sampler that ran, its record, and any warning about the choice."""
         adaptation, settings = self.adaptation, self.settings
         adaptation.run(settings.wanted, rounds=2)
-        seconds = len(adaptation.separate_modes().weights) * (adaptation.objective.seconds + 2e-5)
         self.rugged = adaptation.is_rugged
-        small = seconds < _SMALL and not self.rugged
+        small = adaptation.modes_with_mass * (adaptation.objective.seconds + 2e-5) < _SMALL
         prefers_nuts = settings.sampler == "auto" and (small or settings.target_accept is not None)
         if settings.sampler == "nuts" or prefers_nuts or adaptation.objective.size > MOST_DIMENSIONS:
             adaptation.run(settings.wanted, rounds=2)
@@ -229,7 +229,7 @@ def sample(
     adaptation: Adaptation, settings: Settings, rng: np.random.Generator, reporter: Reporter
 ) -> Outcome:
     run = _Run(adaptation, settings, rng, reporter)
-    method, record, handed_over = run.sample()
+    method, record, cautions = run.sample()
     if not record:
         raise KeyboardInterrupt("Interrupted before the first draw.")
     posterior, objective = run.posterior(record), adaptation.objective
@@ -240,11 +240,16 @@ def sample(
         problems = diagnose(posterior).notes(None if settings.draws else settings.target_ess)
     if divergences := int(record["diverging"].sum()):
         problems.append(divergence_note(divergences, len(points)))
+    if len(adaptation.optima) >= MOST_MODES:
+        cautions.append(
+            f"The data hardly fix the period: the search stopped at {len(adaptation.optima)} modes, and narrow ones "
+            "that it missed may lack their share of the draws. A prior on the period would help."
+        )
     modes = objective.constrain(np.array([optimum.point for optimum in adaptation.optima]))
     modes |= {
         "log_density": np.array([o.value for o in adaptation.optima]),
         "mass": adaptation.masses(points),
     }
     return Outcome(
-        method, posterior, record, modes, handed_over + problems, run.remarks, not problems, run.interrupted
+        method, posterior, record, modes, cautions + problems, run.remarks, not problems, run.interrupted
     )

@@ -16,6 +16,7 @@ MIN_GAIN = 0.1  # Nats by which an optimum must beat another for a search to go 
 _PATIENCE = 4  # A run of L-BFGS ends when so many steps together gain less than its tolerance.
 _ROUGH_TOLERANCE = 1e-3  # In nats, before polishing.
 _SAME_MODE = 0.02  # Nats by which the path between two optima may sink, if they are to count as one.
+_NEIGHBORS = 12  # An optimum is compared with so many others.
 _PATH_FRACTIONS = np.array([0.5, 0.8, 0.1, 0.97])  # Where that path is tested.
 _COSTLY_SECONDS = (
     0.02  # For an evaluation. From here, a run keeps its estimate of the curvature for the next.
@@ -137,12 +138,18 @@ class Search:
             return True
         return gap < DEPTH and self.joined(higher, lower, _SAME_MODE)
 
+    def nearest(self, others: Sequence[Optimum], optimum: Optimum) -> np.ndarray:
+        """The positions of the few others that could share a mode with it, nearest first."""
+        points = np.reshape([other.point for other in others], (-1, len(self.scale)))
+        return np.argsort(np.abs((points - optimum.point) / self.scale).sum(axis=1), kind="stable")[
+            :_NEIGHBORS
+        ]
+
     def merged(self, known: list[Optimum], found: Sequence[Optimum]) -> list[Optimum]:
         """Best first, with those of one mode counted once. The `known` ones are distinct already."""
         kept = list(known)
         for new in sorted(found, key=lambda optimum: -optimum.value):
-            distances = [np.abs((old.point - new.point) / self.scale).sum() for old in kept]
-            for k in np.argsort(distances, kind="stable"):
+            for k in self.nearest(kept, new):
                 higher, lower = (kept[k], new) if kept[k].value >= new.value else (new, kept[k])
                 if self._same_mode(higher, lower):
                     kept[k] = replace(higher, starts=higher.starts + lower.starts)

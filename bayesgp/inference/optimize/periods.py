@@ -16,7 +16,7 @@ from scipy.special import softmax
 from bayesgp._compiler.graph import Evaluator, is_random, sources
 from bayesgp._utils.progress import Reporter
 from bayesgp.inference.objective.objective import Objective
-from bayesgp.inference.optimize.local import DEPTH, MIN_GAIN, Optimum, Search
+from bayesgp.inference.optimize.local import DEPTH, MIN_GAIN, Optimum, Search, within_reach
 from bayesgp.kernels import periodogram
 from bayesgp.model.problem import Problem
 from bayesgp.priors import Scales
@@ -27,13 +27,14 @@ _FEWEST_TIMES = 5  # Distinct ones, for a periodogram.
 _CYCLES_PER_GAP = 50  # Irregular times are searched down to periods that fit so often in their median gap.
 _MULTIPLES_GUESSED = 3  # Of each peak of a periodogram.
 _MOST_MULTIPLES, _MOST_FRACTIONS = 24, 12  # Of the best period so far.
-_PEAKS_TRIED = 24
+_PEAKS_TRIED, _MOST_PEAKS = 24, 200
 _REFITTED_ENTRIES = 200_000  # Rows × peaks, for which sinusoids are fitted exactly.
 _MOST_SERIES = 4  # Outputs that get a periodogram.
 _ALIASING_POWER = 0.3  # The spectral window's power from which a frequency makes aliases.
 _MOST_ALIASES = 300
 _WINDOW_CYCLES = 100_000  # In the span: how far up the window is searched, unless the times are denser.
 _MOST_ROUNDS = 5
+MOST_MODES = 300  # With so many in reach, only the likeliest of further periods are tried.
 _NEGLIGIBLE_MASS = 0.001
 _BEST_ONLY_DEPTH = 3.0  # Nats below the best at which a period is still tried, when only the best is wanted.
 
@@ -100,7 +101,7 @@ class Period:
         rough = _log_likelihood_gain(len(y), np.minimum(power, 0.8)) + self._log_prior_mass(
             multiple / frequency
         )
-        count = int(np.clip(_REFITTED_ENTRIES // len(y), _PEAKS_TRIED, 200))
+        count = int(np.clip(_REFITTED_ENTRIES // len(y), _PEAKS_TRIED, _MOST_PEAKS))
         frequency = frequency[np.argsort(-rough, kind="stable")[:count]]
         explained = periodogram.explained(times, y, frequency)
         return frequency, _log_likelihood_gain(len(y), np.minimum(explained, 0.999))
@@ -258,7 +259,8 @@ class PeriodSearch:
             return []
         points = _moved(self._objective, start, period, values)
         log_densities = self._objective.values(points)
-        count = max(at_least, int(np.sum(log_densities > self.optima[0].value - self._depth)))
+        room = MOST_MODES - len(within_reach(self.optima, self._depth))
+        count = max(at_least, min(room, int(np.sum(log_densities > self.optima[0].value - self._depth))))
         chosen = [
             points[k] for k in np.argsort(-log_densities, kind="stable")[:count] if log_densities[k] > -np.inf
         ]
@@ -295,7 +297,7 @@ class PeriodSearch:
             return
         masses = softmax(scores)
         mass_from_here = masses[::-1].cumsum()[::-1]
-        values = values[mass_from_here > _NEGLIGIBLE_MASS]
+        values = values[mass_from_here > _NEGLIGIBLE_MASS][:_MOST_PEAKS]
         self._maximize(self.optima[0], period, values, at_least=len(values))
 
     def run(self, periods: list[Period]) -> list[Optimum]:

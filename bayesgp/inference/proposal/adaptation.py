@@ -86,9 +86,13 @@ class Adaptation:
         return self._draws_worth + (effective_size(self._pool.log_weights) if self._rounds else 0.0)
 
     @property
+    def modes_with_mass(self) -> int:
+        return len(np.unique(self.mixture.without_lightest(_NEGLIGIBLE).modes))
+
+    @property
     def is_rugged(self) -> bool:
         """Whether the mass is spread over many modes, as that of a period is under a weak signal."""
-        return len(np.unique(self.mixture.without_lightest(_NEGLIGIBLE).modes)) >= _MANY_MODES
+        return self.modes_with_mass >= _MANY_MODES
 
     def _add_to_pool(self, proposal: Mixture, new: Weighed) -> None:
         """Each point is weighed against all the proposals together, whichever it came from."""
@@ -151,7 +155,7 @@ class Adaptation:
         """Adapt for as long as it pays, for a sampler that is to make so many effective draws."""
         size, lowest, stalled = self.objective.size, np.inf, 0
         for _ in range(rounds if size <= MOST_DIMENSIONS else 0):
-            count = max(150, 35 * size) + 20 * (len(self.mixture.weights) - 1)
+            count = max(150, 35 * size) + 20 * min(len(self.mixture.weights) - 1, 100)
             self._reporter.stage("Fitting a mixture to the posterior")
             proposal = self.mixture.defensive(0.15)
             new = propose(self.objective, proposal, count, self._rng)
@@ -182,7 +186,8 @@ class Adaptation:
         """For each mode, the highest one that no deep valley cuts it off from."""
         groups, modes = np.arange(len(self.optima)), np.unique(self.mixture.modes)
         for k, mode in enumerate(modes):
-            for higher in modes[:k]:
+            nearest = self.search.nearest([self.optima[higher] for higher in modes[:k]], self.optima[mode])
+            for higher in modes[np.sort(nearest)]:
                 if self.search.joined(self.optima[higher], self.optima[mode], _CROSSABLE):
                     groups[mode] = groups[higher]
                     break
