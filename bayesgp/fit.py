@@ -23,6 +23,7 @@ from bayesgp.inference.proposal.adaptation import Adaptation
 from bayesgp.inference.update import update
 from bayesgp.likelihoods.links import LINKS
 from bayesgp.likelihoods.rows import check_row_data, check_rows
+from bayesgp.model.context import restricted_variables
 from bayesgp.model.problem import Anchors, Problem
 from bayesgp.model.pymc_model import build_model
 from bayesgp.results import loo, notes, prediction, propagation_error, summary
@@ -244,6 +245,11 @@ class Fit:
             return Evidence(self.log_marginal_likelihood, 0.0)
         if any(map(is_flat, self.model.free_RVs)):
             raise ValueError("A flat prior has no evidence. Give every hyperparameter a proper prior.")
+        if restricted := restricted_variables(self.model):
+            warn(
+                f"The transform of {restricted[0]!r} rules out part of its prior. PyMC does not rescale the rest, so the "
+                "evidence is too low by the log of the mass that is left: log 2 for an ordered pair."
+            )
         rng = generator(random_seed)
         with reporting(5000 * problem.cost[0] > _PATIENCE) as reporter:
             search, optima = find_optima(problem, "posterior", None, rng, reporter, adapt_solver=False)
@@ -252,10 +258,10 @@ class Fit:
             found = integrate(Adaptation(search, optima, rng, reporter), draws, error, rng, reporter)
         if problem.likelihood.exact:
             return found
-        # The expansion has been within a third of the error of expectation propagation.
+        # The estimate of expectation propagation's error is itself good to about half.
         correction = float(propagation_error.probe(self._draws).mean())
         return replace(
-            found, value=found.value + correction, error=float(np.hypot(found.error, correction / 3))
+            found, value=found.value + correction, error=float(np.hypot(found.error, correction / 2))
         )
 
     def update(

@@ -9,8 +9,8 @@ from bayesgp.solvers.base import ApproximationError
 
 _PROBES = 24
 # An error that is the same at every draw changes no posterior. Its sd over the draws is the most by which it can move
-# a hyperparameter's mean, in posterior sds. Reweighting leaves about a third of that.
-_MOST_SHIFT, _LEFT_BY_REWEIGHTING = 0.2, 1 / 3
+# a hyperparameter's mean, in posterior sds. Reweighting leaves up to half of that.
+_MOST_SHIFT, _LEFT_BY_REWEIGHTING = 0.2, 0.5
 _MOST_NATS, _MOST_NATS_A_ROW = 1.0, 0.01
 _REMEDY = "For an exact posterior, use gp.build_latent in a PyMC model."
 

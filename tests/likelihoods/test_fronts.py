@@ -61,7 +61,7 @@ def test_predictions_are_in_the_units_of_the_data(fit):
     new = [1.5, 4.5]
     found, draws = fit.predict(new, exposure=10, threshold=1, draws=200), fit.draw(new, 3000, random_seed=0)
     assert_allclose(found.y_mean, 10 * found.f_mean)
-    assert np.all(found[["y_lower", "y_median", "y_upper"]].to_array() % 1 == 0)
+    assert np.all(found[["y_lower", "y_median", "y_upper"]].to_dataarray() % 1 == 0)
     assert_allclose(draws.mean(axis=0), found.f_mean, rtol=0.03)
     assert_allclose(np.quantile(draws, 0.975, axis=0), found.f_upper, rtol=0.08)
     assert_allclose((draws > 1).mean(axis=0), found.f_above, atol=0.02)

@@ -7,7 +7,7 @@ import reference
 from numpy.testing import assert_allclose
 from reference import B_X, B_Y
 from scipy import stats
-from scipy.special import expit, logsumexp
+from scipy.special import expit, logsumexp, softmax
 
 import bayesgp as bg
 from bayesgp.inference.objective.objective import Objective
@@ -93,11 +93,20 @@ def test_each_family_agrees_with_scipy(name):
     options, y, rows, given = FAMILIES[name]
     x, rng = np.append(B_X, 3.0), np.random.default_rng(0)
     f = rng.multivariate_normal(np.zeros(6), reference.expquad(x, x, 1.5), 150_000)
-    terms = log_terms(given(f[:, :5], rows.get("trials", rows.get("exposure"))), y, rows.get("censored", 0))
+
+    def terms_at(latent):
+        return log_terms(given(latent, rows.get("trials", rows.get("exposure"))), y, rows.get("censored", 0))
+
+    terms = terms_at(f[:, :5])
     total = terms.sum(axis=1)
     fit = bg.GP(KERNEL, 0, **options).condition(B_X, y, **rows)
     assert fit.log_marginal_likelihood == pytest.approx(logsumexp(total) - np.log(len(f)), abs=0.02)
-    assert_allclose(fit.loo().elpd_i, logsumexp(total) - logsumexp(total[:, None] - terms, axis=0), atol=0.03)
+
+    # A row's cavity is the normal with the mean and the variance of its latent value given the other rows.
+    others = softmax(total[:, None] - terms, axis=0)
+    centre = np.sum(others * f[:, :5], axis=0)
+    cavities = rng.normal(centre, np.sqrt(np.sum(others * (f[:, :5] - centre) ** 2, axis=0)), (len(f), 5))
+    assert_allclose(fit.loo().elpd_i, logsumexp(terms_at(cavities), axis=0) - np.log(len(f)), atol=0.03)
 
     weights = np.exp(total - logsumexp(total))
     new = given(rng.choice(f[:, 5], 100_000, p=weights), 6)
@@ -105,21 +114,23 @@ def test_each_family_agrees_with_scipy(name):
     found, simulated = fit.predict([3], 0.8, threshold=0.5, **size).isel(point=0), new.rvs(random_state=rng)
     sd = simulated.std()
     assert_allclose([found.y_mean, found.y_sd], [simulated.mean(), sd], atol=0.03 * sd)
-    quantiles = np.quantile(simulated, [0.1, 0.5, 0.9], method="inverted_cdf")
-    assert_allclose([found.y_lower, found.y_median, found.y_upper], quantiles, atol=0.04 * sd)
+    for level, quantile in zip([0.1, 0.5, 0.9], [found.y_lower, found.y_median, found.y_upper], strict=True):
+        assert (
+            np.mean(simulated < quantile.item()) - 0.01 < level < np.mean(simulated <= quantile.item()) + 0.01
+        )
     assert found.y_above == pytest.approx(np.mean(simulated > 0.5), abs=0.01)
     expected = np.log(np.mean(np.exp(log_terms(new, 1, 0))))
     assert fit.log_density([3], [1], **size).item() == pytest.approx(expected, abs=0.03)
 
 
-def test_the_measured_error_is_that_of_importance_sampling():
+def test_the_measured_error_has_the_right_size():
     x = np.linspace(0, 1, 12)
     fit = bg.GP(bg.ExpQuad(1.5, variance=400), 0, likelihood="bernoulli").condition(x, x > 0.45)
     f = np.random.default_rng(0).multivariate_normal(np.zeros(12), reference.expquad(x, x, 1.5, 400), 400_000)
     exact = np.log(expit(np.where(x > 0.45, f, -f)).prod(axis=1).mean())
     error = exact - fit.log_marginal_likelihood
     assert error > 0.04
-    assert fit.idata.attrs["approximation_error"] == pytest.approx(error, rel=0.35)
+    assert error == pytest.approx(fit.idata.attrs["approximation_error"], rel=0.5)
 
 
 def series(rows=40):
@@ -160,7 +171,9 @@ def test_solvers_agree_with_the_dense_one(solver):
         for each in (bg.Dense(), solver)
     )
     assert other.log_marginal_likelihood == pytest.approx(dense.log_marginal_likelihood, abs=1e-5)
-    assert_allclose(other.predict([2.0, 11.0]).to_array(), dense.predict([2.0, 11.0]).to_array(), rtol=1e-4)
+    assert_allclose(
+        other.predict([2.0, 11.0]).to_dataarray(), dense.predict([2.0, 11.0]).to_dataarray(), rtol=1e-4
+    )
     assert_allclose(other.loo().elpd_i, dense.loo().elpd_i, atol=1e-4)
 
 

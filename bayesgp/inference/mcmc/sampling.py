@@ -18,6 +18,7 @@ from bayesgp.inference.mcmc.diagnostics import diagnose, divergence_note
 from bayesgp.inference.mcmc.independence import Independence
 from bayesgp.inference.mcmc.nuts import Nuts
 from bayesgp.inference.mcmc.settings import VALUE_COST, Settings
+from bayesgp.inference.optimize.periods import MOST_MODES
 from bayesgp.inference.proposal.adaptation import Adaptation
 from bayesgp.inference.proposal.importance import MOST_DIMENSIONS
 from bayesgp.results.outcome import Outcome, Points
@@ -32,6 +33,8 @@ _PILOT_DRAWS = 200
 _RESTART = 2.5  # The cost of a new start, over the proposals that a run was expected to need.
 _ATTEMPTS = 4  # The most runs of each sampler.
 _MOST_FAILURES = 0.03  # Warm-up tries some points so far out that they fail harmlessly.
+# On a rugged posterior, the independence sampler is thinned to about so many draws for each effective one.
+_THINNED_DRAWS, _LONGEST_STRIDE = 2.0, 20
 _NUTS_DRAWS = 2.0  # For each effective draw, in a good run.
 
 
@@ -53,6 +56,7 @@ class _Run:
     reporter: Reporter
     remarks: list[str] = field(default_factory=list)
     interrupted: bool = False
+    rugged: bool = False
     nuts_cost: float = _NUTS_GRADIENTS  # Gradients for each effective draw in one mode, as far as is known.
 
     def posterior(self, record: Points) -> Points:
@@ -158,6 +162,8 @@ class _Run:
     @property
     def affordable_cost(self) -> float:
         """The proposals for each effective draw at which NUTS would be as fast, or the budget would run out."""
+        if self.rugged:  # NUTS is no way out.
+            return np.inf
         modes = len(self.adaptation.separate_modes().weights)
         budget = (
             np.inf
@@ -166,20 +172,24 @@ class _Run:
         )
         return min(modes * self.nuts_cost / VALUE_COST, 0.8 * budget)
 
+    def _slower_than_nuts(self, record: Points, ess: float, stride: int) -> bool:
+        return bool(stride * record["lp"].size > ess * self.affordable_cost)
+
     def independence(self) -> Points | None:
         """None if it turns out slower than NUTS would be."""
         adaptation, settings = self.adaptation, self.settings
-        for _ in range(_ATTEMPTS):
+        for attempt in range(1, _ATTEMPTS + 1):
             if not adaptation.cost < self.affordable_cost:
                 return None
             proposal, rngs = adaptation.mixture.defensive(0.03), self.rng.spawn(settings.chains)
-            chains = Independence(
-                adaptation.objective, proposal, rngs, settings.tune or 20, self.reporter.advance
-            )
-
-            went_badly = partial(self._too_slow, expected=adaptation.cost * settings.wanted)
+            stride = int(np.clip(adaptation.cost / _THINNED_DRAWS, 1, _LONGEST_STRIDE)) if self.rugged else 1
+            tune, cost = settings.tune or 20, adaptation.cost / stride
+            chains = Independence(adaptation.objective, proposal, rngs, tune, stride, self.reporter.advance)
+            went_badly = partial(self._too_slow, expected=cost * settings.wanted)
+            if attempt == _ATTEMPTS or self.rugged:  # There, more learning costs much and helps little.
+                went_badly = partial(self._slower_than_nuts, stride=stride)
             with closing(chains):
-                record, given_up = self.extend(chains, adaptation.cost, went_badly)
+                record, given_up = self.extend(chains, cost, went_badly)
                 if not given_up:
                     return record
                 adaptation.learn_from_proposals(proposal, chains.proposals())
@@ -190,9 +200,10 @@ class _Run:
         """The sampler that ran, its record, and any warning about the choice."""
         adaptation, settings = self.adaptation, self.settings
         adaptation.run(settings.wanted, rounds=2)
-        seconds = len(adaptation.separate_modes().weights) * (adaptation.objective.seconds + 2e-5)
-        small = settings.sampler == "auto" and (seconds < _SMALL or settings.target_accept is not None)
-        if settings.sampler == "nuts" or small or adaptation.objective.size > MOST_DIMENSIONS:
+        self.rugged = adaptation.is_rugged
+        small = adaptation.modes_with_mass * (adaptation.objective.seconds + 2e-5) < _SMALL
+        prefers_nuts = settings.sampler == "auto" and (small or settings.target_accept is not None)
+        if settings.sampler == "nuts" or prefers_nuts or adaptation.objective.size > MOST_DIMENSIONS:
             adaptation.run(settings.wanted, rounds=2)
             self.pilot()
         else:
@@ -208,6 +219,11 @@ class _Run:
             warnings.append(
                 "The independence sampler handed over to NUTS: too few of its proposals are accepted."
             )
+        if self.rugged:
+            warnings.append(
+                "The posterior has many modes, among which NUTS is slow and may miss mass. With at most "
+                f"{MOST_DIMENSIONS} hyperparameters, the independence sampler covers them better."
+            )
         return "NUTS", self.nuts(), warnings
 
 
@@ -215,7 +231,7 @@ def sample(
     adaptation: Adaptation, settings: Settings, rng: np.random.Generator, reporter: Reporter
 ) -> Outcome:
     run = _Run(adaptation, settings, rng, reporter)
-    method, record, handed_over = run.sample()
+    method, record, cautions = run.sample()
     if not record:
         raise KeyboardInterrupt("Interrupted before the first draw.")
     posterior, objective = run.posterior(record), adaptation.objective
@@ -231,12 +247,17 @@ def sample(
             f"Expectation propagation failed at {adaptation.failures:.0%} of the points that warm-up tried, and the "
             "draws leave out any such region. Use narrower priors, or gp.build_latent for an exact posterior."
         )
+    if len(adaptation.optima) >= MOST_MODES:
+        cautions.append(
+            f"The data hardly fix the period: the search stopped at {len(adaptation.optima)} modes, and narrow ones "
+            "that it missed may lack their share of the draws. A prior on the period would help."
+        )
     modes = objective.constrain(np.array([optimum.point for optimum in adaptation.optima]))
     modes |= {
         "log_density": np.array([o.value for o in adaptation.optima]),
         "mass": adaptation.masses(points),
     }
     outcome = Outcome(
-        method, posterior, record, modes, handed_over + problems, run.remarks, not problems, run.interrupted
+        method, posterior, record, modes, cautions + problems, run.remarks, not problems, run.interrupted
     )
     return corrected(objective.problem, outcome, rng, reporter)

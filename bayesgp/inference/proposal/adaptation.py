@@ -5,6 +5,7 @@ the posterior most exceeds it (Raftery and Bao 2010), and refits it by EM to all
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -29,6 +30,10 @@ _MOST_ROUNDS, _PATIENCE = 12, 3
 _TEMPERING = 0.85
 _NEGLECT = 2.0  # Nats by which the mixture falls short of the posterior, more than it typically does.
 _NEARLY_NORMAL = 0.7  # The sd over the posterior of its log ratio to a single component.
+_MANY_MODES, _BACKGROUND = (
+    20,
+    0.1,
+)  # So many modes are the tops of a rough plain, which gets this weight at first.
 _CROSSABLE = 2.0  # NUTS crosses a valley that sinks fewer nats than this by itself.
 _NEGLIGIBLE = 0.005  # NUTS leaves out separate modes that together have less of the mass than this.
 
@@ -82,6 +87,15 @@ class Adaptation:
         """What all the points so far are worth, as independent draws from the posterior."""
         return self._draws_worth + (effective_size(self._pool.log_weights) if self._rounds else 0.0)
 
+    @property
+    def modes_with_mass(self) -> int:
+        return len(np.unique(self.mixture.without_lightest(_NEGLIGIBLE).modes))
+
+    @property
+    def is_rugged(self) -> bool:
+        """Whether the mass is spread over many modes, as that of a period is under a weak signal."""
+        return self.modes_with_mass >= _MANY_MODES
+
     def _add_to_pool(self, proposal: Mixture, new: Weighed) -> None:
         """Each point is weighed against all the proposals together, whichever it came from."""
         old, count = self._pool, len(new.points)
@@ -126,9 +140,11 @@ class Adaptation:
             self._refit()
 
     def add_tails(self) -> None:
-        """Put components on the ridges from the best mode, where the mixture is too thin."""
+        """Put components where the mixture is too thin: on the ridges from the best mode, and between many modes."""
         if self.objective.size > MOST_DIMENSIONS:
             return
+        if self.is_rugged:
+            self.mixture = self.mixture.with_background(_BACKGROUND)
         self._reporter.stage("Following the posterior's ridges")
         best, covariance = self.optima[0], self._at_best
         level = best.value - self.mixture.log_density(best.point[None])[0]
@@ -142,7 +158,7 @@ class Adaptation:
         """Adapt for as long as it pays, for a sampler that is to make so many effective draws."""
         size, lowest, stalled = self.objective.size, np.inf, 0
         for _ in range(rounds if size <= MOST_DIMENSIONS else 0):
-            count = max(150, 35 * size) + 20 * (len(self.mixture.weights) - 1)
+            count = max(150, 35 * size) + 20 * min(len(self.mixture.weights) - 1, 100)
             self._reporter.stage("Fitting a mixture to the posterior")
             proposal = self.mixture.defensive(0.15)
             new = propose(self.objective, proposal, count, self._rng)
@@ -168,14 +184,18 @@ class Adaptation:
         weights = self.mixture.responsibilities(draws).mean(axis=1)
         return np.bincount(self.mixture.modes, weights, minlength=len(self.optima))
 
+    @cached_property
+    def _groups(self) -> np.ndarray:
+        """For each mode, the highest one that no deep valley cuts it off from."""
+        groups, modes = np.arange(len(self.optima)), np.unique(self.mixture.modes)
+        for k, mode in enumerate(modes):
+            nearest = self.search.nearest([self.optima[higher] for higher in modes[:k]], self.optima[mode])
+            for higher in modes[np.sort(nearest)]:
+                if self.search.joined(self.optima[higher], self.optima[mode], _CROSSABLE):
+                    groups[mode] = groups[higher]
+                    break
+        return groups
+
     def separate_modes(self) -> Mixture:
         """One component for each group of modes that deep valleys cut off, less the negligible groups."""
-        modes = np.unique(self.mixture.modes)
-        group = {mode: mode for mode in modes}
-        for k, mode in enumerate(modes):
-            for higher in modes[:k]:
-                if self.search.joined(self.optima[higher], self.optima[mode], _CROSSABLE):
-                    group[mode] = group[higher]
-                    break
-        merged = self.mixture.merged(np.array([group[mode] for mode in self.mixture.modes]))
-        return merged.without_lightest(_NEGLIGIBLE)
+        return self.mixture.merged(self._groups[self.mixture.modes]).without_lightest(_NEGLIGIBLE)
