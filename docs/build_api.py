@@ -21,7 +21,7 @@ INTERNAL = {
     "component",
     "attributes",
 }
-INTERNAL |= {"categorical_columns", "objection", "cost", "prepare"}
+INTERNAL |= {"categorical_columns", "objection", "cost", "prepare", "given", "size_name"}
 
 
 def entry(name, item, depth):
@@ -49,7 +49,10 @@ def members(item):
 def page():
     lines = ["# API reference", "", "Built from the docstrings by `./run python docs/build_api.py`.", ""]
     public = {f"bg.{name}": getattr(bg, name) for name in bg.__all__}
-    public["bayesgp.sklearn.GPRegressor"] = bayesgp.sklearn.GPRegressor
+    public |= {
+        f"bayesgp.sklearn.{name}": getattr(bayesgp.sklearn, name) for name in ("GPRegressor", "GPClassifier")
+    }
+    public |= {f"bg.likelihoods.{name}": getattr(bg.likelihoods, name) for name in bg.likelihoods.__all__}
     for name in sorted(
         public, key=lambda name: (name not in ("bg.GP", "bg.Fit"), name != "bg.GP", name.lower())
     ):
