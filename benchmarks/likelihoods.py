@@ -183,7 +183,8 @@ def main():
     parser.add_argument("--peer-draws", type=int, default=500, help="PyMC's draws and tuning steps a chain")
     options = parser.parse_args()
     if options.data is None:
-        return print("Skipped: it needs --data.")
+        print("Skipped: it needs --data.")
+        return
     warnings.simplefilter("ignore")
     with one_blas_thread:
         if "accuracy" in options.parts:
