@@ -166,7 +166,7 @@ def test_ctrl_c_returns_the_draws_so_far(sampler, monkeypatch):
     monkeypatch.setattr(
         progress.Reporter,
         "advance",
-        lambda _, steps=1: 1500 in islice(ticks, steps) and _thread.interrupt_main(),
+        lambda _, steps=1: 1500 in islice(ticks, int(steps)) and _thread.interrupt_main(),
     )
     with pytest.warns(bg.FitWarning, match="interrupted"):
         stopped = DEFAULT.sample(X, Y, sampler, draws=50_000, **QUIET)

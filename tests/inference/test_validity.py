@@ -83,7 +83,7 @@ def test_the_gradient_that_nuts_sees(mixture, components):
 
 @pytest.mark.parametrize("kind", [Nuts, Independence])
 def test_a_poor_mixture_leaves_the_draws_exact(mixture, kind):
-    settings = (50, 2000, 0.8, 10) if kind is Nuts else (50,)
+    settings = (50, 2000, 0.8, 10) if kind is Nuts else (50, 2)
     with closing(
         kind(OBJECTIVE, mixture, np.random.default_rng(0).spawn(2), *settings, lambda *_: None)
     ) as chains:

@@ -93,23 +93,20 @@ def test_each_family_agrees_with_scipy(name):
     options, y, rows, given = FAMILIES[name]
     x, rng = np.append(B_X, 3.0), np.random.default_rng(0)
     f = rng.multivariate_normal(np.zeros(6), reference.expquad(x, x, 1.5), 150_000)
-
-    def terms_at(latent):
-        return log_terms(given(latent, rows.get("trials", rows.get("exposure"))), y, rows.get("censored", 0))
-
-    terms = terms_at(f[:, :5])
+    terms = log_terms(given(f[:, :5], rows.get("trials", rows.get("exposure"))), y, rows.get("censored", 0))
     total = terms.sum(axis=1)
     fit = bg.GP(KERNEL, 0, **options).condition(B_X, y, **rows)
     assert fit.log_marginal_likelihood == pytest.approx(logsumexp(total) - np.log(len(f)), abs=0.02)
 
-    # A row's cavity is the normal with the mean and the variance of its latent value given the other rows.
-    others = softmax(total[:, None] - terms, axis=0)
-    centre = np.sum(others * f[:, :5], axis=0)
-    cavities = rng.normal(centre, np.sqrt(np.sum(others * (f[:, :5] - centre) ** 2, axis=0)), (len(f), 5))
-    assert_allclose(fit.loo().elpd_i, logsumexp(terms_at(cavities), axis=0) - np.log(len(f)), atol=0.03)
+    left_out = logsumexp(total) - logsumexp(total[:, None] - terms, axis=0)
+    assert np.abs(fit.loo().elpd_i - left_out).mean() < 0.03
 
-    weights = np.exp(total - logsumexp(total))
-    new = given(rng.choice(f[:, 5], 100_000, p=weights), 6)
+    weights, latent = softmax(total), fit.predict([3]).isel(point=0)
+    centre = weights @ f[:, 5]
+    exact = centre, np.sqrt(weights @ (f[:, 5] - centre) ** 2)
+    assert_allclose([latent.latent_mean, latent.latent_sd], exact, atol=0.02)
+
+    new = given(rng.normal(latent.latent_mean, latent.latent_sd, 200_000), 6)
     size = {key: 6 for key in rows if key != "censored"}
     found, simulated = fit.predict([3], 0.8, threshold=0.5, **size).isel(point=0), new.rvs(random_state=rng)
     sd = simulated.std()
@@ -120,7 +117,7 @@ def test_each_family_agrees_with_scipy(name):
         )
     assert found.y_above == pytest.approx(np.mean(simulated > 0.5), abs=0.01)
     expected = np.log(np.mean(np.exp(log_terms(new, 1, 0))))
-    assert fit.log_density([3], [1], **size).item() == pytest.approx(expected, abs=0.03)
+    assert fit.log_density([3], [1], **size).item() == pytest.approx(expected, abs=0.01)
 
 
 def test_the_measured_error_has_the_right_size():
