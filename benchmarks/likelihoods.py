@@ -108,6 +108,10 @@ def against_exact(name, folder):
     errors, means = zip(
         *(exact_at(fit._problem, X, point, density, rng) for point in chosen.points), strict=True
     )
+    if fit._tree.attrs.get("corrected"):  # The draws have that much of the weights in them already.
+        errors = errors - np.array(
+            [fit._problem.likelihood.log_correction(fit._problem.condition(p)) for p in chosen.points]
+        )
     exact = softmax(np.array(errors) + np.log(chosen.weights))
     table = np.array(
         [[v if key == "mean" else np.log(v) for key, v in point.items()] for point in chosen.points]
