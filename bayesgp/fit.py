@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,26 +10,23 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesgp._compiler.graph import is_flat
 from bayesgp._utils.checks import as_vector, check_count, generator
 from bayesgp._utils.errors import has_memory, warn
 from bayesgp._utils.files import write_atomically
 from bayesgp._utils.progress import reporting
 from bayesgp.data import Data, read_row_data, require_one_order
-from bayesgp.inference.evidence import Evidence, integrate
-from bayesgp.inference.optimize.multistart import find_optima
-from bayesgp.inference.proposal.adaptation import Adaptation
+from bayesgp.inference import evidence
+from bayesgp.inference.evidence import Evidence
 from bayesgp.inference.update import update
 from bayesgp.likelihoods.links import LINKS
 from bayesgp.likelihoods.rows import check_row_data, check_rows
-from bayesgp.model.context import restricted_variables
 from bayesgp.model.problem import Anchors, Problem
 from bayesgp.model.pymc_model import build_model
-from bayesgp.results import loo, notes, prediction, propagation_error, summary
+from bayesgp.results import loo, notes, prediction, summary
 from bayesgp.results.derived import derived
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.idata import for_arviz
-from bayesgp.results.outcome import METHODS, Outcome, to_tree
+from bayesgp.results.outcome import Outcome, to_tree
 from bayesgp.solvers.base import Target, require_joint_memory
 from bayesgp.storage import netcdf
 
@@ -53,12 +49,7 @@ class Fit:
             outcome.warnings + notes.on_fit(fit._draws),
             outcome.remarks + notes.on_rows(problem),
         )
-        errors = []
-        if not problem.solver.exact:
-            conditional = problem.condition(fit._draws.middle)
-            errors.append(conditional.factorization.approximation_error(conditional.residual))
-        if not problem.likelihood.exact:
-            errors.append(propagation_error.measure(fit._draws, outcome.corrected))
+        errors = notes.approximation_errors(fit._draws, outcome.corrected)
         if errors:
             fit._tree.attrs["approximation_error"] = errors[0].value
         for error in errors:
@@ -163,22 +154,13 @@ class Fit:
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """A table of the hyperparameters. Printed, it also shows the method, the modes and the notes."""
-        chains, draws = self._draws.index.shape
-        how = METHODS[self.method] + ("" if self.is_point else f" ({chains} chains × {draws:,} draws)")
-        solver = f"{self.solver}, {'exact' if self.solver.exact else 'approximate'}"
-        header = [f"Fit to {self.data.rows:,} rows by {how}; solver {solver}", repr(self.gp)]
-        if not self._problem.likelihood.exact:
-            header[0] += "; approximate, by expectation propagation"
+        header = summary.heading(self._draws, self.method)
         if self.is_point and self._problem.likelihood.observed:
             header.append(f"Log marginal likelihood {self.log_marginal_likelihood:.3f}")
         if self.method not in ("fixed", "given") or not self.is_point:
             header.append("Converged" if self.converged else "NOT converged")
         if self._problem.likelihood.noise_free:
             header.append(f"Jitter {self.jitter:.2g}")
-        if dated := [
-            column.name for column in self.data.inputs.columns if column.kind in ("date", "duration")
-        ]:
-            header.append(f"Length scales and periods along {', '.join(dated)} are in days")
         footer = [f"Note: {note}" for note in self.notes]
         if len(self.modes) > 1:
             title = "Optima" if self.is_point else "Modes"
@@ -240,29 +222,13 @@ class Fit:
         It samples until the standard error is `error`, or 20,000 evaluations are spent. It is a property
         of the model and its priors, so a point fit gives the same value as a posterior.
         """
-        problem = self._problem
-        if not problem.unknowns:
-            return Evidence(self.log_marginal_likelihood, 0.0)
-        if any(map(is_flat, self.model.free_RVs)):
-            raise ValueError("A flat prior has no evidence. Give every hyperparameter a proper prior.")
-        if restricted := restricted_variables(self.model):
-            warn(
-                f"The transform of {restricted[0]!r} rules out part of its prior. PyMC does not rescale the rest, so the "
-                "evidence is too low by the log of the mass that is left: log 2 for an ordered pair."
-            )
-        rng = generator(random_seed)
-        with reporting(5000 * problem.cost[0] > _PATIENCE) as reporter:
-            search, optima = find_optima(problem, "posterior", None, rng, reporter, adapt_solver=False)
-            sampled = self.method in ("NUTS", "independence")
-            draws = search.objective.unconstrain(flatten(self.posterior)) if sampled else None
-            found = integrate(Adaptation(search, optima, rng, reporter), draws, error, rng, reporter)
-        if problem.likelihood.exact:
-            return found
-        # The estimate of expectation propagation's error is itself good to about half.
-        correction = float(propagation_error.probe(self._draws).mean())
-        return replace(
-            found, value=found.value + correction, error=float(np.hypot(found.error, correction / 2))
-        )
+        if not self._problem.unknowns:
+            return evidence.corrected(Evidence(self.log_marginal_likelihood, 0.0), self._draws)
+        evidence.check_priors(self.model)
+        sampled = flatten(self.posterior) if self.method in ("NUTS", "independence") else None
+        with reporting(5000 * self._problem.cost[0] > _PATIENCE) as reporter:
+            found = evidence.integrate(self._problem, sampled, error, generator(random_seed), reporter)
+        return evidence.corrected(found, self._draws)
 
     def update(
         self,

@@ -1,15 +1,24 @@
 """log p(y | X) with the hyperparameters integrated out, by importance sampling."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+import pymc as pm
 from scipy.special import logsumexp
 
+from bayesgp._compiler.graph import is_flat
 from bayesgp._utils.errors import warn
 from bayesgp._utils.pareto import MAX_PARETO_K, pareto_k
 from bayesgp._utils.progress import Reporter
+from bayesgp.inference.optimize.multistart import find_optima
 from bayesgp.inference.proposal.adaptation import Adaptation
 from bayesgp.inference.proposal.importance import effective_size, propose
+from bayesgp.model.context import restricted_variables
+from bayesgp.model.problem import Problem
+from bayesgp.results import propagation_error
+from bayesgp.results.draws import Draws
+from bayesgp.results.outcome import Points
 
 _BATCH, _MOST = 1000, 20_000
 
@@ -23,20 +32,39 @@ class Evidence:
     pareto_k: float = 0.0
 
 
+def check_priors(model: pm.Model) -> None:
+    if any(map(is_flat, model.free_RVs)):
+        raise ValueError("A flat prior has no evidence. Give every hyperparameter a proper prior.")
+    if restricted := restricted_variables(model):
+        warn(
+            f"The transform of {restricted[0]!r} rules out part of its prior. PyMC does not rescale the rest, so the "
+            "evidence is too low by the log of the mass that is left: log 2 for an ordered pair."
+        )
+
+
+def corrected(evidence: Evidence, draws: Draws) -> Evidence:
+    """For the error of expectation propagation, whose estimate is itself good to about half."""
+    if draws.problem.likelihood.exact:
+        return evidence
+    correction = float(propagation_error.probe(draws).mean())
+    return Evidence(
+        evidence.value + correction, float(np.hypot(evidence.error, correction / 2)), evidence.pareto_k
+    )
+
+
 def integrate(
-    adaptation: Adaptation,
-    draws: np.ndarray | None,
-    error: float,
-    rng: np.random.Generator,
-    reporter: Reporter,
+    problem: Problem, draws: Points | None, error: float, rng: np.random.Generator, reporter: Reporter
 ) -> Evidence:
-    """Unconstrained posterior `draws`, where there are any, help to shape the proposal."""
+    """Posterior `draws`, where there are any, help to shape the proposal."""
+    search, optima = find_optima(problem, "posterior", None, rng, reporter, adapt_solver=False)
+    adaptation = Adaptation(search, optima, rng, reporter)
     objective = adaptation.objective
     if draws is None:
         adaptation.run(_BATCH, rounds=2)
     adaptation.add_tails()
     if draws is not None:
-        chosen = draws[:: -(-len(draws) // _BATCH)]
+        points = objective.unconstrain(draws)
+        chosen = points[:: math.ceil(len(points) / _BATCH)]
         adaptation.learn_from_draws(chosen, objective.values(chosen), len(chosen) / 2)
     adaptation.run(0.3 / error**2)
     reporter.stage("Integrating the evidence")

@@ -5,7 +5,9 @@ import numpy as np
 from bayesgp.data import Data
 from bayesgp.kernels.structure import leaves
 from bayesgp.model.problem import Problem
+from bayesgp.results import propagation_error
 from bayesgp.results.draws import Draws
+from bayesgp.solvers.base import ApproximationError
 
 _STEADY = 0.8  # The correlation of y with the input from which it has a trend.
 
@@ -53,6 +55,17 @@ def on_fit(draws: Draws) -> list[str]:
     conditional = problem.condition(point) if needed else None
     on_noise = problem.likelihood.notes(problem.values(point), problem.jitter_at(point), conditional)
     return on_noise + _on_columns(problem)
+
+
+def approximation_errors(draws: Draws, corrected: bool) -> list[ApproximationError]:
+    """The solver's, and then the likelihood's, for each that is approximate."""
+    problem, errors = draws.problem, []
+    if not problem.solver.exact:
+        conditional = problem.condition(draws.middle)
+        errors.append(conditional.factorization.approximation_error(conditional.residual))
+    if not problem.likelihood.exact:
+        errors.append(propagation_error.measure(draws, corrected))
+    return errors
 
 
 def on_forecast(data: Data, X: np.ndarray, mean: np.ndarray) -> list[str]:

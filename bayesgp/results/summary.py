@@ -9,6 +9,8 @@ import xarray as xr
 
 from bayesgp.data.columns import label_index
 from bayesgp.model.problem import Problem
+from bayesgp.results.draws import Draws
+from bayesgp.results.outcome import METHODS
 
 
 class Summary(pd.DataFrame):
@@ -32,6 +34,21 @@ def columns(dataset: Any, leading: int) -> dict[str, np.ndarray]:
             labels = ", ".join(str(array[dim].values[k]) for dim, k in zip(dims, position, strict=True))
             result[f"{name}[{labels}]" if dims else name] = values[(..., *position)]
     return result
+
+
+def heading(draws: Draws, method: str) -> list[str]:
+    """Lines on what was fitted, and how."""
+    problem, (chains, count) = draws.problem, draws.index.shape
+    how = METHODS[method] + (f" ({chains} chains × {count:,} draws)" if chains * count > 1 else "")
+    solver = f"{problem.solver}, {'exact' if problem.solver.exact else 'approximate'}"
+    lines = [f"Fit to {problem.observations.rows:,} rows by {how}; solver {solver}", repr(problem.spec)]
+    if not problem.likelihood.exact:
+        lines.append("Approximate, by expectation propagation")
+    if dated := [
+        column.name for column in problem.data.inputs.columns if column.kind in ("date", "duration")
+    ]:
+        lines.append(f"Length scales and periods along {', '.join(dated)} are in days")
+    return lines
 
 
 def modes(tree: xr.DataTree) -> pd.DataFrame:
