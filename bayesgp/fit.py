@@ -56,6 +56,7 @@ class Fit:
             (warnings if error.advice else remarks).append(f"{error.meaning} {error.advice or ''}".strip())
         fit._tree.attrs |= {
             "notes": json.dumps(warnings + remarks),
+            "warning_count": len(warnings),
             "jitter": problem.jitter_at(fit._draws.middle),
         }
         for message in warnings:
@@ -103,6 +104,11 @@ class Fit:
     def notes(self) -> list[str]:
         """What is wrong and what to try, or otherwise worth knowing, in plain words."""
         return json.loads(self._tree.attrs["notes"])
+
+    @property
+    def _warnings(self) -> list[str]:
+        """The notes that call for action. A file of format 1 does not tell them from the rest."""
+        return self.notes[: self._tree.attrs.get("warning_count")]
 
     @property
     def jitter(self) -> float:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Constant, Variable, graph_replace
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import Elemwise
@@ -70,7 +71,11 @@ def trace_scalars(outputs: Sequence[Variable], x: Variable, theta: Sequence[Vari
     """A formula on scalars as a program for `loops.along`, in which x varies and `theta` stays."""
     draft = Draft()
     steps = {variable: draft.add("theta", k) for k, variable in enumerate(theta)}
-    steps[x] = draft.add("right", 0)
+    return draft.finish(_scalar_steps(draft, outputs, steps | {x: draft.add("right", 0)}))
+
+
+def _scalar_steps(draft: Draft, outputs: Sequence[Variable], steps: dict[Variable, int]) -> list[int]:
+    """Add the steps that lead to the outputs. `steps` has those of the inputs, and gains the rest."""
 
     def step(variable: Variable) -> int:
         if isinstance(variable, Constant):
@@ -80,10 +85,14 @@ def trace_scalars(outputs: Sequence[Variable], x: Variable, theta: Sequence[Vari
         return steps[variable]
 
     for node in toposort(outputs):
-        if not isinstance(node.op, Elemwise) or node.outputs[0].ndim:
+        if isinstance(node.op, OpFromGraph):  # Such as `pt.logaddexp`.
+            given = dict(zip(node.op.inner_inputs, map(step, node.inputs), strict=True))
+            steps.update(zip(node.outputs, _scalar_steps(draft, node.op.inner_outputs, given), strict=True))
+        elif isinstance(node.op, Elemwise) and not node.outputs[0].ndim:
+            steps[node.outputs[0]] = draft.apply(node.op.scalar_op, *map(step, node.inputs))
+        else:
             raise NotImplementedError(f"{node.op} is not an elementwise function of scalars")
-        steps[node.outputs[0]] = draft.apply(node.op.scalar_op, *map(step, node.inputs))
-    return draft.finish([step(output) for output in outputs])
+    return [step(output) for output in outputs]
 
 
 def _fills(node: Apply) -> bool:

@@ -177,7 +177,7 @@ def _fit_groups(
     output.write(_predict_groups(request, table, fits), out / "predictions.csv")
     page = report.of_groups(fits, summary, request.title, notes, request.prob)
     write_atomically(out / "report.html", page.encode())
-    noted = sum(1 for fit in fits.values() if fit.notes)
+    noted = sum(1 for fit in fits.values() if fit._warnings)
     print(
         f"{len(fits)} groups fitted, {len(fits.reused)} of them by an earlier run; {noted} with notes in summary.csv."
     )

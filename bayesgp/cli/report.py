@@ -154,6 +154,8 @@ def _overview(fit: Fit, notes: list[str]) -> list[str]:
     )
     if not fit._problem.likelihood.exact:
         how += " The likelihood is approximated by expectation propagation."
+    if fit.data.outputs.columns[0].categories:
+        how += f" The function is {fit.data.output_name(0)}."
     verdict = (
         "The fit converged." if fit.converged else "The fit has not converged, so do not rely on it yet."
     )
@@ -162,7 +164,7 @@ def _overview(fit: Fit, notes: list[str]) -> list[str]:
     return [
         _text("p", how),
         f"<p>{_text('code', fit.gp)}</p>",
-        _text("p", verdict, "good" if fit.converged and not fit.notes else "bad"),
+        _text("p", verdict, "good" if fit.converged and not fit._warnings else "bad"),
         _list(notes + fit.notes),
     ]
 
@@ -212,7 +214,7 @@ def of_fit(fit: Fit, title: str, notes: list[str], prob: float) -> str:
 
 
 def of_groups(fits: Fits, summary: pd.DataFrame, title: str, notes: list[str], prob: float) -> str:
-    noted = [key for key, fit in fits.items() if fit.notes]
+    noted = [key for key, fit in fits.items() if fit._warnings]
     faults = [f"{key} failed. {reason}" for key, reason in fits.failures.items()]
     faults += [f"{key}: {' '.join(fits[key].notes)}" for key in noted]
     verdict = (

@@ -18,11 +18,24 @@ def read_inputs(X: Any, categorical: Collection[str | int] = ()) -> tuple[np.nda
     return read_table(X, "X", categorical)
 
 
+def _declared_classes(y: Any) -> tuple | None:
+    """The two categories of a pandas Categorical, whether or not both occur."""
+    dtype = y.dtypes.iloc[0] if isinstance(y, pd.DataFrame) else getattr(y, "dtype", None)
+    if not isinstance(dtype, pd.CategoricalDtype):
+        return None
+    categories = dtype.categories
+    if len(categories) > 2:
+        categories = categories[categories.isin(np.ravel(y))]
+    if len(categories) != 2:
+        return None
+    return tuple(categories if dtype.ordered else categories.sort_values())
+
+
 def _read_classes(y: Any) -> tuple[np.ndarray, Schema]:
     """Two labels as 0 and 1, in sorted order or in that of an ordered Categorical."""
     codes, schema = read_table(y, "y", categorical=[0])
-    labels = schema.columns[0].categories
-    if set(labels) <= {0, 1} or codes.shape[1] > 1:
+    labels = _declared_classes(y) or schema.columns[0].categories
+    if labels in ((0,), (1,), (0, 1)) or codes.shape[1] > 1:
         return read_table(y, "y")
     if len(labels) == 1:
         raise ValueError(
@@ -35,10 +48,7 @@ def _read_classes(y: Any) -> tuple[np.ndarray, Schema]:
             f"{labels[int(codes[row, 0])]!r}, is in row {row}. For successes out of several trials use "
             "likelihood='binomial', and for more classes bayesgp.sklearn.GPClassifier."
         )
-    dtype = getattr(y, "dtype", None)
-    if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
-        ordered = tuple(sorted(labels, key=dtype.categories.get_loc))
-        schema = replace(schema, columns=(replace(schema.columns[0], categories=ordered),))
+    schema = replace(schema, columns=(replace(schema.columns[0], categories=labels),))
     return schema.read(y, "y"), schema
 
 
@@ -129,6 +139,11 @@ class Data:
     @property
     def rows(self) -> int:
         return len(self.X)
+
+    def output_name(self, position: int) -> str:
+        """For labels. Where y holds two classes, it says which one the function is the probability of."""
+        column = self.outputs.columns[position]
+        return f"P({column.name} = {column.categories[1]})" if column.categories else column.name
 
     @property
     def yerr(self) -> np.ndarray | None:

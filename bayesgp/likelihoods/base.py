@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
+from pytensor.raise_op import CheckAndRaise
 
 from bayesgp._utils.checks import show
 from bayesgp._utils.errors import suggestion
@@ -68,7 +69,12 @@ class Likelihood:
     def peak(self, y: Variable) -> tuple[Variable, Variable | float]:
         """The f at which the density of y peaks or changes most, and roughly over what width. It guides quadrature."""
         centre, width = LINKS[self.link].peak(y, self.trials, self.discrete)
-        return centre, pt.sqrt(self.noise_variance) if self.has_noise else width
+        if self.has_noise:
+            return centre, pt.sqrt(self.noise_variance)
+        if self.discrete:
+            return centre, width
+        # The sd of a normal density that is as high.
+        return centre, width * pt.exp(-self.log_density(y, centre)) / np.sqrt(2 * np.pi)
 
     def variance(self, mean: np.ndarray, mean_square: np.ndarray) -> np.ndarray | None:
         """The mean of Var(y | f), given the first two moments of E(y | f), where that is the inverse link of f.
@@ -78,8 +84,9 @@ class Likelihood:
         return None
 
     def dist(self, f: Variable) -> Variable:
-        """y as a PyMC distribution, so that `pm.sample_prior_predictive` and its like work on a built model."""
-        raise NotImplementedError(f"To simulate y, {type(self).__name__} needs a method dist(self, f).")
+        """y as a PyMC distribution. Only `pm.sample_prior_predictive` and its like need it, on a built model."""
+        message = f"To simulate y, {type(self).__name__} needs a method dist(self, f)."
+        return CheckAndRaise(NotImplementedError, message)(f, pt.isnan(f).all())
 
     # What follows from that
 

@@ -45,12 +45,17 @@ class Cells:
         if not discrete:
             inside = (y > max(link.lower + 1e-300, -1e100)) & (y < min(link.upper, 1e100))
             return cls(link, discrete, edges, y, inside * link.slope(middles) * np.diff(edges))
-        end = size + 1 if link.upper == 1 else _LARGEST_COUNT
-        edges = np.clip(np.round(size * link.inverse(edges)), -_LARGEST_COUNT, end)
-        edges[:, :1], edges[:, -1:] = max(link.lower, -_LARGEST_COUNT), end
-        return cls(
-            link, discrete, edges, np.clip(np.round(y), edges[:, :-1], edges[:, 1:] - 1), np.diff(edges)
+        end = size + 1 if link.upper == 1 else np.where(size > 0, _LARGEST_COUNT, 1.0)
+        first, steps = max(link.lower, -_LARGEST_COUNT), np.arange(_CELLS + 1)
+        # No cell is empty while there are whole numbers left, so small counts have one each far into the tail.
+        edges = np.clip(
+            np.round(size * link.inverse(edges)), first + steps, np.maximum(end - _CELLS, first) + steps
         )
+        edges = np.minimum(edges, end)
+        edges[:, :1], edges[:, -1:] = first, end
+        low, high = edges[:, :-1], edges[:, 1:] - 1
+        y = np.where(high - low < np.abs(low), (low + high) / 2, np.clip(np.round(y), low, high))
+        return cls(link, discrete, edges, y, np.diff(edges))
 
     @staticmethod
     def _cumulative(masses: np.ndarray) -> np.ndarray:

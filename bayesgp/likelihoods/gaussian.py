@@ -36,7 +36,7 @@ class GaussianLikelihood(BoundLikelihood):
     """`X` is the symbol for the rows, and `residual` is y less a rough mean.
 
     `output_columns` hold categories that may each need their own noise. `default_scale` says that nothing in
-    the kernel was set in the units of y.
+    the kernel was set in the units of y. Default priors expect y to have at least the `least_variance`.
     """
 
     link, exact, sweeps, seconds = LINKS["identity"], True, 1.0, 0.0
@@ -51,6 +51,7 @@ class GaussianLikelihood(BoundLikelihood):
         registry: Registry,
         output_columns: Sequence[int],
         default_scale: bool,
+        least_variance: float = 0.0,
     ) -> None:
         self._data, self._X, self._registry = data, X, registry
         setting = noise_variance if noise_sd is None else noise_sd
@@ -72,7 +73,9 @@ class GaussianLikelihood(BoundLikelihood):
             )
         rough_scale = self._sds / self._sds[0] if self._scaled else np.ones(len(constant))
         self.rough_residual = residual / rough_scale
-        self.rough_variance = 1.0 if self.flat else float(np.mean(self.rough_residual**2))
+        self.rough_variance = (
+            1.0 if self.flat else max(float(np.mean(self.rough_residual**2)), least_variance)
+        )
 
         if setting is None and (
             own := registry.anchor("noise_columns", self._in_other_units(output_columns))

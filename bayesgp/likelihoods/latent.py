@@ -236,6 +236,13 @@ class LatentLikelihood(BoundLikelihood):
     def notes(self, values: Values, jitter: float, conditional: Conditional | None) -> list[str]:
         assert isinstance(conditional, LatentConditional)
         notes = [] if self._noise is None else self._noise.notes(values, jitter, None)
+        values_seen, counts = np.unique(self._data.y[self._censored == 0], return_counts=True)
+        if not self._likelihood.discrete and counts.max(initial=0) > max(self._data.rows / 2, 2):
+            notes.append(
+                f"{counts.max() / self._data.rows:.0%} of the rows have y = {values_seen[counts.argmax()]:.4g}, which a "
+                "continuous likelihood takes as proof that there is little noise, so intervals are too narrow. If that "
+                "value is a limit, pass `censored`."
+            )
         cavity_variance = conditional.cavities[1]
         tilted_variance = self.quadrature.moments(conditional.table, *conditional.cavities)[VARIANCE]
         ratios = np.sqrt(tilted_variance * (1 / cavity_variance + 1 / conditional.sites[:, 1]))

@@ -35,7 +35,10 @@ class Link(ABC):
 
     @abstractmethod
     def peak(self, y: Variable, trials: Variable, discrete: bool) -> tuple[Variable, Variable | float]:
-        """The f that one observation suggests, and roughly within what. Half a count keeps it finite."""
+        """The f that one observation suggests, and roughly within what. Half a count keeps it finite.
+
+        A continuous y is taken to be known to within 1.
+        """
 
 
 class _Identity(Link):
@@ -75,7 +78,7 @@ class _Log(Link):
     def peak(self, y: Variable, trials: Variable, discrete: bool) -> tuple[Variable, Variable | float]:
         if discrete:
             return pt.log(y + 0.5), 1 / pt.sqrt(y + 0.5)
-        return pt.log(y), 0.3
+        return pt.log(y), 1 / y
 
 
 class Sigmoid(Link):
@@ -107,7 +110,7 @@ class Sigmoid(Link):
 def _proportion(y: Variable, trials: Variable, discrete: bool) -> tuple[Variable, Variable]:
     """An estimate of the mean that is neither 0 nor 1, and its sd."""
     if not discrete:
-        return y, 0.3 * y * (1 - y)
+        return y, pt.ones_like(y)
     p = (y + 0.5) / (trials + 1)
     return p, pt.sqrt(p * (1 - p) / (trials + 1))
 

@@ -1,8 +1,11 @@
 """Whether rows suit a likelihood, and a first guess at the function from them."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
+from scipy import stats
 
 from bayesgp._compiler.graph import Evaluator
 from bayesgp.data import Data, RowData
@@ -75,6 +78,24 @@ def check_rows(likelihood: Likelihood, data: Data) -> None:
         refuse_rows(y >= link.upper, y, "y", "a value of 1 or more", advice)
 
 
+def _beyond_limits(values: np.ndarray, censored: Any) -> tuple[np.ndarray, float]:
+    """A limit is not a value. Fit one normal to all the rows, and give each censored row its mean beyond its limit.
+
+    Returns the values as a column, and that normal's variance, raised since few values fix it poorly.
+    """
+    centre, unit = values.mean(), values.std()
+    if censored.all() or not unit:  # No normal fits best.
+        return values[:, None], float(3 * unit) ** 2
+    z = (values - centre) / unit
+    rows = stats.CensoredData(uncensored=z[censored == 0], left=z[censored < 0], right=z[censored > 0])
+    mean, sd = stats.norm.fit(rows)
+    limits = censored * (z - mean) / sd  # In sds, towards the censored side.
+    beyond = mean + censored * sd * np.exp(stats.norm.logpdf(limits) - stats.norm.logsf(limits))
+    return (centre + unit * np.where(censored, beyond, z))[:, None], float(
+        (unit * sd) ** 2 / np.mean(censored == 0) ** 0.5
+    )
+
+
 def rough_function(likelihood: Likelihood, data: Data) -> tuple[np.ndarray, float]:
     """A first guess at the function on the rows, and the least variance that default priors should expect of it.
 
@@ -89,6 +110,8 @@ def rough_function(likelihood: Likelihood, data: Data) -> tuple[np.ndarray, floa
         values = values - np.log(size + 0.5 * (size.sum() or 1.0) / (y.sum() + 0.5))
     if not likelihood.log_concave:  # Heavy tails are there for outliers, which must not set the scale.
         values = without_strays(values)
+    if np.any(censored := data.row_data.get("censored", 0)):
+        return _beyond_limits(values[:, 0], censored)
     return values, float(np.mean(np.square(widths))) if likelihood.discrete else 0.0
 
 

@@ -211,7 +211,10 @@ def fit_many(
     given = {"yerr": yerr, "exposure": exposure, "trials": trials, "censored": censored}
     row_columns = {key: _names(name, table) for key, name in given.items() if name is not None}
     used = list(dict.fromkeys(chain(x, y, by, *row_columns.values())))
-    groups = split_groups(table[used], by)
+    table = table[used]
+    if gp.likelihood.classes:  # A group that has only one class must still know which of the two it is.
+        table = table.astype(dict.fromkeys(y, "category"))
+    groups = split_groups(table, by)
     pickled = cloudpickle.dumps(gp)
     if out is not None:
         out = Path(out).expanduser()
@@ -254,7 +257,7 @@ def _warn(fits: dict[Any, Fit], failures: dict[Any, str], broke: bool) -> None:
     if failures:
         key, reason = next(iter(failures.items()))
         warn(f"{len(failures)} group(s) failed; see `.failures`. The first is {key!r}. {reason}")
-    if noted := [key for key, fit in fits.items() if fit.notes]:
+    if noted := [key for key, fit in fits.items() if fit._warnings]:
         warn(
             f"{len(noted)} fit(s) have notes; see `.summary()`. The first is {noted[0]!r}. {fits[noted[0]].notes[0]}"
         )

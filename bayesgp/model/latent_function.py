@@ -60,6 +60,17 @@ def add_function(spec: Specification, X: Any, name: str, model: pm.Model) -> Var
         return pm.Deterministic(name, pt.specify_shape(substitute(values[:, 0], typed), rows))
 
 
+def _check_rows(problem: Problem, point: dict[str, np.ndarray], whitened: np.ndarray, name: str) -> None:
+    """One draw's values must follow from its hyperparameters and its whitened values, on these rows."""
+    conditional = problem.condition(point)
+    matrix = problem.system.covariance.matrix(conditional.values, problem.data.X)
+    expected = np.linalg.cholesky(matrix + conditional.jitter * np.eye(len(matrix))) @ whitened
+    if not np.allclose(conditional.residual[:, 0], expected, atol=1e-3 * np.sqrt(matrix.diagonal().max())):
+        raise ValueError(
+            f"The draws of {name} do not follow from this GP and X. Pass the X that it was built on, in the same order."
+        )
+
+
 def problem_of_draws(spec: Specification, X: Any, tree: Any, name: str) -> tuple[Problem, xr.DataTree]:
     """The problem, and the draws under the names that it gives them. Its y is the function's posterior mean."""
     if not isinstance(tree, xr.DataTree) or "posterior" not in tree.children:
@@ -85,4 +96,7 @@ def problem_of_draws(spec: Specification, X: Any, tree: Any, name: str) -> tuple
     if "sample_stats" in tree.children:
         groups["sample_stats"] = tree["sample_stats"].to_dataset()
     data: Data = replace(problem.data, y=problem.likelihood.link.inverse(np.array(means)[:, None]))
+    if f"{name}_whitened" in posterior and problem.unknowns.keys() <= renamed.keys():
+        first = {label: values.values[0, 0] for label, values in renamed.items()}
+        _check_rows(problem, first, posterior[f"{name}_whitened"].values[0, 0], name)
     return Problem(problem.spec, data, problem.anchors), xr.DataTree.from_dict(groups)

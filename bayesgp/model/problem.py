@@ -121,6 +121,7 @@ class Problem:
                 self.registry,
                 () if isinstance(spec.solver, Kronecker) else levels,  # Kronecker needs equal noise.
                 spec.kernel.has_default_scale(),
+                least_variance,
             )
             if is_conjugate(spec.likelihood, data):
                 return gaussian
@@ -166,7 +167,7 @@ class Problem:
         # Rows below one detection limit are equal, and yet no copies.
         censored_rows = np.arange(1, data.rows + 1) * data.row_data.get("censored", 0)
         known = np.column_stack([data.X[:, columns], *data.row_data.values(), censored_rows])
-        originals = ties.find_originals(known, data.y)
+        originals = ties.find_originals(known, self.likelihood.link(data.y))
         return None if np.array_equal(originals, np.arange(data.rows)) else originals
 
     def _check(self) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.special import ndtri
 from scipy.stats import binom, kstwo
 
 from bayesgp.data import Column
@@ -39,7 +40,8 @@ def residuals(
 ) -> Any:
     """Each row's error when it is left out, in predictive sds. About 95% should lie in the band, in no pattern.
 
-    They are drawn against `column`: by default the only column, or else the leave-one-out mean.
+    They are drawn against `column`: by default the only column, or else the leave-one-out mean. Under other
+    likelihoods than the Gaussian, and with censoring, they are randomised quantile residuals (Dunn and Smyth 1996).
     """
     view = Inspection(fit)
     data = view.data
@@ -52,6 +54,8 @@ def residuals(
     for panel, k in zip(axes, chosen, strict=True):
         name = data.outputs.names[k]
         z = of_output(left_out["residual"] / left_out["sd"], k)
+        if not view.problem.likelihood.exact:
+            z = ndtri(np.clip(left_out["pit"].values, 1e-15, 1 - 1e-15))
         rows = np.union1d(sample_rows(data.rows), np.argsort(-np.abs(z))[:_WORST_ROWS])
         if along is None:
             against = Column(f"leave-one-out mean of {name}")

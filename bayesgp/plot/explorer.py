@@ -134,7 +134,7 @@ class Explorer(widgets.VBox):
             true = np.ravel(truth(line.column.decode(self._x)))
             self._ax.plot(where, true, "--", color="C1", lw=1.2, label="true function")
             y = np.r_[y, true]
-        line.label(self._ax, data.outputs.names[self._output])
+        line.label(self._ax, data.output_name(self._output))
         margin = 0.8 * np.ptp(y) or 1.0
         self._ax.set(xlim=where[[0, -1]], ylim=(y.min() - margin, y.max() + margin))
 

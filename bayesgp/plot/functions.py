@@ -48,7 +48,7 @@ class _Shown:
         return self.component is None and self.derivative is None
 
     def name(self, data: Data, output: int) -> str:
-        name = data.outputs.names[output]
+        name = data.output_name(output)
         if self.component:
             name = f"{self.component} of {name}" if data.y.shape[1] > 1 else self.component
         if self.derivative is None:
@@ -273,7 +273,7 @@ def _draw_functions(
         )
     if not from_prior:
         line.draw_data(panel, k)
-    line.label(panel, view.data.outputs.names[k])
+    line.label(panel, view.data.output_name(k))
     return result
 
 

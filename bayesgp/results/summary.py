@@ -44,6 +44,8 @@ def heading(draws: Draws, method: str) -> list[str]:
     lines = [f"Fit to {problem.observations.rows:,} rows by {how}; solver {solver}", repr(problem.spec)]
     if not problem.likelihood.exact:
         lines.append("Approximate, by expectation propagation")
+    if problem.data.outputs.columns[0].categories:
+        lines.append(f"The function is {problem.data.output_name(0)}")
     if dated := [
         column.name for column in problem.data.inputs.columns if column.kind in ("date", "duration")
     ]:

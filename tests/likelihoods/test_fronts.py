@@ -1,5 +1,7 @@
 """Other likelihoods through every way in."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -133,3 +135,11 @@ def test_the_command_line_and_many_fits(table, tmp_path):
     )
     expected = GP.find_MAP(a["x"], a["cases"], exposure=a["people"]).predict(a["x"], exposure=a["people"])
     assert_allclose(found["y_mean"][::2], expected.y_mean, rtol=1e-3)
+
+
+def test_a_file_of_format_2_predicts_what_it_did_when_it_was_written():
+    found = bg.load(Path(__file__).parent.parent / "storage/saved/format2_counts.nc").predict(
+        [2.5, 11], exposure=2
+    )
+    assert_allclose(found.f_mean, [0.8280903742174796, 0.23867823248995926], rtol=1e-4)
+    assert_allclose(found.y_sd, [1.7085955253141967, 0.855811149468984], rtol=1e-4)

@@ -40,8 +40,8 @@ class Logistic(Likelihood):
     width = bg.Parameter()
 
     def log_density(self, y, f):
-        z = pt.abs(y - f) / self.width
-        return -z - 2 * pt.log1p(pt.exp(-z)) - pt.log(self.width)
+        z = (y - f) / self.width
+        return -z - 2 * pt.logaddexp(0.0, -z) - pt.log(self.width)
 
 
 TRIALS, POSITIVE, SIDES = np.array([4, 9, 5, 3, 4]), np.exp(B_Y), np.array([0, 1, 0, -1, 0])
@@ -118,6 +118,15 @@ def test_each_family_agrees_with_scipy(name):
     assert found.y_above == pytest.approx(np.mean(simulated > 0.5), abs=0.01)
     expected = np.log(np.mean(np.exp(log_terms(new, 1, 0))))
     assert fit.log_density([3], [1], **size).item() == pytest.approx(expected, abs=0.01)
+
+
+def test_a_likelihood_of_ones_own_is_fitted_in_any_unit():
+    results = []
+    for unit in (1, 1e-6):
+        likelihood = Logistic(width=bg.Prior("LogNormal", mu=np.log(unit), sigma=1))
+        fit = bg.GP(bg.ExpQuad(1.5, sd=unit), 0, likelihood=likelihood).find_MAP(B_X, unit * B_Y)
+        results.append(fit.predict([3])[["y_sd", "y_upper"]].to_dataarray() / unit)
+    assert_allclose(*results, rtol=1e-3)
 
 
 def test_the_measured_error_has_the_right_size():

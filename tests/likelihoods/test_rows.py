@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from reference import B_X, B_Y
+from scipy import stats
 
 import bayesgp as bg
 
@@ -92,3 +93,39 @@ def test_an_outlier_does_not_sway_student_t():
     y = 20 + np.sin(X) + 0.1 * np.random.default_rng(0).normal(size=40)
     y[17] = 200
     assert np.abs(fitted("student_t", y).f_mean - 20 - np.sin(X)).max() < 0.2
+
+
+def test_limits_do_not_narrow_the_priors():
+    y = np.random.default_rng(0).normal(size=150)
+    table = bg.GP(bg.Matern52()).priors(np.arange(150), np.maximum(y, 1.3), censored=-1 * (y < 1.3))
+    assert table.loc["mean", "2.5%"] < -1 and table.loc["noise_variance", "97.5%"] > 1
+
+
+def test_small_values_of_a_gamma_are_no_copies():
+    day = np.repeat(np.arange(6.0), 20)
+    y = 10 ** (6 - 1.4 * day) * np.random.default_rng(0).gamma(3, 1 / 3, 120)
+    assert bg.GP(bg.Matern52(), likelihood="gamma")._problem(day, y).data.rows == 120
+
+
+def test_many_equal_values_get_a_warning():
+    gp = bg.GP(KERNEL, 0, noise_sd=0.2, likelihood=bg.likelihoods.StudentT(4))
+    assert "80% of the rows have y = 0" in gp.condition(B_X, [0, 0, 0, 1, 0]).notes[0]
+
+
+def test_the_tail_of_a_rare_count_and_an_exposure_of_zero():
+    fit = bg.GP(bg.ExpQuad(1.5, sd=1.5), -4, likelihood="poisson").condition(B_X, np.zeros(5))
+    found = fit.predict([100, 100], exposure=[1, 0], threshold=3)
+    f = np.linspace(-15, 7, 2000)
+    expected = np.trapezoid(stats.poisson.sf(3, np.exp(f)) * stats.norm.pdf(f, -4, 1.5), f)
+    assert_allclose(found.y_above, [expected, 0], rtol=2e-3, atol=1e-12)
+    assert found.y_upper[1] == found.y_median[1] == 0
+
+
+def test_groups_agree_on_which_class_is_which():
+    labels = pd.Categorical(["control"] * 5 + ["case"] * 5, ["control", "case"], ordered=True)
+    gp = bg.GP(KERNEL, 0, likelihood="bernoulli")
+    for y in (labels, labels.codes + 1):
+        table = pd.DataFrame({"x": np.tile(B_X, 2), "y": y, "site": np.repeat(["a", "b"], 5)})
+        fits = bg.fit_many(gp, table, "x", "y", "site", method="map", progressbar=False)
+        assert fits["a"].predict([3]).f_mean.item() < 0.4 < 0.6 < fits["b"].predict([3]).f_mean.item()
+        assert f"P(y = {y[-1]})" in repr(fits["a"])

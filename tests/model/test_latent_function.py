@@ -56,6 +56,17 @@ def test_predictions_mix_each_draws_interpolation(draws, tmp_path):
             refused()
 
 
+def test_rows_in_another_order_are_refused():
+    f = np.linalg.cholesky(reference.matern52(B_X, B_X, 1.5)) @ B_Y
+    posterior = xr.Dataset(
+        {"f": (("chain", "draw", "row"), [[f]]), "f_whitened": (("chain", "draw", "row"), [[B_Y]])}
+    )
+    gp, draws = bg.GP(bg.Matern52(1.5, variance=1), 0), xr.DataTree.from_dict({"posterior": posterior})
+    assert_allclose(gp.condition_latent(B_X, draws).predict(B_X).f_mean, f, atol=1e-6)
+    with pytest.raises(ValueError, match="in the same order"):
+        gp.condition_latent(B_X[::-1], draws)
+
+
 def test_mistakes_are_named(draws):
     gp = bg.GP(bg.Matern52(variance=1), 0)
     with pytest.raises(TypeError, match="inside `with pm.Model"):
