@@ -94,10 +94,9 @@ def contenders(name, options, earlier):
         return harness.isolated(f"benchmarks.sampling:{function}", name, options.data, *arguments, **keywords)
 
     call("compile_ours")
-    result = {
-        "default": lambda seed: call("ours", {"random_seed": seed}),
-        "nuts": lambda seed: call("ours", {"random_seed": seed, "sampler": "nuts"}),
-    }
+    result = {"default": lambda seed: call("ours", {"random_seed": seed})}
+    if options.peers:  # They all run NUTS.
+        result["nuts"] = lambda seed: call("ours", {"random_seed": seed, "sampler": "nuts"})
     if options.before:
         call("compile_ours", package=earlier)
         result["before"] = lambda seed: call("ours", {"random_seed": seed}, package=earlier)

@@ -28,6 +28,7 @@ from bayesgp.solvers.base import Plan
 # How close to a fixed point the sites must come. The error of a gradient is about this, and that of a value its square.
 _TIGHT, _FOR_SAMPLED_GRADIENTS, _FOR_SAMPLED_VALUES, _FOR_DRAWS = 1e-5, 2e-3, 0.05, 5e-3
 _MOST_UNDERSTATED = 1.5  # The true sd at a row, over that of the approximation.
+_MOST_CENSORED = 0.8
 _REFLECTION = 0.02
 _SWEEPS, _SECONDS_A_ROW = 3.5, 1.2e-6
 
@@ -236,6 +237,11 @@ class LatentLikelihood(BoundLikelihood):
     def notes(self, values: Values, jitter: float, conditional: Conditional | None) -> list[str]:
         assert isinstance(conditional, LatentConditional)
         notes = [] if self._noise is None else self._noise.notes(values, jitter, None)
+        if (share := np.mean(self._censored != 0)) > _MOST_CENSORED:
+            notes.append(
+                f"{share:.0%} of the rows are censored, so results beyond the limits rest mostly on the priors and on "
+                "the likelihood's tail. Check `fit.priors`, and set your own."
+            )
         values_seen, counts = np.unique(self._data.y[self._censored == 0], return_counts=True)
         if not self._likelihood.discrete and counts.max(initial=0) > max(self._data.rows / 2, 2):
             notes.append(
