@@ -48,10 +48,11 @@ def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
         read_posterior(problem, stored.tree)
     if missing:
         found = netcdf.probe(problem, stored.tree["posterior"])
+        tolerance = 1e-7 if problem.likelihood.exact else 1e-3  # An iteration stops near its answer.
         for part, a, b in zip(
             ("kernel", "noise or likelihood", "mean"), decode(stored.description["probe"]), found, strict=True
         ):
-            if a.shape != b.shape or not np.allclose(a, b, rtol=1e-7, atol=1e-9 * np.abs(a).max()):
+            if a.shape != b.shape or not np.allclose(a, b, rtol=tolerance, atol=1e-9 * np.abs(a).max()):
                 raise ValueError(f"gp is not the specification in {path}: its {part} gives other values.")
     stored.tree["posterior"].attrs |= anchors.as_attributes(problem.registry.anchors)  # Format 1 has none.
     return Fit(problem, with_labels(problem, stored.tree))

@@ -9,6 +9,7 @@ from bayesgp.solvers.state_space.solver import StateSpace
 _FEW_ROWS = 300  # Below this, compiling another solver takes longer than it saves.
 _FEW_COLUMNS = 4  # Up to here, a row's neighbours hold most of what the data say about it.
 _EVALUATIONS = 250  # Roughly, in the quickest fit: a point estimate from two starts.
+_SWEEPS = 4  # Of expectation propagation in each evaluation, roughly.
 _MOST_HOURS = 2.0
 
 
@@ -31,7 +32,7 @@ def _approximation(system: System) -> str:
 
 
 def _hours(solver: Solver, system: System, evaluations: float = _EVALUATIONS) -> float:
-    return evaluations * solver.cost(system)[0] / 3600
+    return evaluations * (_SWEEPS if system.latent else 1) * solver.cost(system)[0] / 3600
 
 
 def require_time(solver: Solver, system: System, evaluations: float, what: str) -> None:
