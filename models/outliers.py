@@ -29,7 +29,7 @@ def main() -> None:
     X, y = table[["hour"]], table["level"]
     fit = common.fit(build(), X, y, options)
     fits = {"Student t": fit, "Gaussian": common.fit(bg.GP(bg.Matern52()), X, y, options)}
-    print(bg.compare(fits, evidence=False))
+    print(bg.compare(fits, evidence=False)[["elpd_loo", "elpd_diff", "diff_se"]])
 
     figure = Figure(figsize=(11, 4), layout="constrained")
     bg.plot.bands(fits, figure.subplots(1, 2))

@@ -141,8 +141,10 @@ class Data:
         return len(self.X)
 
     def output_name(self, position: int) -> str:
-        """For labels. Where y holds two classes, it says which one the function is the probability of."""
+        """What the function is, for labels: y, its rate, or the probability of one of its two classes."""
         column = self.outputs.columns[position]
+        for size in self.row_data.keys() & {"exposure", "trials"}:
+            return f"{column.name} / {size}"
         return f"P({column.name} = {column.categories[1]})" if column.categories else column.name
 
     @property
