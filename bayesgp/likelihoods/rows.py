@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
-from scipy import stats
 
 from bayesgp._compiler.graph import Evaluator
 from bayesgp.data import Data, RowData
@@ -83,6 +82,8 @@ def _beyond_limits(values: np.ndarray, censored: Any) -> tuple[np.ndarray, float
 
     Returns the values as a column, and that normal's variance, raised since few values fix it poorly.
     """
+    from scipy import stats  # It is slow to import, and only censored rows need it.
+
     centre, unit = values.mean(), values.std()
     if censored.all() or not unit:  # No normal fits best.
         return values[:, None], float(3 * unit) ** 2
