@@ -38,7 +38,9 @@ def _from_constant_data(tree: xr.DataTree, y_name: str, y: np.ndarray) -> dict[s
         if match := pattern.fullmatch(str(name)):
             by_gp[match[1]][match[2]] = array.values
     observed = tree.children.get("observed_data", xr.DataTree()).data_vars
-    fitting = [own for name, own in by_gp.items() if len(by_gp) == 1 or np.array_equal(observed.get(name), y)]
+    fitting = [
+        own for name, own in by_gp.items() if len(by_gp) == 1 or np.array_equal(observed.get(name, ()), y)
+    ]
     return fitting[0] if len(fitting) == 1 else {}
 
 

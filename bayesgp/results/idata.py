@@ -47,12 +47,12 @@ def for_arviz(tree: xr.DataTree, draws: Draws, joint: np.ndarray | None) -> xr.D
         "log_prior": prior.log_prior(problem, flatten(posterior)) if whole else {},
         "prior": prior.draw_for_comparison(problem, names, draws.index.size, np.random.default_rng(0)),
     }
-    for group, flat in of_prior.items():
+    for path, flat in of_prior.items():
         if flat:
             arrays = {
                 name: values.reshape(*draws.index.shape, *values.shape[1:]) for name, values in flat.items()
             }
-            groups[group] = to_dataset(problem, arrays, sizes)
+            groups[path] = to_dataset(problem, arrays, sizes)
     # `az.plot_lm` draws along the last dimension of X, with a panel for each entry of the others.
     groups["constant_data"] = groups["constant_data"].transpose("input", "row")
     for name, group in groups.items():
