@@ -1,16 +1,15 @@
-"""Counts, classes, outliers and censored values: published results, exact references, and speed beside PyMC."""
+"""Counts, classes, outliers and censored values: published results and exact references."""
 
 import warnings
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
 import bayesgp as bg
 from bayesgp._utils.parallel import one_blas_thread
-from benchmarks import harness, sampling
+from benchmarks import harness
 
 QUIET = {"random_seed": 1, "progressbar": False}
 DRAWS, FUNCTIONS = 200, 3000  # For the exact reference: hyperparameter draws, and functions for each.
@@ -155,50 +154,17 @@ def kuss_and_rasmussen(folder):
     )
 
 
-def speed(name, folder, draws):
-    """Under the same priors. Compilation is left out for both."""
-    gp, X, y, rows, _ = load(name, folder)
-    gp.sample(X, y, **rows, **QUIET)
-    fit, seconds = harness.timed(lambda: gp.sample(X, y, **rows, **QUIET))
-    ours, priors = sampling.smallest_ess(fit.posterior) / seconds, fit._problem.anchors.defaults
-    with pm.Model():
-        length, variance = (
-            pm.LogNormal(key, priors[key].mu, priors[key].sigma) for key in ("lengthscale", "variance")
-        )
-        mean = pm.gp.mean.Constant(pm.Normal("mean", priors["mean"].mu, priors["mean"].sigma))
-        f = pm.gp.Latent(mean_func=mean, cov_func=variance * pm.gp.cov.Matern52(X.shape[1], length)).prior(
-            "f", X
-        )
-        if gp.likelihood.classes:
-            pm.Bernoulli("y", logit_p=f, observed=y)
-        else:
-            pm.Poisson("y", rows.get("exposure", 1) * pm.math.exp(f), observed=y)
-        posterior = pm.sample(draws, tune=draws, chains=2, **QUIET)["posterior"]
-    peer = sampling.smallest_ess({key: posterior[key] for key in priors}) / posterior.attrs["sampling_time"]
-    print(
-        f"{name}: {ours:.0f} ESS/s against pm.gp.Latent's {peer:.2f}: {harness.verdict(ours / peer, 100)}",
-        flush=True,
-    )
-
-
 def main():
-    parser = harness.parser(__doc__)
-    parser.add_argument("--parts", nargs="+", default=["accuracy", "speed"], choices=["accuracy", "speed"])
-    parser.add_argument("--peer-draws", type=int, default=500, help="PyMC's draws and tuning steps a chain")
-    options = parser.parse_args()
+    options = harness.parser(__doc__).parse_args()
     if options.data is None:
         print("Skipped: it needs --data.")
         return
     warnings.simplefilter("ignore")
     with one_blas_thread:
-        if "accuracy" in options.parts:
-            posteriordb(options.data)
-            kuss_and_rasmussen(options.data)
-            for name in ("pima", "ripley", "coal", "loaloa", "neal", "missouri"):
-                against_exact(name, options.data)
-        if "speed" in options.parts:
-            for name in ("coal", "finland", "pima"):
-                speed(name, options.data, options.peer_draws)
+        posteriordb(options.data)
+        kuss_and_rasmussen(options.data)
+        for name in ("pima", "ripley", "coal", "loaloa", "neal", "missouri"):
+            against_exact(name, options.data)
 
 
 if __name__ == "__main__":

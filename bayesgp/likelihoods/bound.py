@@ -173,6 +173,13 @@ class BoundLikelihood(ABC):
         """For a sampler, whose points all lie around this one."""
         return Shortcuts()
 
+    def following(self, rows: int, nats: float) -> dict[str, np.ndarray]:
+        """Arrays in place of the registry's, for one run of an optimiser on so many rows, to within so many nats.
+
+        Each evaluation then starts any iteration from where the last one ended.
+        """
+        return {}
+
     @abstractmethod
     def terms(self, conditional: Conditional) -> dict[str, float]:
         """The parts of -log p(y | hyperparameters): "data_fit", "complexity" and "constant"."""

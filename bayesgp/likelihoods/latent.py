@@ -93,6 +93,7 @@ class LatentLikelihood(BoundLikelihood):
         self._start = registry.array("first_sites", np.zeros((data.rows, 2)), static=[1])
         # For the run that gives the value, and for that which completes the gradient.
         self._tolerances = registry.array("tolerances", np.full(2, _TIGHT), static=[0])
+        self._follow = registry.array("follow_sites", 0.0)
         self._least_scales = (
             *[None] * NOISE,
             0.0 if likelihood.has_noise else None,
@@ -116,7 +117,10 @@ class LatentLikelihood(BoundLikelihood):
         solver, operands = plan.compiled_solve(self._X)
         noise = pt.ones(1) if self._noise is None else self._noise.floored_noise(jitter)
         theta = pt.stack(self._settings) if self._settings else pt.zeros(0)
-        settings = pt.stack([self._tolerances[int(reflected)], _REFLECTION if reflected else 0.0, jitter])
+        if reflected:
+            settings = pt.stack([self._tolerances[1], _REFLECTION, jitter, 0.0])
+        else:
+            settings = pt.stack([self._tolerances[0], 0.0, jitter, self._follow])
         rows, means = pt.concatenate([y, self._rows], axis=1), (mean + pt.zeros_like(y))[:, 0]
         op = Propagation(self.quadrature.integrand, solver, self._least_scales)
         return op(noise, theta, means, rows, start, settings, *operands)
@@ -181,6 +185,14 @@ class LatentLikelihood(BoundLikelihood):
             start | {self._tolerances.name: np.full(2, tolerance)},
             start | {self._tolerances.name: np.array([_FOR_SAMPLED_VALUES, np.inf])},
         )
+
+    def following(self, rows: int, nats: float) -> dict[str, np.ndarray]:
+        tolerance = max(np.sqrt(nats), _TIGHT) * (1.0 if self._likelihood.log_concave else 0.1)
+        return {
+            self._start.name: np.zeros((rows, 2)),
+            self._follow.name: np.ones(()),
+            self._tolerances.name: np.full(2, tolerance),
+        }
 
     def terms(self, conditional: Conditional) -> dict[str, float]:
         """The complexity is ½ log|I + K/noise| for the sites' noise, and the data fit is all the rest."""

@@ -24,7 +24,7 @@ from bayesgp.likelihoods.quadrature import LOG_MASS, MEAN, NOISE, PARAMETERS, VA
 from bayesgp.solvers.base import CompiledSolve
 
 TAU, NU = 0, 1
-TOLERANCE, REFLECTION, LEAST_NOISE = range(3)
+TOLERANCE, REFLECTION, LEAST_NOISE, FOLLOW = range(4)
 ROUGH = 3
 _LEAST_PRECISION = (
     1e-6  # Of the cavity's. Below it, the solver could not resolve the cavity beside the site's noise.
@@ -261,8 +261,9 @@ class Propagation(CompiledOp):
 
     `noise` and `theta` are the likelihood's hyperparameters. `rows` has each row's y, size, censoring and rough latent
     value. The sites, and the `start`, have its pseudo-observation and their noise; a start of zeros is none. The
-    cavities are a row of means and a row of variances. `settings` are indexed by `TOLERANCE`, `REFLECTION` and
-    `LEAST_NOISE`, and an infinite tolerance returns the start as it is.
+    cavities are a row of means and a row of variances. `settings` are indexed by `TOLERANCE`, `REFLECTION`,
+    `LEAST_NOISE` and `FOLLOW`. An infinite tolerance returns the start as it is. To follow is to overwrite the start
+    with the sites that were found, for the next call.
 
     The log marginal likelihood is the Gaussian log density of the sites, plus the site terms, which are -inf where EP
     fails. At a fixed point that sum is stationary in the sites and the cavities, so they count as constants in
@@ -306,6 +307,8 @@ def _routine(integrand: Integrand, solver: CompiledSolve) -> Callable:
             sites = first_sites(table, rows, start, attempt == 0, mean, settings[LEAST_NOISE])
             terms = sweeps(sites, mean, table, _LONGEST_STEPS[attempt], settings, found, cavities, operands)
             if math.isfinite(terms):
+                for i in range(len(start) if settings[FOLLOW] else 0):
+                    start[i, 0], start[i, 1] = found[i, 0], found[i, 1]
                 return np.asarray(terms), found, cavities
         return np.asarray(-np.inf), np.ones(start.shape), cavities
 

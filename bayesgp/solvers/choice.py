@@ -26,7 +26,7 @@ def _approximation(system: System) -> str:
     state_space = StateSpace().settled(system)
     if not state_space.exact and not state_space.objection(system):
         return "solver=bg.StateSpace()"
-    if system.function.columns <= _FEW_COLUMNS and not system.latent:
+    if system.function.columns <= _FEW_COLUMNS:
         return "solver=bg.Vecchia(neighbors=20)"
     return "solver=bg.Inducing(points=500)"
 

@@ -119,7 +119,7 @@ RECORDS = [
     Saved("Dense", Dense),
     Saved("StateSpace", StateSpace, "tolerance", "harmonics"),
     Saved("Kronecker", Kronecker),
-    Saved("Vecchia", Vecchia, "neighbors", "weights", "adapt"),
+    Saved("Vecchia", Vecchia, "neighbors", "weights", "adapt", Field("knots", default=None)),
     Saved("Inducing", Inducing, "points", "chosen", "names"),
 ]
 

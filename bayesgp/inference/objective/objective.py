@@ -33,7 +33,7 @@ class Objective:
         self._inputs = {symbol: np.asarray(numbers[name]) for name, symbol in self._compiled.symbols.items()}
         self._inputs |= problem.shared_values
         self._arguments = self._compiled.arguments(_WEIGHTS[kind], numbers, problem.shared_values)
-        self._value_arguments = self._arguments
+        self._value_arguments, self._weights = self._arguments, kind
         self._on, self._off = np.array(1.0), np.array(0.0)
 
     def altered(self, kind: Kind, numbers: Mapping[str, np.ndarray], cost: float) -> Self:
@@ -43,6 +43,7 @@ class Objective:
         """
         other = copy.copy(self)
         other._arguments = other._value_arguments = self._arguments_with(kind, numbers)
+        other._numbers, other._weights = self._numbers | dict(numbers), kind
         other.seconds = cost * self.seconds
         return other
 
@@ -63,6 +64,11 @@ class Objective:
         other._arguments = self._arguments_with(self.kind, shortcuts.for_gradients)
         other._value_arguments = self._arguments_with(self.kind, shortcuts.for_values)
         return other
+
+    def following(self, nats: float) -> Self:
+        """A copy for one run of an optimiser, and so for one thread. Its values are good to so many nats."""
+        numbers = self.problem.likelihood.following(len(self._numbers[self.problem.y.name]), nats)
+        return self.altered(self._weights, numbers, cost=1.0) if numbers else self
 
     @property
     def locations(self) -> np.ndarray:

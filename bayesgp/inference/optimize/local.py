@@ -76,12 +76,12 @@ class Search:
             gradient_tolerance = 1e-3
             tolerance = max(tolerance, 1e-5)
         best_point, best_value = start.point, start.value
-        losses = [0.0]
+        losses, objective = [0.0], self.objective.following(tolerance)
 
         def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal best_point, best_value
             point = start.point + axes @ step
-            value, gradient = self.objective.value_and_gradient(point)
+            value, gradient = objective.value_and_gradient(point)
             if value > best_value:
                 best_point, best_value = point, value
             return (start.value - value if value > -np.inf else _INVALID_LOSS), -gradient @ axes
@@ -110,12 +110,12 @@ class Search:
             converged=result.nit < iterations_left,
             starts=start.starts,
             axes=self._principal_axes(axes, result.hess_inv.todense()) if costly else None,
-            round_off=self._round_off(best_point, best_value),
+            round_off=self._round_off(objective, best_point, best_value),
         )
 
-    def _round_off(self, point: np.ndarray, value: float) -> float:
+    def _round_off(self, objective: Objective, point: np.ndarray, value: float) -> float:
         """How much the value changes, up to one nat, over steps too small to change it in exact arithmetic."""
-        nearby = [self.objective.value(point + sign * 1e-11 * self.scale) for sign in (-1, 1)]
+        nearby = [objective.value(point + sign * 1e-11 * self.scale) for sign in (-1, 1)]
         return min(float(np.ptp([value, *nearby])), 1.0)
 
     def _principal_axes(self, axes: np.ndarray, inverse_hessian: np.ndarray) -> np.ndarray:

@@ -283,8 +283,7 @@ class _LowRank(Factorization):
         count = len(self._Z)
         missed = float(np.mean(self._missed / self._total_noise))
         meaning = f"The {count} inducing points miss a variance of {missed:.2g} times the noise's."
-        other = "" if self._system.latent else ", or bg.Vecchia() for a rough function of few columns"
-        remedy = f"try bg.Inducing(points={2 * count}){other}."
+        remedy = f"try bg.Inducing(points={2 * count}), or bg.Vecchia() for a rough function of few columns."
         if missed > _TOLERANCE:
             return ApproximationError(missed, meaning, f"That is above {_TOLERANCE}: {remedy}")
         # With far too few points, the optimum is a smooth function that they do cover, and much noise.
