@@ -17,6 +17,7 @@ from benchmarks import harness
 PRIORS = {"lengthscale": (0.0, 1.0), "variance": (0.0, 1.0), "noise_variance": (-2.5, 1.5)}  # Log-normal.
 DESIGNS = {1: (25, 10.0), 3: (40, 3.0)}  # By the number of columns: the rows, and the width of each column.
 KEPT, BINS = 39, 10
+LIKELIHOODS = ("gaussian", "bernoulli", "poisson", "student_t")
 
 
 def covariance(X, p):
@@ -44,6 +45,40 @@ def ranks(job):
     return (table[1:] < table[0]).sum(axis=0), fit.method, len(fit.modes) > 1
 
 
+def latent_ranks(job):
+    """As `ranks`, under another likelihood. The function is ranked too, at a point between the rows."""
+    name, seed = job
+    rng, x = np.random.default_rng([len(name), seed]), np.linspace(0, 10, 41)
+    priors = {"lengthscale": (0.5, 0.5), "variance": (0.0, 0.7)}
+    if name == "student_t":
+        priors |= {"noise_variance": (-2.5, 1.0), "nu": (1.5, 0.5)}
+    truth = {key: rng.lognormal(*prior) for key, prior in priors.items()} | {"mean": rng.normal()}
+    f = rng.multivariate_normal(
+        np.full(41, truth["mean"]), covariance(x[:, None], truth | {"noise_variance": 0})
+    )
+    given = {key: bg.Prior("LogNormal", mu=mu, sigma=sigma) for key, (mu, sigma) in priors.items()}
+    options = {"likelihood": name}
+    if name == "student_t":
+        y = f + np.sqrt(truth["noise_variance"]) * rng.standard_t(truth["nu"], 41)
+        options = {
+            "likelihood": bg.likelihoods.StudentT(given["nu"]),
+            "noise_variance": given["noise_variance"],
+        }
+    else:
+        y = rng.poisson(np.exp(f)) if name == "poisson" else 1.0 * (f + rng.logistic(size=41) > 0)
+    kernel = bg.ExpQuad(given["lengthscale"], variance=given["variance"])
+    gp = bg.GP(kernel, bg.Prior("Normal", mu=0, sigma=1), **options)
+    with warnings.catch_warnings(action="ignore", category=bg.FitWarning):
+        fit = gp.sample(
+            np.delete(x, 20), np.delete(y, 20), target_ess=400, cores=1, random_seed=rng, progressbar=False
+        )
+    draws = {key: fit.posterior[key].values.ravel() for key in truth}
+    kept = np.linspace(0, len(draws["mean"]) - 1, KEPT).astype(int)
+    found = {key: np.sum(draws[key][kept] < truth[key]) for key in truth}
+    functions = fit.draw([x[20]], KEPT, random_seed=rng)
+    return found | {"function": np.sum(functions < fit._problem.likelihood.link.inverse(f[20]))}
+
+
 def print_uniformity(names, table):
     """`table` has the ranks of each quantity in a column."""
     for name, column in zip(names, table.T, strict=True):
@@ -54,8 +89,14 @@ def print_uniformity(names, table):
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--runs", type=int, default=300)
-    runs = parser.parse_args().runs
-    for columns in DESIGNS:
+    parser.add_argument("--likelihoods", nargs="+", default=LIKELIHOODS, choices=LIKELIHOODS)
+    options = parser.parse_args()
+    runs = options.runs
+    for name in (name for name in options.likelihoods if name != "gaussian"):
+        found = list(get_reusable_executor().map(latent_ranks, [(name, seed) for seed in range(runs)]))
+        print(name)
+        print_uniformity(found[0], np.array([list(each.values()) for each in found]))
+    for columns in DESIGNS if "gaussian" in options.likelihoods else ():
         names = [*["lengthscale"] * columns, "variance", "noise_variance", "mean", "log likelihood"]
         for sampler in ("auto", "independence"):
             jobs = [(sampler, columns, seed) for seed in range(runs)]

@@ -178,7 +178,7 @@ def spatial_table(name, folder):
     if name == "bei":
         table = np.loadtxt(Path(folder, "bei_grid_10m.csv"), delimiter=",", skiprows=1)
         table = rng.permutation(table)
-        return "poisson", table[:, :2], table[:, -1]
+        return "poisson", table[:, :2].copy(), table[:, -1].copy()
     X = rng.uniform(size=(25_000, 2))
     frequencies = rng.normal(size=(2, 1000)) / np.sqrt(rng.chisquare(3, 1000) / 3) / 0.08  # Matern32's.
     f = np.cos(X @ frequencies + rng.uniform(0, 2 * np.pi, 1000)).sum(axis=1) / np.sqrt(500)

@@ -4,14 +4,17 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
 from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
 import bayesgp as bg
 from bayesgp._utils.parallel import one_blas_thread
-from benchmarks import harness
+from benchmarks import harness, sampling
 
 QUIET = {"random_seed": 1, "progressbar": False}
+PARTS = ("published", "importance", "nuts")
 DRAWS, FUNCTIONS = 200, 3000  # For the exact reference: hyperparameter draws, and functions for each.
 
 
@@ -125,6 +128,56 @@ def against_exact(name, folder):
     )
 
 
+def against_nuts(name, folder, draws):
+    """NUTS on the function's values in plain PyMC, under the same priors.
+
+    The values are a linear map of standard normals. The map only preconditions: it is the Gaussian posterior under the
+    pseudo-observations of one typical draw, and a potential puts the true likelihood in their place.
+    """
+    gp, X, y, rows, _ = load(name, folder)
+    fit = gp.sample(X, y, target_ess=4000, **rows, **QUIET)
+    priors, sites = fit._problem.anchors.defaults, fit._problem.condition(fit._draws.middle).sites
+    pseudo, noise, identity = sites[:, 0], 1.5 * sites[:, 1], np.eye(len(y))
+    with pm.Model():
+        z = {key: pm.Normal(key, prior.mu, prior.sigma) for key, prior in priors.items()}
+        p = {
+            key: prior.lower + pm.math.exp(z[key]) if prior.positive else z[key]
+            for key, prior in priors.items()
+        }
+        s = np.sqrt(5 * np.sum((X[:, None] - X) ** 2, axis=2)) / p["lengthscale"]
+        root = pt.linalg.cholesky(p["variance"] * ((1 + s + s**2 / 3) * pt.exp(-s) + 1e-8 * identity))
+        scaled, target = root / np.sqrt(noise)[:, None], (pseudo - p["mean"]) / np.sqrt(noise)
+        inner = pt.linalg.cholesky(identity + scaled.T @ scaled)
+        centred = pt.linalg.solve_triangular(inner, scaled.T @ target, lower=True) + pm.Flat(
+            "u", shape=len(y)
+        )
+        whitened = pt.linalg.solve_triangular(inner.T, centred, lower=False)
+        pm.Potential("prior", -0.5 * whitened @ whitened - pt.log(pt.diag(inner)).sum())
+        f = pm.Deterministic("f", p["mean"] + root @ whitened)
+        if name == "coal":
+            pm.Poisson("y", pt.exp(f), observed=y)
+        elif name == "neal":
+            pm.StudentT("y", p["nu"], mu=f, sigma=p["noise_variance"] ** 0.5, observed=y)
+        elif name == "missouri":
+            limits = np.where(rows["censored"], y, -np.inf)
+            pm.Censored("y", pm.Normal.dist(f, p["noise_variance"] ** 0.5), lower=limits, observed=y)
+        else:
+            pm.Binomial("y", rows.get("trials", 1), logit_p=f, observed=y)
+        exact = pm.sample(draws, tune=300, chains=2, cores=2, **QUIET)["posterior"]
+    shifts = []
+    for key, prior in priors.items():
+        ours = fit.posterior[key].values
+        ours = np.log(ours - prior.lower) if prior.positive else ours
+        shifts.append(abs(ours.mean() - exact[key].mean().item()) / exact[key].std().item())
+    means = fit._problem.likelihood.link.inverse(exact["f"].values).mean(axis=(0, 1))
+    print(
+        f"{name}: hyperparameters within {max(shifts):.3f} sd of NUTS (target 0.1), whose ESS is "
+        f"{sampling.smallest_ess({key: exact[key] for key in priors}):.0f}; the function within "
+        f"{np.abs(means - fit.predict(X, draws=1000)['f_mean'].values).max():.4f}",
+        flush=True,
+    )
+
+
 def posteriordb(folder):
     table = pd.read_csv(folder / "posteriordb_gp_pois_regr.csv")
     reference = pd.read_csv(folder / "posteriordb_gp_pois_regr_reference.csv")
@@ -155,16 +208,23 @@ def kuss_and_rasmussen(folder):
 
 
 def main():
-    options = harness.parser(__doc__).parse_args()
+    parser = harness.parser(__doc__)
+    parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
+    parser.add_argument("--peer-draws", type=int, default=1500, help="for each of two chains of exact NUTS")
+    options = parser.parse_args()
     if options.data is None:
         print("Skipped: it needs --data.")
         return
     warnings.simplefilter("ignore")
     with one_blas_thread:
-        posteriordb(options.data)
-        kuss_and_rasmussen(options.data)
-        for name in ("pima", "ripley", "coal", "loaloa", "neal", "missouri"):
-            against_exact(name, options.data)
+        if "published" in options.parts:
+            posteriordb(options.data)
+            kuss_and_rasmussen(options.data)
+        for name in ("coal", "neal", "missouri", "pima", "loaloa", "ripley"):
+            if "importance" in options.parts:
+                against_exact(name, options.data)
+            if "nuts" in options.parts:
+                against_nuts(name, options.data, options.peer_draws)
 
 
 if __name__ == "__main__":

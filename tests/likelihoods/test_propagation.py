@@ -145,7 +145,9 @@ def series(rows=40):
     return x, np.sin(x), rng
 
 
-@pytest.mark.parametrize("solver", [bg.Dense(), bg.StateSpace(), bg.Inducing(8)], ids=repr)
+@pytest.mark.parametrize(
+    "solver", [bg.Dense(), bg.StateSpace(), bg.Inducing(8), bg.Vecchia(5, knots=25)], ids=repr
+)
 def test_gradients_under_each_solver(solver):
     x, f, rng = series()
     gp = bg.GP(bg.Matern52(), solver=solver, likelihood="negative_binomial")
@@ -166,7 +168,7 @@ def test_the_gradient_holds_beside_outliers():
     assert_allclose(objective.value_and_gradient(point)[1], expected, atol=0.01)
 
 
-@pytest.mark.parametrize("solver", [bg.StateSpace(), bg.Inducing(40)], ids=repr)
+@pytest.mark.parametrize("solver", [bg.StateSpace(), bg.Inducing(40), bg.Vecchia(39)], ids=repr)
 def test_solvers_agree_with_the_dense_one(solver):
     x, f, rng = series()
     order, counts = rng.permutation(40), rng.poisson(3 * np.exp(f))
@@ -183,8 +185,7 @@ def test_solvers_agree_with_the_dense_one(solver):
     assert_allclose(other.loo().elpd_i, dense.loo().elpd_i, atol=1e-4)
 
 
-@pytest.mark.parametrize("solver", [bg.Kronecker(), bg.Vecchia()], ids=repr)
-def test_other_solvers_refuse_and_name_one(solver):
+def test_kronecker_refuses_and_names_another():
     X = np.stack(np.meshgrid(np.arange(3.0), np.arange(3.0)), axis=-1).reshape(-1, 2)
     with pytest.raises(ValueError, match=r"only Gaussian.*bg\.Dense"):
-        bg.GP(bg.ExpQuad(), solver=solver, likelihood="poisson").find_MAP(X, np.arange(9))
+        bg.GP(bg.ExpQuad(), solver=bg.Kronecker(), likelihood="poisson").find_MAP(X, np.arange(9))

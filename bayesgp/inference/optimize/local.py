@@ -165,7 +165,8 @@ class Search:
         def rough(start: np.ndarray | Optimum) -> Optimum:
             if not isinstance(start, Optimum):
                 start = Optimum(start, 0.0, iterations=0, converged=False)
-            start = replace(start, value=self.objective.value(start.point), iterations=0)
+            value = self.objective.following(_ROUGH_TOLERANCE).value(start.point)
+            start = replace(start, value=value, iterations=0)
             optimum = self.maximize(start, _ROUGH_TOLERANCE, stop)
             reporter.advance()
             return optimum
