@@ -10,6 +10,7 @@ from .kernels.base import Kernel as Kernel
 from .kernels.base import Product as Product
 from .kernels.base import Sum as Sum
 from .kernels.basic import White as White
+from .kernels.categories import Group as Group
 from .kernels.changepoint import Changepoint as Changepoint
 from .kernels.conversion import from_pymc as from_pymc
 from .kernels.coregion import Coregion as Coregion
@@ -33,6 +34,7 @@ from .plot.explorer import explore as explore
 from .priors import Prior as Prior
 from .priors.hyperparameters import Parameter as Parameter
 from .solvers.dense.solver import Dense as Dense
+from .solvers.grouped.solver import Grouped as Grouped
 from .solvers.inducing.solver import Inducing as Inducing
 from .solvers.kronecker.solver import Kronecker as Kronecker
 from .solvers.state_space.solver import StateSpace as StateSpace

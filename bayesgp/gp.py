@@ -12,7 +12,6 @@ from bayesgp._utils.checks import check_count, generator
 from bayesgp._utils.errors import warn
 from bayesgp._utils.parallel import one_blas_thread, usable_cores
 from bayesgp._utils.progress import reporting
-from bayesgp.data import read_inputs
 from bayesgp.fit import Fit
 from bayesgp.inference.mcmc import sampling
 from bayesgp.inference.mcmc.given import given_outcome
@@ -20,7 +19,6 @@ from bayesgp.inference.mcmc.settings import Settings
 from bayesgp.inference.optimize import point
 from bayesgp.inference.optimize.multistart import find_optima
 from bayesgp.inference.proposal.adaptation import Adaptation
-from bayesgp.likelihoods.rows import stand_in_rows
 from bayesgp.model import latent_function
 from bayesgp.model.problem import Anchors, Problem
 from bayesgp.model.pymc_data import Variables, problem_to_build, problem_to_condition
@@ -42,8 +40,8 @@ class GP(Specification):
     kernel
         The covariance function: a kernel, or one from `pm.gp.cov`.
     mean
-        "constant" or "linear" (learned), a number, a `Prior`, a PyMC variable, or a function from a
-        PyTensor matrix of points to one value a row.
+        "constant" or "linear" (learned); a list of columns, for a level plus their linear effects; a number, a
+        `Prior` or a PyMC variable; or a function from a PyTensor matrix of points to one value a row.
     noise_variance, noise_sd
         Left out, learned. Otherwise a number (0 for none), a `Prior`, a PyMC variable or expression (one
         value, or one a row), a function of the points, or `VaryingNoise()`.
@@ -54,6 +52,9 @@ class GP(Specification):
     likelihood
         "gaussian", "student_t", "bernoulli", "binomial", "poisson", "negative_binomial", "gamma", or an object
         of `bg.likelihoods`. The kernel and the mean are then on the scale of its link.
+    transform
+        "log", or "boxcox" with a learned `power`, for a positive and skewed y. The kernel, the mean and the noise are
+        then on that scale. Predictions and scores are in the units of y.
 
     Inputs `X` are arrays, lists, or pandas or Polars tables. `y` has one column, or several that share
     the kernel. Rows may bring more, as one number for all or one for each:
@@ -85,9 +86,7 @@ class GP(Specification):
     def _for_prior(self, X: Any, y: Any = None, solver: Solver | None = None, **row_data: Any) -> Problem:
         """Left out, y is such that the function has a mean near 0 and a variance near 1."""
         if y is None:
-            y, stand_ins = stand_in_rows(
-                self.likelihood, len(read_inputs(X, self.kernel.categorical_columns())[0])
-            )
+            y, stand_ins = self._stand_in(X)
             row_data |= stand_ins
         return Problem(self, self._read(X, y, row_data), Anchors(solver))
 

@@ -44,8 +44,10 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     ----------
     kernel
         A bayesgp kernel. By default `Matern52()`, with a length scale for each column.
-    mean, noise_variance, noise_sd, solver
+    mean, noise_variance, noise_sd, solver, likelihood
         As for `bg.GP`.
+    transform_y
+        The `transform` of `bg.GP`. scikit-learn takes anything with an attribute of that name for a transformer.
     method
         "map", "ml" (type-II maximum likelihood), or for the full posterior, "auto", "nuts" or "independence".
     options
@@ -67,11 +69,15 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         noise_variance: Any = None,
         noise_sd: Any = None,
         solver: Any = "auto",
+        likelihood: Any = "gaussian",
+        transform_y: str | None = None,
         method: str = "map",
         options: dict[str, Any] | None = None,
         random_state: Any = 0,
     ) -> None:
         self.kernel = kernel
+        self.likelihood = likelihood
+        self.transform_y = transform_y
         self.mean = mean
         self.noise_variance = noise_variance
         self.noise_sd = noise_sd
@@ -83,7 +89,15 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, yerr: Any = None) -> Self:
         """`yerr` gives known standard deviations for the rows, on top of the noise."""
         kernel = Matern52() if self.kernel is None else self.kernel
-        gp = GP(kernel, self.mean, self.noise_variance, self.solver, noise_sd=self.noise_sd)
+        gp = GP(
+            kernel,
+            self.mean,
+            self.noise_variance,
+            self.solver,
+            noise_sd=self.noise_sd,
+            likelihood=self.likelihood,
+            transform=self.transform_y,
+        )
         X, y = validate_data(self, X, y, skip_check_array=_has_names(X), multi_output=True, y_numeric=True)
         self.fit_ = fit_by(self.method, gp, X, y, yerr=yerr, **_fit_options(self))
         return self
@@ -99,7 +113,11 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             raise ValueError("Ask for return_std or return_cov, not both.")
         X = _new_inputs(self, X)
         result = self.fit_.predict(X, covariance=return_cov)
-        mean = result["f_mean"].values
+        if return_cov and "f_cov" not in result:
+            raise ValueError(
+                "After a link or a transform, use `fit_.predict(X, covariance=True)` or `sample_y`."
+            )
+        mean = result["y_mean" if self.transform_y and "y_mean" in result else "f_mean"].values
         if not (return_std or return_cov):
             return mean
         if include_noise and "y_sd" not in result:

@@ -39,7 +39,13 @@ def entry(name, item, depth):
 
 def members(item):
     # Kernel's methods are spread over base classes that have no entries of their own.
-    owners = reversed(bg.Kernel.__mro__[:3]) if item is bg.Kernel else [item]
+    owners = (
+        reversed(bg.Kernel.__mro__[:3])
+        if item is bg.Kernel
+        else item.__mro__[:-1]
+        if item is bg.Fit
+        else [item]
+    )
     for name, member in (pair for owner in owners for pair in vars(owner).items()):
         wanted = inspect.isfunction(member) or isinstance(member, property | cached_property)
         if wanted and member.__doc__ and not name.startswith("_") and name not in INTERNAL:

@@ -46,7 +46,9 @@ def routine(library: str, name: str) -> Any:
 
 
 _potrf, _trtri, _lauum = (routine("lapack", name) for name in ("dpotrf", "dtrtri", "dlauum"))
-_gemm, _trmm, _trsm, _trsv = (routine("blas", name) for name in ("dgemm", "dtrmm", "dtrsm", "dtrsv"))
+_gemm, _syrk, _trmm, _trsm, _trsv = (
+    routine("blas", name) for name in ("dgemm", "dsyrk", "dtrmm", "dtrsm", "dtrsv")
+)
 
 
 @jit()
@@ -67,16 +69,36 @@ def cholesky(matrix: np.ndarray, diagonal: np.ndarray) -> float:
 
 
 @jit()
+def _substitute(factor: np.ndarray, transposed: Any, rows: np.ndarray) -> None:
+    n = len(factor)
+    if len(rows) == 1:  # The routine for matrices would first copy the whole factor.
+        _trsv((LOWER, transposed, NO, n, factor, n, rows, 1))
+    else:
+        _trsm((LEFT, LOWER, transposed, NO, n, len(rows), 1.0, factor, n, rows, n))
+
+
+@jit()
 def solve_rows(factor: np.ndarray, rows: np.ndarray) -> float:
     """Overwrite each row e with S⁻¹e. Returns the sum of eᵀS⁻¹e."""
-    n = len(factor)
+    _substitute(factor, NO, rows)
     total = 0.0
     for k in range(len(rows)):
-        _trsv((LOWER, NO, NO, n, factor, n, rows[k], 1))
-        for i in range(n):
+        for i in range(len(factor)):
             total += rows[k, i] * rows[k, i]
-        _trsv((LOWER, YES, NO, n, factor, n, rows[k], 1))
+    _substitute(factor, YES, rows)
     return total
+
+
+@jit(fastmath=FAST_MATH)
+def add_outer_products(matrix: np.ndarray, keep: float, rows: np.ndarray) -> None:
+    """The upper triangle becomes keep × itself + rowsᵀ rows."""
+    n = len(matrix)
+    if len(rows) > 1:
+        _syrk((LOWER, NO, n, len(rows), 1.0, rows, n, keep, matrix, n))
+        return
+    for i in range(np.uint64(n)):
+        for j in range(i, np.uint64(n)):
+            matrix[i, j] = keep * matrix[i, j] + rows[0, i] * rows[0, j]
 
 
 @jit()

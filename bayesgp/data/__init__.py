@@ -1,7 +1,7 @@
 """Users' arrays and tables as checked float64 arrays, and what it takes to read more of the same."""
 
 from bayesgp.data.columns import Column
-from bayesgp.data.dataset import Data, first_repeat, read_inputs, require_one_order
+from bayesgp.data.dataset import Data, count_rows, first_repeat, read_inputs, require_one_order
 from bayesgp.data.row_data import ROW_DATA, RowData, read_row_data, some_rows
 from bayesgp.data.schema import Schema, is_among
 
@@ -11,6 +11,7 @@ __all__ = [
     "ROW_DATA",
     "RowData",
     "Schema",
+    "count_rows",
     "first_repeat",
     "is_among",
     "read_row_data",

@@ -17,17 +17,38 @@ _ISO_DATE = r"\d{4}-\d\d(?:$|-\d\d)"  # No number looks like this, and day and m
 _ISO_OFFSET = r"\d:\d\d.*(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _ROUNDING = 0.01  # The error that a date may have as a float of days, as a fraction of the usual gap.
 
+_LIKE_A_QUANTITY = r"[^\w]*\d[\d\WeET]*"  # Digits, with only the signs and marks that numbers and dates have.
+_MOST_RARE_LABELS = 20
+
 type Kind = Literal["number", "date", "duration", "category"]
+type Role = Literal["group", "positive", "longitude", "latitude"]
 
 
 @dataclass(frozen=True)
 class Column:
-    """Dates count days since 1970, durations count days, and categories count from 0."""
+    """Dates count days since 1970, durations count days, and categories count from 0.
+
+    The `role` is what the kernel makes of it, which decides the values that new rows may have.
+    """
 
     name: str
     kind: Kind = "number"
     categories: tuple = ()
     timezone: str | None = None
+    role: Role | None = None
+
+    def check(self, values: np.ndarray, where: str) -> None:
+        """Refuse values that its role rules out."""
+        series = pd.Series(values)
+        if self.role == "positive":
+            refuse_rows(values <= 0, series, where, "a value that has no logarithm")
+        elif self.role == "latitude":
+            advice = "The sphere takes degrees, with the longitude first."
+            refuse_rows(np.abs(values) > 90, series, where, "a latitude beyond ±90", advice)
+        elif self.role == "longitude":
+            refuse_rows(
+                np.abs(values) > 360, series, where, "a longitude beyond ±360", "The sphere takes degrees."
+            )
 
     def decode(self, values: np.ndarray) -> np.ndarray:
         """Numbers back in the user's terms. Dates that had a time zone come back in UTC."""
@@ -67,17 +88,68 @@ def zone_name(zone: Any) -> str | None:
         return "UTC"
 
 
+def label_codes(series: pd.Series, categories: tuple) -> np.ndarray:
+    """Each label's place among the categories, or -1."""
+    if all(isinstance(label, bool) for label in categories) and series.isin([0, 1]).all():
+        series = series.astype(bool)
+    codes = pd.Index(categories, dtype=object, tupleize_cols=False).get_indexer(series.astype(object))
+    if (codes < 0).any():
+        # A saved fit keeps labels of unusual types as their text, and a file has every label as text.
+        by_text = {str(label): code for code, label in enumerate(categories)}
+        codes[codes < 0] = [by_text.get(str(label), -1) for label in series[codes < 0]]
+    return codes
+
+
 def _encode_categories(
     series: pd.Series, name: str, where: str, categories: tuple
 ) -> tuple[np.ndarray, Column]:
     categories = categories or tuple(pd.Categorical(series.to_numpy()).categories.tolist())
-    codes = pd.Index(categories, dtype=object, tupleize_cols=False).get_indexer(series.astype(object))
-    if (codes < 0).any():
-        # A saved fit keeps labels of unusual types as their text.
-        by_text = {label: code for code, label in enumerate(categories) if isinstance(label, str)}
-        codes[codes < 0] = [by_text.get(str(label), -1) for label in series[codes < 0]]
-    refuse_rows(codes < 0, series, where, f"a category that is not one of {list(categories)}")
+    codes = label_codes(series, categories)
+    refuse_rows(codes < 0, series, where, f"a category that is not one of {list(categories[:30])}")
     return codes.astype(float), Column(name, "category", categories)
+
+
+def like_quantities(text: pd.Series) -> pd.Series:
+    """Whether each text could be a number or a date, in any spelling."""
+    return text.str.fullmatch(_LIKE_A_QUANTITY)
+
+
+def _check_labels(text: pd.Series, where: str) -> None:
+    """Refuse text that is more likely a badly read column, or a name for each row, than categories."""
+    distinct, advice = text.drop_duplicates(), "If it does hold categories, give it as a pd.Categorical."
+    if like_quantities(distinct).mean() >= 0.5:
+        odd = pd.to_numeric(text, errors="coerce").isna()
+        advice = (
+            f"Read numbers with pd.to_numeric, and dates other than 2024-01-31 with pd.to_datetime. {advice}"
+        )
+        refuse_rows(odd if odd.any() else ~odd, text, where, "text in place of a number or a date", advice)
+    if len(distinct) == len(text) or len(distinct) > max(len(text) / 2, _MOST_RARE_LABELS):
+        raise ValueError(
+            f"{where} has text with {len(distinct):,} different values in {len(text):,} rows, such as "
+            f"{distinct.iloc[0]!r} in row 0. Leave it out, or read dates with pd.to_datetime. {advice}"
+        )
+
+
+def evident_categories(series: pd.Series, where: str) -> tuple | None:
+    """The categories of a column of text, booleans or a Categorical, or else None.
+
+    For text they are still to be found. A Categorical keeps its order. Its categories that no row has come last, so that new rows may have them.
+    """
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        declared = series.dtype.categories
+        present = declared.isin(series)
+        return (*declared[present].tolist(), *declared[~present].tolist())
+    kind = pd.api.types.infer_dtype(series)
+    if kind == "boolean":
+        return (False, True)
+    if (
+        kind != "string"
+        or series.isna().any()
+        or pd.api.types.infer_dtype(_parse_iso_dates(series)) != "string"
+    ):
+        return None
+    _check_labels(series, where)
+    return ()
 
 
 def _parse_iso_dates(series: pd.Series) -> pd.Series:

@@ -18,6 +18,10 @@ def read_inputs(X: Any, categorical: Collection[str | int] = ()) -> tuple[np.nda
     return read_table(X, "X", categorical)
 
 
+def count_rows(X: Any, categorical: Collection[str | int]) -> int:
+    return len(read_table(X, "X", categorical, fitted=True)[0])
+
+
 def _declared_classes(y: Any) -> tuple | None:
     """The two categories of a pandas Categorical, whether or not both occur."""
     dtype = y.dtypes.iloc[0] if isinstance(y, pd.DataFrame) else getattr(y, "dtype", None)
@@ -107,16 +111,17 @@ class Data:
         return cls(points, values, read_row_data(row_data, len(values)), inputs, outputs)
 
     def like(self, X: Any, y: Any, row_data: Mapping[str, Any] | None = None) -> "Data":
-        """Other rows with the same columns."""
+        """Other rows with the same columns, and perhaps with new groups."""
         row_data = row_data or {}
-        points, values = self.inputs.read(X, "X", fitted=True), self.outputs.read(y, "y")
+        inputs = self.inputs.including(X, "X")
+        points, values = inputs.read(X, "X", fitted=True), self.outputs.read(y, "y")
         require_one_order(X=X, y=y, **row_data)
-        return Data(points, values, read_row_data(row_data, len(values)), self.inputs, self.outputs)
+        return Data(points, values, read_row_data(row_data, len(values)), inputs, self.outputs)
 
     def extended(self, more: "Data") -> "Data":
         row_data = joined(self.row_data, self.rows, more.row_data, more.rows)
         return Data(
-            np.vstack([self.X, more.X]), np.vstack([self.y, more.y]), row_data, self.inputs, self.outputs
+            np.vstack([self.X, more.X]), np.vstack([self.y, more.y]), row_data, more.inputs, self.outputs
         )
 
     @cached_property
@@ -125,9 +130,9 @@ class Data:
         return np.arange(self.rows) if self.originals is None else np.unique(self.originals)
 
     def without_copies(self) -> "Data":
-        if self.originals is None:
-            return self
-        rows = self.counted_rows
+        return self if self.originals is None else self.subset(self.counted_rows)
+
+    def subset(self, rows: np.ndarray) -> "Data":
         return Data(self.X[rows], self.y[rows], some_rows(self.row_data, rows), self.inputs, self.outputs)
 
     def with_copies(self, values: np.ndarray, axis: int = 0) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Anything table-like as a matrix, and the `Schema` that reads more rows of the same columns."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgp._utils.errors import suggestion
-from bayesgp.data.columns import Column, encode_column
+from bayesgp.data.columns import Column, Role, encode_column, evident_categories, label_codes
 
 
 def is_among(columns: Collection[str | int], name: str, position: int, count: int) -> bool:
@@ -31,7 +31,11 @@ def _split(table: Any, argument: str) -> tuple[list[pd.Series], list[str] | None
         parts = list(native.iter_columns()) if isinstance(native, nw.DataFrame) else [native]
         series = [pd.Series(part.to_numpy()) for part in parts]
         for k, part in enumerate(parts):
-            if zone := getattr(part.dtype, "time_zone", None):
+            if part.dtype == nw.Enum:
+                series[k] = series[k].astype(pd.CategoricalDtype(list(part.dtype.categories)))  # type: ignore[attr-defined]
+            elif part.dtype == nw.Categorical:
+                series[k] = series[k].astype("category")
+            elif zone := getattr(part.dtype, "time_zone", None):
                 series[k] = series[k].dt.tz_localize("UTC").dt.tz_convert(zone)
         return series, [part.name for part in parts] if all(part.name for part in parts) else None
     if isinstance(table, dict):
@@ -63,7 +67,7 @@ def _where(argument: str, names: Sequence[str] | None, position: int, count: int
 def read_table(
     table: Any, argument: str, categorical: Collection[str | int] = (), fitted: bool = False
 ) -> tuple[np.ndarray, "Schema"]:
-    """A matrix of rows × columns. See `encode_column` for `fitted`."""
+    """A matrix of rows × columns. In inputs that are to be `fitted`, categories need not be listed."""
     parts, names = _split(table, argument)
     if not parts or not len(parts[0]):
         raise ValueError(f"{argument} has no {'rows' if parts else 'columns'}.")
@@ -71,8 +75,12 @@ def read_table(
     labels = names or ([stem] if count == 1 else [f"{stem}{k}" for k in range(count)])
     values, columns = [], []
     for k, (part, name) in enumerate(zip(parts, labels, strict=True)):
-        categories = () if is_among(categorical, name, k, count) else None
-        encoded, column = encode_column(part, name, _where(argument, names, k, count), categories, fitted)
+        where, categories = _where(argument, names, k, count), None
+        if is_among(categorical, name, k, count):
+            categories = ()
+        elif fitted:
+            categories = evident_categories(part, where)
+        encoded, column = encode_column(part, name, where, categories, fitted)
         values.append(encoded)
         columns.append(column)
     return np.column_stack(values), Schema(tuple(columns), named=names is not None)
@@ -106,25 +114,49 @@ class Schema:
             f"There is no column {column!r}; the columns are {self.names}.{suggestion(name, self.names)}"
         )
 
-    def _matched(self, parts: list[pd.Series], names: list[str], argument: str) -> list[pd.Series]:
-        """Named columns in this schema's order."""
-        faults = []
-        if missing := [name for name in self.names if name not in names]:
-            faults.append(f"lacks the columns {missing}")
-        if extra := [name for name in names if name not in self.names]:
-            faults.append(f"has extra columns {extra}")
-        if faults:
-            raise ValueError(f"{argument} {' and '.join(faults)}; the fit has {self.names}.")
-        return [parts[names.index(name)] for name in self.names]
+    def subset(self, positions: Sequence[int]) -> "Schema":
+        return replace(self, columns=tuple(self.columns[k] for k in positions))
 
-    def read(self, table: Any, argument: str, fitted: bool = False) -> np.ndarray:
-        """More rows with these columns, matched by name where both sides have names."""
+    def with_roles(self, roles: Mapping[str, Role], X: np.ndarray) -> "Schema":
+        """With these roles by name, which the values in X must suit."""
+        columns = tuple(replace(column, role=roles.get(column.name)) for column in self.columns)
+        for column, values in zip(columns, X.T, strict=True):
+            column.check(values, f"X, column {column.name!r},")
+        return replace(self, columns=columns)
+
+    def _matched(self, table: Any, argument: str) -> tuple[list[pd.Series], list[str] | None]:
+        """As `_split`, in this schema's order. Of a table with names, other columns are ignored."""
         parts, names = _split(table, argument)
         lone_series = len(self.columns) == 1 and len(getattr(table, "shape", ())) == 1
         if names and self.named and not lone_series:
-            parts, names = self._matched(parts, names, argument), self.names
+            if missing := [name for name in self.names if name not in names]:
+                groups = [
+                    column.name
+                    for column in self.columns
+                    if column.role == "group" and column.name in missing
+                ]
+                advice = (
+                    f" For a new group, give {groups[0]!r} any label that the data lack." if groups else ""
+                )
+                raise ValueError(f"{argument} lacks the columns {missing}; the fit has {self.names}.{advice}")
+            parts, names = [parts[names.index(name)] for name in self.names], self.names
         if len(parts) != len(self.columns):
             raise ValueError(f"{argument} has {len(parts)} column(s), and the fit has {len(self.columns)}.")
+        return parts, names
+
+    def including(self, table: Any, argument: str) -> "Schema":
+        """With the new groups that this table has, after the known ones."""
+        columns = list(self.columns)
+        if any(column.role == "group" for column in columns):
+            for k, part in enumerate(self._matched(table, argument)[0]):
+                if columns[k].role == "group":
+                    new = part[label_codes(part, columns[k].categories) < 0].dropna().drop_duplicates()
+                    columns[k] = replace(columns[k], categories=(*columns[k].categories, *new.tolist()))
+        return replace(self, columns=tuple(columns))
+
+    def read(self, table: Any, argument: str, fitted: bool = False) -> np.ndarray:
+        """More rows with these columns, matched by name where both sides have names."""
+        parts, names = self._matched(table, argument)
         if not len(parts[0]):
             raise ValueError(f"{argument} has no rows.")
         result = np.empty((len(parts[0]), len(parts)))
@@ -137,4 +169,5 @@ class Schema:
                 raise ValueError(
                     f"{where} has time zone {found.timezone}, and the fit has {column.timezone}."
                 )
+            column.check(result[:, k], where)
         return result

@@ -18,12 +18,11 @@ from bayesgp.inference.optimize import point
 from bayesgp.inference.optimize.local import DEPTH, Optimum, Search, within_reach
 from bayesgp.inference.optimize.multistart import find_optima, with_adapted_solver
 from bayesgp.inference.proposal.adaptation import Adaptation, laplace_mixture
-from bayesgp.likelihoods.bound import Conditional
 from bayesgp.model.problem import Anchors, Problem
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import Outcome, Points
 
-_KINDS: dict[str, Kind] = {"ML": "likelihood", "MAP": "map"}
+POINT_KINDS: dict[str, Kind] = {"ML": "likelihood", "MAP": "map"}
 _NOTABLE = 0.01  # Of the mass: a mode that has more must have draws.
 
 
@@ -51,16 +50,6 @@ def _resample(
     )
 
 
-def _log_likelihoods(draws: Draws, reporter: Reporter) -> np.ndarray:
-    values, likelihood = np.empty(len(draws.points)), draws.problem.likelihood
-
-    def work(k: int, conditional: Conditional) -> None:
-        values[k] = -sum(likelihood.terms(conditional).values())
-
-    draws.each(work, reporter)
-    return values[draws.index]
-
-
 def _same_hyperparameters(old: Problem, new: Problem) -> bool:
     return [(h.name, h.shape) for h in old.learned] == [(h.name, h.shape) for h in new.learned]
 
@@ -82,7 +71,7 @@ def update(
     if modes:
         close = modes["log_density"] > modes["log_density"].max() - DEPTH
         resume = {name: values[close] for name, values in modes.items()}
-    kind = _KINDS.get(method, "posterior")
+    kind = POINT_KINDS.get(method, "posterior")
     search, optima = find_optima(
         problem, kind, None, rng, reporter, adapt_solver=kind != "posterior", resume=resume
     )
@@ -110,7 +99,7 @@ def _update_given(
     if old.index.size == 1:
         return Outcome(tree.attrs["method"], _arrays(tree, "posterior"))
     reporter.stage("Reweighting the draws")
-    gain = _log_likelihoods(replace(old, problem=problem), reporter) - _log_likelihoods(old, reporter)
+    gain = replace(old, problem=problem).log_likelihoods(reporter) - old.log_likelihoods(reporter)
     if isinstance(result := _resample(tree, gain, {}, rng), str):
         raise ValueError(f"The given draws cannot be reweighted, as {result}. Sample your model again.")
     return result

@@ -16,6 +16,7 @@ from pytensor.graph import Variable
 
 from bayesgp._utils.checks import as_numbers, show
 from bayesgp.data import Column, Schema
+from bayesgp.data.columns import Role
 from bayesgp.kernels import standalone
 from bayesgp.kernels.binding import Amplitude, Bindable, Context
 from bayesgp.kernels.functions import per_row, try_on_data
@@ -34,6 +35,8 @@ class Kernel(Bindable, BaseCovariance):
         The factor in front of the formula, or its square root.
     columns
         The names or positions of the columns that it reads. All by default.
+    by
+        A column of labels. Each group then has an independent function, with the same hyperparameters.
     isotropic
         Whether the columns share one length scale, and likewise one of each other per-column value.
     name
@@ -43,9 +46,9 @@ class Kernel(Bindable, BaseCovariance):
     children: tuple["Kernel", ...]
     __array_ufunc__ = None  # NumPy numbers on the left defer to our operators.
 
-    def component(self, name: str) -> "Kernel | None":
-        """The additive part that goes by this name: a named term, or the term that has such a factor."""
-        return self if self.name == name else None
+    def component(self, *names: str) -> "Kernel | None":
+        """The additive part that goes by these names: each a named term, or the term that has such a factor."""
+        return self if self.name in names else None
 
     # PyMC's interface for covariance functions
 
@@ -111,8 +114,18 @@ class Kernel(Bindable, BaseCovariance):
         """f(x) k(x, x') f(x'), where f maps a PyTensor matrix of points to one number a row."""
         return Scaled(self, function)
 
-    def warp(self, function: Callable[[Variable], Variable]) -> "Kernel":
-        """k(φ(x), φ(x')), where φ maps a PyTensor matrix of points to new points, row by row."""
+    def warp(self, function: Callable[[Variable], Variable] | str, columns: Any = None) -> "Kernel":
+        """k(φ(x), φ(x')), where φ maps a PyTensor matrix of points to new points, row by row.
+
+        "log" takes the natural logarithm of the `columns`, by default of all that hold numbers, and keeps the others.
+        Length scales along them are then in logarithms. Unlike a function, it can be saved.
+        """
+        if isinstance(function, str):
+            if function != "log":
+                raise ValueError(f"A warp is 'log' or a function of the inputs, not {function!r}.")
+            return Logarithmic(self, columns)
+        if columns is not None:
+            raise TypeError("columns goes with the warp 'log'. A function picks its columns itself.")
         return Warped(self, function)
 
 
@@ -167,14 +180,22 @@ class Composite(Kernel):
     def _bind_only_child(self, context: Context, **changes: Any) -> Self:
         return self._with(children=(self.children[0].bind(context.child(0, **changes)),))
 
-    def component(self, name: str) -> Kernel | None:
+    def component(self, *names: str) -> Kernel | None:
         """For a rule that is linear in each child: the same rule, with that child's component in its place."""
-        if self.name == name:
+        if self.name in names:
             return self
-        for k, child in enumerate(self.children):
-            if (part := child.component(name)) is not None:
-                return self._with(children=(*self.children[:k], part, *self.children[k + 1 :]))
-        return None
+        parts = {
+            k: part for k, child in enumerate(self.children) if (part := child.component(*names)) is not None
+        }
+        if len(parts) > 1:
+            raise ValueError(
+                f"Some of the components {list(names)} are factors of one term, so they do not add up."
+            )
+        return (
+            self._with(children=tuple(parts.get(k, c) for k, c in enumerate(self.children)))
+            if parts
+            else None
+        )
 
     def _arguments(self) -> list[str]:
         return [*map(repr, self.children), *super()._arguments()]
@@ -187,12 +208,16 @@ class _Operation(Composite):
     sign: ClassVar[str]
     own_terms = 0
 
+    @property
+    def _is_plain(self) -> bool:
+        return self.name is None and self.columns is None and self.by is None
+
     @classmethod
     def of(cls, *operands: Any) -> Kernel:
         """Join kernels. A number, a Prior or a PyMC variable stands for a Constant."""
         children: list[Kernel] = []
         for operand in operands:
-            if type(operand) is cls and operand.name is None and operand.columns is None:
+            if type(operand) is cls and operand._is_plain:
                 children.extend(operand.children)
             elif isinstance(operand, Kernel):
                 children.append(operand)
@@ -209,10 +234,10 @@ class _Operation(Composite):
         return functools.reduce(type(self).combine, (child.level(self.select(x)) for child in self.children))
 
     def __repr__(self) -> str:
-        if self.name or self.columns:
+        if not self._is_plain:
             return super().__repr__()
         return self.sign.join(
-            f"({child!r})" if isinstance(child, Sum) and not child.name else repr(child)
+            f"({child!r})" if isinstance(child, Sum) and child._is_plain else repr(child)
             for child in self.children
         )
 
@@ -223,10 +248,10 @@ class Sum(_Operation):
     combine, sign = operator.add, " + "
     additive = True
 
-    def component(self, name: str) -> Kernel | None:
-        if self.name == name:
+    def component(self, *names: str) -> Kernel | None:
+        if self.name in names:
             return self
-        parts = [part for child in self.children if (part := child.component(name)) is not None]
+        parts = [part for child in self.children if (part := child.component(*names)) is not None]
         return self._with(children=tuple(parts)) if parts else None
 
     def _bind(self, context: Context) -> Self:
@@ -282,8 +307,8 @@ class _Nonlinear(Composite):
     def _amplitude(self) -> Amplitude:
         return Amplitude.FIXED
 
-    def component(self, name: str) -> Kernel | None:
-        return self if self.name == name else None
+    def component(self, *names: str) -> Kernel | None:
+        return self if self.name in names else None
 
     def _pair(self, x1: Variable, x2: Variable, same: Variable) -> Variable:
         return self.outer(self.children[0].pair(x1, x2, same))
@@ -389,3 +414,47 @@ class Warped(_WithFunction):
         X = try_on_data(self.function, self._warp, context.X, context.registry)
         schema = Schema(tuple(Column(f"feature{k}") for k in range(X.shape[1])), named=False)
         return self._bind_only_child(context, X=X, schema=schema)
+
+
+class Logarithmic(Composite):
+    """A kernel on the logarithms of the columns `along`, and on the other columns as they are."""
+
+    def __init__(self, kernel: Kernel, along: Any = None, **keywords: Any) -> None:
+        super().__init__(kernel, **keywords)
+        self.along = None if along is None else tuple(np.atleast_1d(np.array(along, dtype=object)).tolist())
+
+    def _logged(self, schema: Schema) -> list[int]:
+        numbers = [k for k, column in enumerate(schema.columns) if column.kind == "number"]
+        if self.along is None:
+            read = self.children[0].columns
+            return [k for k in numbers if read is None or k in map(schema.position, read)]
+        chosen = [schema.position(column) for column in self.along]
+        if not set(chosen) <= set(numbers):
+            raise ValueError(f"Only plain numbers have a logarithm, and {list(self.along)} holds others.")
+        return chosen
+
+    def roles(self, schema: Schema) -> dict[str, Role]:
+        return {schema.names[k]: "positive" for k in self._logged(schema)}
+
+    def _warp(self, x: Variable) -> Variable:
+        logged = np.array(self.along, dtype=float)  # Once bound, it has a flag for each column.
+        return logged * pt.log(logged * x + (1 - logged)) + (1 - logged) * x
+
+    def _pair(self, x1: Variable, x2: Variable, same: Variable) -> Variable:
+        return self.children[0].pair(self._warp(x1), self._warp(x2), same)
+
+    def level(self, x: Variable) -> Variable:
+        return self.children[0].level(self._warp(self.select(x)))
+
+    def _bind(self, context: Context) -> Self:
+        logged, X = self._logged(context.schema), context.X.copy()
+        X[:, logged] = np.log(X[:, logged])
+        bound = self._bind_only_child(context, X=X, added_to_mean=context.added_to_mean)
+        return bound._with(along=tuple(k in logged for k in range(X.shape[1])))
+
+    def __repr__(self) -> str:
+        kernel = (
+            f"({self.children[0]!r})" if isinstance(self.children[0], _Operation) else repr(self.children[0])
+        )
+        columns = "" if self.along is None else f", columns={list(self.along)!r}"
+        return f"{kernel}.warp('log'{columns})" + (f".named({self.name!r})" if self.name else "")

@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp.data import Schema
+from bayesgp.data.columns import Role
 from bayesgp.kernels.tree import Node, Path
 from bayesgp.priors import Scales, defaults
 from bayesgp.priors.hyperparameters import Coords, Registry
@@ -77,7 +78,14 @@ class Bindable(Node):
     # Before binding
 
     def categorical_columns(self) -> set[str | int]:
-        return {column for _, node in self.walk() if node.categorical for column in node.columns or ()}
+        """Those that a part of it names as holding labels."""
+        nodes = [node for _, node in self.walk()]
+        listed = {column for node in nodes if node.categorical for column in node.columns or ()}
+        return listed | {node.by for node in nodes if node.by is not None}
+
+    def roles(self, schema: Schema) -> dict[str, Role]:
+        """What this node makes of columns, by name, where that limits the values of new rows."""
+        return {}
 
     def _category_count(self) -> int | None:
         """How many categories it has, if that is known without data."""
@@ -119,7 +127,7 @@ class Bindable(Node):
     def bind(self, context: Context) -> Self:
         """A copy whose columns are positions and whose hyperparameters are symbols in the registry."""
         positions = self.positions(context.schema)
-        own = Schema(tuple(context.schema.columns[k] for k in positions), context.schema.named)
+        own = context.schema.subset(positions)
         if self._timed and not any(column.kind in ("date", "duration") for column in own.columns):
             raise ValueError(
                 f"{self._timed[0]} of {type(self).__name__} is a date or a duration, but {own.names} hold plain "
@@ -136,8 +144,8 @@ class Bindable(Node):
         """All but the variance, whose default prior depends on the others."""
         beside_cycle = [name in context.periodic_columns for name in context.schema.names]
         scales = Scales(context.X, context.residual, self.isotropic, beside_cycle)
-        parameters = self.parameters()
-        parameters.pop("variance", None)
+        skipped = ["variance", *self._unused()]
+        parameters = {key: value for key, value in self.parameters().items() if key not in skipped}
         symbols = {
             key: context.registry.add(
                 context.prefix + key,

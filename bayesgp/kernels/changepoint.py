@@ -42,13 +42,12 @@ class Changepoint(Composite):
         self.along = along
         self.signs = (-1.0, 1.0)  # Of each child's sigmoid. A named side, as a component, keeps only its own.
 
-    def component(self, name: str) -> Kernel | None:
-        if self.name == name:
+    def component(self, *names: str) -> Kernel | None:
+        if self.name in names:
             return self
-        for sign, child in zip(self.signs, self.children, strict=True):
-            if (part := child.component(name)) is not None:
-                return self._with(children=(part,), signs=(sign,))
-        return None
+        sides = zip(self.signs, self.children, strict=True)
+        parts = {sign: part for sign, child in sides if (part := child.component(*names)) is not None}
+        return self._with(children=tuple(parts.values()), signs=tuple(parts)) if parts else None
 
     def _position(self, schema: Schema) -> int:
         options = [k for k, column in enumerate(schema.columns) if column.kind != "category"]

@@ -12,8 +12,9 @@ from bayesgp._compiler.graph import evaluate, stand_ins
 from bayesgp._utils.checks import as_covariance, show
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.binding import Context
+from bayesgp.kernels.categories import same_label
 from bayesgp.priors import defaults
-from bayesgp.priors.hyperparameters import Coords, Derived, Parameter, Setting, check_setting
+from bayesgp.priors.hyperparameters import Coords, Derived, Parameter, check_setting
 
 _MOST_CATEGORIES = 20  # 190 correlations.
 
@@ -81,7 +82,6 @@ class Coregion(Kernel):
             check_setting(self.coupling, "coupling of an isotropic Coregion", "non-negative")
 
     def _unused(self) -> list[str]:
-        """The hyperparameters that this form of the kernel does not have."""
         if self.B is not None:
             return ["relative_sd", "coupling"]
         return ["relative_sd"] if self.isotropic else []
@@ -90,9 +90,6 @@ class Coregion(Kernel):
         if isinstance(self.B, Variable):
             return len(evaluate(self.B, stand_ins([self.B])))
         return None if self.B is None else len(self.B)
-
-    def _active_settings(self) -> dict[str, Setting]:
-        return {key: value for key, value in super()._active_settings().items() if key not in self._unused()}
 
     def coords(self, key: str, context: Context) -> Coords:
         names = context.schema.columns[0].categories
@@ -114,8 +111,7 @@ class Coregion(Kernel):
         if count < 2:
             raise ValueError(f"{where} has only one category, so Coregion has nothing to learn.")
         if self.isotropic:
-            without_relative_sd = self._with({"relative_sd": pt.ones(())})
-            bound = Kernel._bind_parameters(without_relative_sd, context)
+            bound = super()._bind_parameters(context)
             context.registry.derived[f"{context.prefix}correlation"] = Derived(pt.tanh(bound.coupling))
             return bound
         if count > _MOST_CATEGORIES:
@@ -132,7 +128,7 @@ class Coregion(Kernel):
 
     def formula(self, x1: Variable, x2: Variable) -> Variable:
         if self.isotropic and self.B is None:
-            equal = pt.maximum(1 - pt.sqr(x1 - x2)[..., 0], 0.0)  # The codes are whole numbers.
+            equal = same_label(x1, x2)[..., 0]
             return equal + (1 - equal) * pt.tanh(self.coupling)
         codes = np.arange(float(self.count))
         first, second = (pt.eq(x, codes).astype("float64") for x in (x1, x2))  # One-hot rows pick from B.

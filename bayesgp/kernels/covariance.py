@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from itertools import combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,10 @@ from bayesgp._compiler.features import Features
 from bayesgp._compiler.graph import Evaluator, Values, sources
 from bayesgp._compiler.program import Program
 from bayesgp._compiler.trace import Formula, Trace, trace, trace_features
+
+
+def _tiles(count: int) -> list[slice]:
+    return [slice(start, start + 512) for start in range(0, count, 512)]
 
 
 class KernelMatrix(CompiledOp):
@@ -172,6 +177,28 @@ class Covariance:
             result = np.empty((len(X), len(X2)))
             loops.block(self.program)(result, *self.arrays(values, X, X2), False)
         return result
+
+    def weighted(
+        self, values: Values, X: np.ndarray, X2: np.ndarray, weights: np.ndarray | None
+    ) -> np.ndarray:
+        """`weights` times the matrix, which is made a tile at a time. Without weights, the matrix itself."""
+        if weights is None:
+            return self.matrix(values, X, X2)
+        (left, right, theta), result = self.arrays(values, X, X2), np.zeros((len(weights), len(X2)))
+        for a, b in product(_tiles(len(X)), _tiles(len(X2))):
+            result[:, b] += weights[:, a] @ self._tile(left[:, a], right[:, b], theta, False)
+        return result
+
+    def of_sums(self, values: Values, X: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The variance of each weighted sum of the points, a tile at a time."""
+        (left, right, theta), result = self.arrays(values, X, X), np.zeros(len(weights))
+        for a, b in combinations_with_replacement(_tiles(len(X)), 2):
+            tile = self._tile(left[:, a], right[:, b], theta, a == b)
+            result += (1 if a == b else 2) * np.vecdot(weights[:, a] @ tile, weights[:, b])
+        return result
+
+    def _tile(self, left: np.ndarray, right: np.ndarray, theta: np.ndarray, symmetric: bool) -> np.ndarray:
+        return KernelMatrix(self.program, symmetric).evaluate(left, right, theta)
 
     def diagonal(self, values: Values, X: np.ndarray) -> np.ndarray:
         result = np.empty(len(X))

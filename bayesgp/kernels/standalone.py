@@ -21,6 +21,8 @@ from bayesgp.priors.hyperparameters import Registry
 def _bind(kernel: Bindable, points: np.ndarray, schema: Schema) -> tuple[Bindable, dict[Variable, Variable]]:
     """The bound kernel, and a constant for each symbol that binding made."""
     registry = Registry()
+    if any(node.by is not None for _, node in kernel.walk()):
+        raise ValueError("Outside a bg.GP, multiply the kernel by bg.Group(column) in place of `by=`.")
     bound = kernel.bind(Context(registry, points, schema, np.zeros((len(points), 1)), 1.0, kernel.prefixes()))
     values: dict[Variable, Any] = dict(registry.arrays)
     for hyperparameter in registry.hyperparameters:

@@ -1,26 +1,82 @@
 """Kernels of the distance r = |(x - x') / lengthscale|."""
 
 import math
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+from bayesgp.data import Schema
+from bayesgp.data.columns import Role
+from bayesgp.kernels import metrics
 from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.binding import Context
 from bayesgp.priors import defaults
-from bayesgp.priors.hyperparameters import Parameter
+from bayesgp.priors.hyperparameters import Coords, Derived, Parameter
 
 
 class Stationary(Kernel):
-    """A kernel given by its radial profile. Subclass it and write `profile` to make your own."""
+    """A kernel given by its radial profile. Subclass it and write `profile` to make your own.
+
+    Parameters
+    ----------
+    metric
+        "sphere" takes a longitude and a latitude in degrees. Distances are chords on a sphere of 6,371 km, and the
+        length scale is in km. "rotated" learns a direction in the plane of two columns, along which the function is
+        drawn out. The length scale is then the geometric mean of the two axes, which `fit.derived` has.
+    stretch
+        Of a rotated metric: (a, b), where the distance is that of [[c + a, b], [b, c - a]] (x - x'), for
+        c² = 1 + a² + b².
+    """
 
     lengthscale = Parameter(defaults.lengthscale, per_column=True, role="lengthscale")
+    stretch = Parameter(defaults.stretch, domain="real")
+    metric: str | None = None
     round_off = 1.0
     decays = True
 
-    def __init__(self, lengthscale: Any = None, **keywords: Any) -> None:
+    def __init__(self, lengthscale: Any = None, *, metric: str | None = None, **keywords: Any) -> None:
         super().__init__(lengthscale=lengthscale, **keywords)
+        if metric not in (None, "sphere", "rotated"):
+            raise ValueError(f"metric must be 'sphere' or 'rotated', not {metric!r}.")
+        if metric != "rotated" and self.stretch is not None:
+            raise ValueError("stretch goes with metric='rotated'.")
+        self._set(metric=metric, isotropic=self.isotropic or metric is not None)
+
+    def _unused(self) -> list[str]:
+        return [] if self.metric == "rotated" else ["stretch"]
+
+    def _arguments(self) -> list[str]:
+        shown = super()._arguments()
+        return [f"metric={self.metric!r}" if self.metric and a == "isotropic=True" else a for a in shown]
+
+    def positions(self, schema: Schema) -> list[int]:
+        positions = super().positions(schema)
+        return positions if self.metric is None else metrics.plane(self.metric, schema, positions)
+
+    def roles(self, schema: Schema) -> dict[str, Role]:
+        if self.metric != "sphere":
+            return {}
+        longitude, latitude = schema.subset(self.positions(schema)).names
+        return {longitude: "longitude", latitude: "latitude"}
+
+    def coords(self, key: str, context: Context) -> Coords:
+        return (
+            {f"{context.prefix}stretch_part": ["a", "b"]}
+            if key == "stretch"
+            else super().coords(key, context)
+        )
+
+    def _bind_parameters(self, context: Context) -> Self:
+        if self.metric == "sphere":
+            context = replace(context, X=metrics.on_sphere(context.X))
+        bound = super()._bind_parameters(context)
+        if self.metric == "rotated":
+            for name, value in metrics.axes(bound.lengthscale, bound.stretch + pt.zeros(2)).items():
+                context.registry.derived[context.prefix + name] = Derived(value)
+        return bound
 
     def profile(self, r2: Variable) -> Variable:
         """The kernel at unit variance, from the squared distance r²."""
@@ -32,13 +88,18 @@ class Stationary(Kernel):
         return pt.sqrt(r2 + 1e-100)
 
     def formula(self, x1: Variable, x2: Variable) -> Variable:
-        return self.profile(pt.sum(pt.sqr(x1 - x2) * pt.sqr(1 / self.lengthscale), axis=-1))
+        if self.metric == "sphere":
+            x1, x2 = metrics.on_sphere(x1, pt), metrics.on_sphere(x2, pt)
+        gap = metrics.stretched(x1 - x2, self.stretch + pt.zeros(2)) if self.metric == "rotated" else x1 - x2
+        return self.profile(pt.sum(pt.sqr(gap) * pt.sqr(1 / self.lengthscale), axis=-1))
 
     def level(self, x: Variable) -> Variable:
         return self.variance * self.profile(pt.zeros(()))
 
     def _scaled_frequency(self, omega: Variable) -> tuple[Variable, Variable]:
         """|omega × lengthscale|², and the product of the length scales, by which a spectrum is multiplied."""
+        if self.metric:
+            raise NotImplementedError(f"There is no power spectral density under metric={self.metric!r}.")
         lengthscales = self.lengthscale * pt.ones(omega.type.shape[1])
         return pt.sum(pt.sqr(omega * lengthscales), axis=-1), pt.prod(lengthscales, no_zeros_in_input=True)
 

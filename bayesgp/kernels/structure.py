@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from bayesgp.data import Schema
 from bayesgp.kernels.base import Kernel, Product, Sum
+from bayesgp.kernels.coregion import Coregion
 
 
 def own_columns(kernel: Kernel, given: Sequence[int]) -> tuple[int, ...]:
@@ -25,12 +26,21 @@ def columns_read(kernel: Kernel, given: Sequence[int]) -> set[int]:
     return {column for _, own in leaves(kernel, given) for column in own}
 
 
-def _terms(kernel: Kernel) -> Iterator[Kernel]:
+def terms(kernel: Kernel) -> Iterator[Kernel]:
     if type(kernel) is Sum:
         for child in kernel.children:
-            yield from _terms(child)
+            yield from terms(child)
     else:
         yield kernel
+
+
+def part_within(kernel: Kernel, whole: Kernel) -> Kernel | None:
+    """The terms of a bound kernel, or of a component, that are made of nothing but single kernels of `whole`."""
+    if type(kernel) is Sum:
+        parts = [part for child in kernel.children if (part := part_within(child, whole)) is not None]
+        return kernel._with(children=tuple(parts)) if parts else None
+    allowed = {node for _, node in whole.walk()}
+    return kernel if all(node in allowed for _, node in kernel.walk() if not node.children) else None
 
 
 def output_columns(kernel: Kernel, schema: Schema) -> list[int]:
@@ -40,13 +50,14 @@ def output_columns(kernel: Kernel, schema: Schema) -> list[int]:
     """
     as_factor: set[int] = set()
     as_offset: set[int] = set()
-    for term in _terms(kernel):
-        categorical = {schema.position(column) for column in term.categorical_columns()}
+    for term in terms(kernel):
         single_kernels = [node for _, node in term.walk() if not node.children]
         if any(node.reads_columns and not node.categorical for node in single_kernels):
-            as_factor |= categorical
+            as_factor |= {
+                schema.position((node.columns or ())[0]) for node in single_kernels if isinstance(node, Coregion)
+            }
         else:
-            as_offset |= categorical
+            as_offset |= {schema.position(column) for column in term.categorical_columns()}
     return sorted(as_factor - as_offset)
 
 

@@ -29,6 +29,7 @@ class Node:
     columns: tuple[str | int, ...] | None
     isotropic: bool
     name: str | None
+    by: str | int | None = None
 
     def __init__(
         self,
@@ -36,11 +37,12 @@ class Node:
         columns: Sequence[str | int] | str | int | None = None,
         name: str | None = None,
         isotropic: bool = False,
+        by: str | int | None = None,
         **settings: Any,
     ) -> None:
         kind, declared = type(self).__name__, self._keywords()
         if unknown := [key for key in settings if key not in declared]:
-            options = [*declared, "columns", "isotropic", "name"]
+            options = [*declared, "columns", "by", "isotropic", "name"]
             hint = suggestion(unknown[0], options)
             raise TypeError(f"{kind} has no keyword {unknown[0]!r}; it takes {', '.join(options)}.{hint}")
         if settings.get("sd") is not None and settings.get("variance") is not None:
@@ -52,13 +54,20 @@ class Node:
             raise TypeError(f"{kind} does not look at the inputs, so it takes no `columns`.")
         if isotropic and not (self.can_be_isotropic or any(p.per_column for p in declared.values())):
             raise TypeError(f"{kind} has no value for each column, so `isotropic` would do nothing.")
+        if not isinstance(by, str | int | np.integer | None):
+            raise TypeError(f"by takes one column, not {by!r}. For their combinations, multiply by bg.Group.")
         checked = {
             key: check_setting(settings.get(key), f"{key} of {kind}", parameter.domain)
             for key, parameter in declared.items()
         }
         timed = tuple(key for key, value in settings.items() if is_timed(value))
         self._set(
-            _settings=checked, columns=chosen, name=_check_name(name), isotropic=isotropic, _timed=timed
+            _settings=checked,
+            columns=chosen,
+            name=_check_name(name),
+            isotropic=isotropic,
+            by=by,
+            _timed=timed,
         )
 
     # Settings
@@ -83,10 +92,14 @@ class Node:
         """This node's hyperparameters as the user set them; None where left out."""
         return MappingProxyType(vars(self)["_settings"])
 
+    def _unused(self) -> list[str]:
+        """The hyperparameters that this form of the kernel does not have."""
+        return []
+
     def _active_settings(self) -> dict[str, Setting]:
         """Without those that play no part, as the variance does where the sd is given."""
-        unused = "variance" if self.settings.get("sd") is not None else "sd"
-        return {key: value for key, value in self.settings.items() if key != unused}
+        unused = ["variance" if self.settings.get("sd") is not None else "sd", *self._unused()]
+        return {key: value for key, value in self.settings.items() if key not in unused}
 
     def _learns(self) -> bool:
         return any(value is None or isinstance(value, Prior) for value in self._active_settings().values())
@@ -215,6 +228,8 @@ class Node:
         shown = [f"{key}={show(value)}" for key, value in self.settings.items() if value is not None]
         if self.columns:
             shown.append(f"columns={list(self.columns)!r}")
+        if self.by is not None:
+            shown.append(f"by={self.by!r}")
         if self.isotropic:
             shown.append(f"isotropic={self.isotropic!r}")
         if self.name:

@@ -13,6 +13,8 @@ from bayesgp.data import RowData
 from bayesgp.likelihoods.links import Link
 from bayesgp.solvers.base import Factorization, Plan, Target
 
+_CENTRED_POINTS = 400  # At a time. They need their covariances with the points of the centre.
+
 
 @dataclass(frozen=True, eq=False)
 class Conditional:
@@ -31,31 +33,52 @@ class Conditional:
     def values(self) -> Values:
         return self.factorization.values
 
+    def _is_known(self, target: Target) -> bool:
+        """Whether the hyperparameters leave nothing of it open."""
+        return not target.with_kernel and not self.factorization.has_mean
+
     def mean(self, target: Target, X: np.ndarray) -> np.ndarray:
         """points × outputs."""
-        if not target.with_kernel:
+        if self._is_known(target):
             return np.zeros((len(X), len(self.scale)))
-        return self.scale * self.factorization.mean(target, X, self.residual)
+        return self.scale * target.centred(
+            self.factorization.mean(target, target.with_centre(X), self.residual)
+        )
 
     def moments(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the variance, each points × outputs."""
-        if not target.with_kernel:
+        if self._is_known(target):
             return self.mean(target, X), np.zeros((len(X), len(self.scale)))
-        mean, variance = self.factorization.conditional(target, X, self.residual)
+        if target.centre is not None:
+            parts = [self.joint(target, block) for block in np.array_split(X, -(-len(X) // _CENTRED_POINTS))]
+            variances = [covariance.diagonal(axis1=1, axis2=2).T for _, covariance in parts]
+            return np.vstack([mean for mean, _ in parts]), np.maximum(np.vstack(variances), 0.0)
+        return self._in_units(*self.factorization.conditional(target, X, self.residual))
+
+    def sums(self, target: Target, X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `moments`, of weighted sums. `weights` is sums × points."""
+        if self._is_known(target):
+            return self.moments(target, X[np.zeros(len(weights), dtype=int)])
+        return self._in_units(*self.factorization.sums(target, X, weights, self.residual))
+
+    def _in_units(self, mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.scale * mean, self.scale**2 * np.maximum(variance, 0.0)[:, None]
 
     def joint(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean, and the covariance as outputs × points × points."""
-        if not target.with_kernel:
+        if self._is_known(target):
             return self.mean(target, X), np.zeros((len(self.scale), len(X), len(X)))
-        mean, covariance = self.factorization.joint(target, X, self.residual)
-        return self.scale * mean, self.scale[:, None, None] ** 2 * covariance
+        mean, covariance = self.factorization.joint(target, target.with_centre(X), self.residual)
+        covariance = target.centred(target.centred(covariance).T)
+        return self.scale * target.centred(mean), self.scale[:, None, None] ** 2 * covariance
 
     def sample(self, target: Target, X: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         """count × points × outputs."""
-        if not target.with_kernel:
+        if self._is_known(target):
             return np.zeros((count, len(X), len(self.scale)))
-        return self.scale * self.factorization.sample(target, X, self.residual, count, rng)
+        return self.scale * target.centred(
+            self.factorization.sample(target, target.with_centre(X), self.residual, count, rng)
+        )
 
 
 class Predictive(ABC):
@@ -150,6 +173,10 @@ class BoundLikelihood(ABC):
     flat: bool  # Whether y is constant, and so gives default priors no scale.
     noise_free: bool
     constant: float  # The part of -log p(y) that no hyperparameter changes.
+
+    def link_at(self, values: Values) -> Link:
+        """The link, where it has hyperparameters of its own."""
+        return self.link
 
     @abstractmethod
     def check(self, kernel_columns: list[int], has_white: bool) -> None:

@@ -1,6 +1,7 @@
 """Link functions, between the mean of an observation and the GP's own scale."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -79,6 +80,62 @@ class _Log(Link):
         if discrete:
             return pt.log(y + 0.5), 1 / pt.sqrt(y + 0.5)
         return pt.log(y), 1 / y
+
+
+@dataclass(frozen=True, eq=False)
+class BoxCox(Link):
+    """z = ((y/g)^power - 1) / power + log g, for the geometric mean g, so that z is near log y under any power.
+
+    That formula leaves some z without a y. So on that side, beyond the data, z goes on as a straight line in log y.
+    `extent` has the mean, the least and the largest log y of the data. `xp` is NumPy or `pytensor.tensor`.
+    """
+
+    power: Any
+    extent: Any
+    xp: Any = np
+    lower = 0.0
+
+    def _parts(self) -> tuple[Any, Any, Any]:
+        """A power that is not quite zero, log g, and the log(y/g) from which the line is straight."""
+        power = self.xp.where(abs(self.power) < 1e-7, 1e-7, self.power)
+        return (
+            power,
+            self.extent[0],
+            self.xp.where(power > 0, self.extent[1], self.extent[2]) - self.extent[0],
+        )
+
+    def from_logarithm(self, log_y: Any) -> tuple[Any, Any]:
+        """z, and the logarithm of its slope in log y."""
+        (power, centre, knee), xp = self._parts(), self.xp
+        log_slope = xp.maximum(power * (log_y - centre), power * knee)
+        return centre + xp.expm1(log_slope) / power + xp.exp(log_slope) * (
+            log_y - centre - log_slope / power
+        ), log_slope
+
+    def to_logarithm(self, z: Any) -> Any:
+        (power, centre, knee), xp = self._parts(), self.xp
+        curved = xp.maximum(power * (z - centre), xp.expm1(power * knee))
+        return centre + xp.log1p(curved) / power + (z - centre - curved / power) * xp.exp(-power * knee)
+
+    def __call__(self, mean: Any) -> np.ndarray:
+        return self.from_logarithm(np.log(mean))[0]
+
+    def inverse(self, f: np.ndarray) -> np.ndarray:
+        return LINKS["log"].inverse(self.to_logarithm(f))
+
+    def slope(self, f: np.ndarray) -> np.ndarray:
+        return self.inverse(f) * np.exp(-self.from_logarithm(self.to_logarithm(f))[1])
+
+    def moments(self, mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        middle, sd, first, second = self.inverse(mean), np.sqrt(variance), 0.0, 0.0
+        for node, weight in zip(*special.roots_hermitenorm(16), strict=True):
+            change = self.inverse(mean + sd * node) - middle
+            first, second = first + weight * change, second + weight * change**2
+        first, second = first / np.sqrt(2 * np.pi), second / np.sqrt(2 * np.pi)
+        return middle + first, np.maximum(second - first**2, 0.0)
+
+    def peak(self, y: Variable, trials: Variable, discrete: bool) -> tuple[Variable, Variable | float]:
+        raise NotImplementedError("Box-Cox transforms y, and is no likelihood's link.")
 
 
 class Sigmoid(Link):

@@ -42,6 +42,8 @@ class VaryingNoise:
         columns = data.inputs.columns
         chosen = range(len(columns)) if self.columns is None else map(data.inputs.position, self.columns)
         used = list(dict.fromkeys(chosen))
+        if self.columns is None:
+            used = [k for k in used if columns[k].role != "group"]
         labels = [k for k in used if columns[k].kind == "category" and len(columns[k].categories) > 1]
         quantities = [k for k in used if columns[k].kind != "category"]
         if labels:  # The level is then that of the first category.
@@ -74,15 +76,23 @@ def _by_category(
     data: Data, position: int, registry: Registry, alone: bool
 ) -> Callable[[Variable], Variable]:
     """The logarithm of each category's noise variance, over that of the first."""
-    column, variances = (
-        data.inputs.columns[position],
-        defaults.category_variances(data.X[:, position], data.y),
-    )
+    column = data.inputs.columns[position]
+    variances = defaults.category_variances(data.X[:, position], data.y, len(column.categories))
     name = "noise_ratio" if alone else f"noise_ratio{position}"
     default = defaults.ratio(variances[1:] / variances[0])
     ratio = registry.add(name, None, default, {f"{name}_category": column.categories[1:]})
     codes = np.arange(1.0, len(variances))
-    return lambda points: pt.sum(pt.eq(points[:, position, None], codes) * pt.log(ratio), axis=1)
+
+    def log_ratio(points: Variable) -> Variable:
+        logs, code = pt.log(ratio) + pt.zeros(len(codes)), points[:, position]
+        known = pt.sum(pt.eq(code[:, None], codes) * logs, axis=1)
+        if column.role != "group":
+            return known
+        return pt.switch(
+            code > len(codes), pt.log((1 + pt.sum(pt.exp(logs))) / len(variances)), known
+        )  # A new group's.
+
+    return log_ratio
 
 
 @dataclass(frozen=True)

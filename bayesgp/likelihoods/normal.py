@@ -26,6 +26,14 @@ class Normal(Predictive):
     def like(self, arrays: Sequence[np.ndarray]) -> "Normal":
         return Normal(*arrays)
 
+    @property
+    def squared_scale(self) -> np.ndarray:
+        return self.variance
+
+    def affine(self, shift: np.ndarray | float, scale: np.ndarray | float) -> "Normal":
+        """The distribution of shift + scale × y."""
+        return Normal(shift + scale * self.mean, scale**2 * self.variance)
+
     def log_density(self, y: np.ndarray) -> np.ndarray:
         return -0.5 * ((y - self.mean) ** 2 / self.variance + np.log(self.variance) + LOG_TWO_PI)
 

@@ -1,7 +1,7 @@
 """The distribution of an observation whose latent value is normal, by quadrature over the likelihood's density."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,6 +38,18 @@ class Observations(Predictive):
     def like(self, arrays: Sequence[np.ndarray]) -> "Observations":
         mean, variance, size, censored, *numbers = arrays
         return Observations(self.formulas, mean, variance, size, censored, numbers)
+
+    @property
+    def squared_scale(self) -> np.ndarray:
+        """Of observations that are the function plus noise, as `affine` needs them to be."""
+        return self.variance + self.numbers[0]
+
+    def affine(self, shift: np.ndarray | float, scale: np.ndarray | float) -> "Observations":
+        """The distribution of shift + scale × y."""
+        numbers = [scale**2 * self.numbers[0], *self.numbers[1:]]
+        return replace(
+            self, mean=shift + scale * self.mean, variance=scale**2 * self.variance, numbers=numbers
+        )
 
     def _by_block(self, work: Callable[["Observations", slice], np.ndarray]) -> np.ndarray:
         """Some of the points at a time, on all cores. Each result has them along its last axis, and gains the output's."""

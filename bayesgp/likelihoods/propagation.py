@@ -213,7 +213,7 @@ def _sweeps(integrand: Integrand, solver: CompiledSolve) -> Callable:
         cavities[:] = np.nan
         for sweep in range(_MOST_SWEEPS):
             _pseudo_observations(sites, noise, solved)
-            if not solve(noise, solved, inverse_diagonal, *operands):
+            if not solve(noise, solved.reshape(1, -1), inverse_diagonal, *operands):
                 break
             # Quadrature is the costly part on long data, so rows that have settled go without.
             settled = 0.1 * tolerance / math.sqrt(rows)

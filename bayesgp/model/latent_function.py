@@ -11,7 +11,7 @@ from pytensor.graph import Variable
 
 from bayesgp._compiler.graph import substitute
 from bayesgp._utils.errors import require_memory, suggestion
-from bayesgp.data import Data, read_inputs
+from bayesgp.data import Data, count_rows
 from bayesgp.likelihoods.known import VALUES, FunctionValues
 from bayesgp.likelihoods.rows import stand_in_rows
 from bayesgp.model.problem import Anchors, Problem
@@ -33,7 +33,9 @@ def _problem(spec: Specification, X: Any) -> Problem:
     if isinstance(X, Variable):
         raise TypeError("X must be an array or a table. To predict at other points, use gp.condition_latent.")
     likelihood = FunctionValues(spec.likelihood.link)
-    rows = len(read_inputs(X, spec.kernel.categorical_columns())[0])
+    if spec.transform:
+        raise ValueError("A latent function has no y to transform. Put the transform in your own likelihood.")
+    rows = count_rows(X, spec.kernel.categorical_columns())
     require_memory(48 * rows**2, f"A latent function on {rows:,} rows")
     latent = spec._with_likelihood(likelihood)
     return Problem.to_fit(
@@ -52,7 +54,7 @@ def add_function(spec: Specification, X: Any, name: str, model: pm.Model) -> Var
     inputs = {symbol: pt.constant(value) for symbol, value in problem.fixed.items()}
     inputs |= add_priors(problem, model, names)
     rows = problem.data.rows
-    matrix = problem.system.covariance.symbolic(problem.X) + problem.jitter * pt.eye(rows)
+    matrix = problem.prior_covariance + problem.jitter * pt.eye(rows)
     with model:
         whitened = pm.Normal(f"{name}_whitened", shape=rows)
         values = problem.row_mean + (pt.linalg.cholesky(matrix) @ whitened)[:, None]
@@ -63,7 +65,7 @@ def add_function(spec: Specification, X: Any, name: str, model: pm.Model) -> Var
 def _check_rows(problem: Problem, point: dict[str, np.ndarray], whitened: np.ndarray, name: str) -> None:
     """One draw's values must follow from its hyperparameters and its whitened values, on these rows."""
     conditional = problem.condition(point)
-    matrix = problem.system.covariance.matrix(conditional.values, problem.data.X)
+    matrix = problem.prior_covariance_at(conditional.values, problem.data.X)
     expected = np.linalg.cholesky(matrix + conditional.jitter * np.eye(len(matrix))) @ whitened
     if not np.allclose(conditional.residual[:, 0], expected, atol=1e-3 * np.sqrt(matrix.diagonal().max())):
         raise ValueError(

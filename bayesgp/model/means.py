@@ -16,6 +16,7 @@ from bayesgp._utils.checks import is_function
 from bayesgp._utils.errors import suggestion
 from bayesgp.data import Data
 from bayesgp.kernels.functions import per_row, try_on_data
+from bayesgp.model.covariates import Covariates
 from bayesgp.priors import defaults
 from bayesgp.priors.hyperparameters import Registry, check_setting, is_learned
 
@@ -27,11 +28,13 @@ class BoundMean:
     """`at` maps points to something that broadcasts to rows × outputs.
 
     `rough` is a first guess at it on the data. A mean given row by row does not `extend` to new points.
+    The effects of any `covariates` are not in `at`: a solver adds them.
     """
 
     at: Callable[[Variable], Variable]
     rough: np.ndarray
     extends: bool = True
+    covariates: Covariates | None = None
     _evaluators: dict[int | None, Evaluator] = field(default_factory=dict)
 
     def evaluator(self, X: Variable, outputs: int, derivative: int | None) -> Evaluator:
@@ -52,12 +55,23 @@ class BoundMean:
         return self._evaluators[derivative]
 
 
+def covariate_names(mean: Any) -> tuple[str, ...]:
+    """Of a checked mean."""
+    return mean if isinstance(mean, tuple) else ()
+
+
 def check_mean(mean: Any) -> Any:
+    if isinstance(mean, list | tuple | pd.Index) and (
+        not len(mean) or any(isinstance(name, str) for name in mean)
+    ):
+        if not all(isinstance(name, str) for name in mean) or len(set(mean)) < len(mean):
+            raise ValueError(f"A list of covariates names each column once, as text, unlike {mean!r}.")
+        return tuple(mean) or "constant"
     if isinstance(mean, str) or mean is None:
         if mean not in _LEARNED:
             raise ValueError(
-                f"mean must be 'constant', 'linear', a number, a bg.Prior or a function, not {mean!r}."
-                + suggestion(str(mean), _LEARNED)
+                f"mean must be 'constant', 'linear', a list of columns such as [{mean!r}], a number, a bg.Prior or a "
+                f"function, not {mean!r}." + suggestion(str(mean), _LEARNED)
             )
         return mean
     return mean if is_function(mean) else check_setting(mean, "mean", "real")
@@ -68,7 +82,7 @@ def _as_column(value: Variable) -> Variable:
 
 
 def learns_level(mean: Any) -> bool:
-    return isinstance(mean, str) or (not is_function(mean) and is_learned(mean))
+    return isinstance(mean, str | tuple) or (not is_function(mean) and is_learned(mean))
 
 
 def bind_mean(
@@ -78,6 +92,8 @@ def bind_mean(
 
     Under a default mean, each category of the `output_columns` has a level of its own.
     """
+    if isinstance(mean, tuple):
+        return _bind_covariates(mean, data, registry, output_columns, least_sd)
     if isinstance(mean, str):
         return _bind_default(mean == "linear", data, registry, output_columns, least_sd)
     if is_function(mean):
@@ -103,6 +119,18 @@ def _rough_trend(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     return 0.99 * design @ np.linalg.lstsq(design, y)[0]
 
 
+def _bind_covariates(
+    names: Sequence[str], data: Data, registry: Registry, output_columns: Sequence[int], least_sd: float
+) -> BoundMean:
+    positions = list(dict.fromkeys([*map(data.inputs.position, names), *output_columns]))
+    spread, centre = float(_spread(data.y, least_sd)[0]), data.y.mean(axis=0)
+    level_sd, effect_sd = defaults.covariate_sds(spread, noisy=least_sd > 0)
+    covariates = Covariates(positions, data, registry, level_sd, effect_sd)
+    level = registry.array("mean_level", registry.anchor("mean_level", centre), static=[0])
+    rough = centre + _rough_trend(covariates.design(data.X), data.y - centre)
+    return BoundMean(lambda _: level, rough, covariates=covariates)
+
+
 def _bind_default(
     linear: bool, data: Data, registry: Registry, output_columns: Sequence[int], least_sd: float
 ) -> BoundMean:
@@ -114,9 +142,10 @@ def _bind_default(
     if output_columns:
         coords = {"mean_category": columns[output_columns[0]].categories} | outputs
         codes = X[:, output_columns[0]].astype(int)
-        spread = np.sqrt([defaults.category_variances(codes, output[:, None]) for output in y.T]).T
+        count = len(coords["mean_category"])
+        spread = np.sqrt([defaults.category_variances(codes, output[:, None], count) for output in y.T]).T
         spread = np.maximum(spread, least_sd)
-    centres = _group_means(y, codes)
+    centres = _group_means(y, codes, len(spread))
     rough = centres[codes]
     level = registry.add("mean", None, defaults.level(centres, spread), coords)
 
@@ -137,7 +166,8 @@ def _bind_default(
         offsets[k] = registry.add(
             f"mean_offset{k}", None, defaults.level(np.zeros(()), _spread(y, least_sd)), later
         )
-        rough = rough + _group_means(y - rough, X[:, k].astype(int))[X[:, k].astype(int)]
+        own = X[:, k].astype(int)
+        rough = rough + _group_means(y - rough, own, len(columns[k].categories))[own]
 
     def at(points: Variable) -> Variable:
         value = level
@@ -154,5 +184,7 @@ def _bind_default(
     return BoundMean(at, rough)
 
 
-def _group_means(y: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    return pd.DataFrame(y).groupby(codes).mean().to_numpy()
+def _group_means(y: np.ndarray, codes: np.ndarray, count: int) -> np.ndarray:
+    """A category without rows takes the mean of all."""
+    table = pd.DataFrame(y)
+    return table.groupby(codes).mean().reindex(range(count)).fillna(table.mean()).to_numpy()

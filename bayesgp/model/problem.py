@@ -15,6 +15,7 @@ from bayesgp._utils.errors import suggestion
 from bayesgp.data import Data, ties
 from bayesgp.kernels.basic import White
 from bayesgp.kernels.binding import Context
+from bayesgp.kernels.categories import bind_with_labels
 from bayesgp.kernels.limits import check_formula
 from bayesgp.kernels.structure import columns_read, component_names, output_columns
 from bayesgp.likelihoods.bound import BoundLikelihood, Conditional
@@ -22,19 +23,23 @@ from bayesgp.likelihoods.gaussian import GaussianLikelihood
 from bayesgp.likelihoods.known import FunctionValues, KnownFunction
 from bayesgp.likelihoods.latent import LatentLikelihood, NotConverged
 from bayesgp.likelihoods.rows import check_rows, is_conjugate, rough_function
-from bayesgp.model.means import bind_mean, learns_level
+from bayesgp.likelihoods.transformed import TransformedLikelihood, check_transformable, on_log_scale
+from bayesgp.model.means import bind_mean, covariate_names, learns_level
 from bayesgp.model.specification import Specification
 from bayesgp.priors import Default, Prior
 from bayesgp.priors.hyperparameters import Hyperparameter, Registry
 from bayesgp.solvers.base import Plan, Solver, System, Target
 from bayesgp.solvers.choice import choose
 from bayesgp.solvers.kronecker.solver import Kronecker
+from bayesgp.solvers.low_rank import LowRankPlan
 
 type Point = Mapping[str, np.ndarray]  # One value for each hyperparameter, by its name in the posterior.
 
 # The noise variance has a floor: this fraction of the kernel's variance for each row, which is ten times the
 # round-off of a factorisation.
 _JITTER_PER_ROW, _MOST_JITTER = 10 * np.finfo(float).eps, 1e-10
+_CENTRE_ROWS = 200  # The most over which a centred component averages to zero.
+_WITH_COVARIATES = 1.6  # The cost of a gradient grows by one solve, which finds their coefficients.
 _MOST_LEVELS = 20  # More categories than this are groups that share a mean, and not outputs.
 
 
@@ -45,7 +50,7 @@ class Anchors:
     Whatever is left out is chosen afresh.
     """
 
-    solver: Solver | None = None
+    solver: Solver | str | None = None
     choices: Mapping[str, Any] = field(default_factory=dict)  # See `Registry.anchor`.
     defaults: Mapping[str, Default] = field(default_factory=dict)
     jitter: float | None = None  # As a fraction of the kernel's variance.
@@ -67,6 +72,7 @@ class Problem:
         free: Collection[str] = (),
     ) -> None:
         check_rows(spec.likelihood, observations)
+        check_transformable(spec.transform, observations)
         anchors, data = anchors or Anchors(), observations.without_copies()
         self.spec, self.observations, self.data = spec, observations, data
         self._wanted_solver = anchors.solver or spec.solver
@@ -79,16 +85,20 @@ class Problem:
         found = output_columns(spec.kernel, data.inputs)
         few = [k for k in found if 1 < len(data.inputs.columns[k].categories) <= _MOST_LEVELS]
         levels = registry.anchor("output_columns", few)
-        rough, least_variance = rough_function(spec.likelihood, data)
+        modelled = on_log_scale(data) if spec.transform else data
+        rough, least_variance = rough_function(spec.likelihood, modelled)
         self.mean = bind_mean(spec.mean, replace(data, y=rough), registry, levels, np.sqrt(least_variance))
         of_mean = list(registry.hyperparameters)
 
-        self.likelihood = self._bind_likelihood(rough, least_variance, levels)
+        self.likelihood = self._bind_likelihood(modelled, rough, least_variance, levels)
+        if spec.transform:
+            self.likelihood = TransformedLikelihood(self.likelihood, spec.transform, data, registry)
         of_likelihood = registry.hyperparameters[len(of_mean) :]
 
         residual, variance = self.likelihood.rough_residual, self.likelihood.rough_variance
         context = Context(registry, data.X, data.inputs, residual, variance, spec.kernel.prefixes())
-        self.kernel = spec.kernel.bind(replace(context, mean_learned=learns_level(spec.mean)))
+        context = replace(context, mean_learned=learns_level(spec.mean))
+        self.kernel = bind_with_labels(spec.kernel, context, covariate_names(spec.mean))
         of_kernel = registry.hyperparameters[len(of_mean) + len(of_likelihood) :]
         self.hyperparameters = of_kernel + of_likelihood + of_mean
         self.learned = [h for h in self.hyperparameters if h.learned]
@@ -98,16 +108,17 @@ class Problem:
         self.jitter = registry.array("jitter", self._relative_jitter) * self.kernel.level(self.X)
         self.row_mean = self.mean.at(self.X)
         self.function = Target(self.kernel, data.X.shape[1])
+        latent, coefficients = not self.likelihood.exact, len(self.mean.covariates or ())
         self.system = System(
-            data, self.function, self.likelihood.noise_varies, registry, not self.likelihood.exact
+            data, self.function, self.likelihood.noise_varies, registry, latent, coefficients
         )
         self.shared_values = self._copy_shared_values(anchors.shared_values)
-        self._targets: dict[tuple, Target] = {(None, None): self.function}
+        self._targets: dict[tuple, Target] = {((), None, False): self.function}
 
     def _bind_likelihood(
-        self, rough: np.ndarray, least_variance: float, levels: Sequence[int]
+        self, data: Data, rough: np.ndarray, least_variance: float, levels: Sequence[int]
     ) -> BoundLikelihood:
-        spec, data, residual = self.spec, self.data, rough - self.mean.rough
+        spec, residual = self.spec, rough - self.mean.rough
         if isinstance(spec.likelihood, FunctionValues):
             return KnownFunction(spec.likelihood, data, residual, self.registry)
         gaussian = None
@@ -163,7 +174,8 @@ class Problem:
             return None
         columns = list(range(data.X.shape[1]))
         if self.X not in sources([self.row_mean, *noises]):
-            columns = sorted(columns_read(self.kernel, columns))
+            of_mean = self.mean.covariates.columns.tolist() if self.mean.covariates else []
+            columns = sorted({*columns_read(self.kernel, columns), *of_mean})
         # Rows below one detection limit are equal, and yet no copies.
         censored_rows = np.arange(1, data.rows + 1) * data.row_data.get("censored", 0)
         known = np.column_stack([data.X[:, columns], *data.row_data.values(), censored_rows])
@@ -191,12 +203,15 @@ class Problem:
 
     @cached_property
     def plan(self) -> Plan:
-        return self.solver.prepare(self.system)
+        plan, covariates = self.solver.prepare(self.system), self.mean.covariates
+        return plan if covariates is None else LowRankPlan(plan, covariates, self.system)
 
     @cached_property
     def cost(self) -> tuple[float, float]:
         """Rough seconds on one core, and bytes, for one value and gradient."""
         seconds, memory = self.solver.cost(self.system)
+        if self.mean.covariates:
+            seconds = _WITH_COVARIATES * seconds + self.data.rows * self.system.coefficients**2 / 5e9
         return self.likelihood.sweeps * seconds + self.likelihood.seconds, memory
 
     @property
@@ -206,6 +221,22 @@ class Problem:
     @cached_property
     def log_likelihood(self) -> Variable:
         return self.likelihood.log_marginal(self.plan, self.y, self.row_mean, self.jitter)
+
+    @property
+    def prior_covariance(self) -> Variable:
+        """Of the function on the rows: the kernel's, and that of any covariates' effects."""
+        matrix = self.system.covariance.symbolic(self.X)
+        if self.mean.covariates is None:
+            return matrix
+        features, _ = self.mean.covariates.symbolic(self.X)
+        return matrix + features @ features.T
+
+    def prior_covariance_at(self, values: Values, X: np.ndarray) -> np.ndarray:
+        matrix = self.system.covariance.matrix(values, X)
+        if self.mean.covariates is None:
+            return matrix
+        features = self.mean.covariates.of(X)
+        return matrix + features @ features.T
 
     # The user's own PyMC variables
 
@@ -312,27 +343,48 @@ class Problem:
                 "covariance, or allow for more noise."
             ) from error
 
-    def target(self, component: str | None = None, derivative: int | None = None) -> Target:
-        """The function, one named component of it or its "mean", or the slope of any of them."""
-        if (component, derivative) not in self._targets:
-            target = Target(self.kernel, self.data.X.shape[1], derivative)
-            if component is not None and (part := self.kernel.component(component)) is not None:
-                target = replace(target, kernel=part, with_mean=False)
-            elif component == "mean":
-                target = replace(target, with_kernel=False)
-            elif component is not None:
-                names = [*component_names(self.kernel), "mean"]
-                raise ValueError(
-                    f"No term of a sum is named {component!r}; the components are {names}."
-                    + suggestion(str(component), names)
-                )
-            self._targets[component, derivative] = target
-        return self._targets[component, derivative]
+    def target(
+        self,
+        component: str | Sequence[str] | None = None,
+        derivative: int | None = None,
+        centered: bool = False,
+    ) -> Target:
+        """The function or the sum of some components, of which "mean" is one; or the slope of that."""
+        if component is not None and not np.size(component):
+            raise ValueError("component is an empty list. Leave it out for the whole function.")
+        names = () if component is None else tuple(np.atleast_1d(component).tolist())
+        key = names, derivative, centered and derivative is None
+        if key not in self._targets:
+            known = [*component_names(self.kernel), "mean"]
+            for name in names:
+                if name not in known:
+                    raise ValueError(
+                        f"No term of a sum is named {name!r}; the components are {known}.{suggestion(str(name), known)}"
+                    )
+            part = self.kernel.component(*names) if names else self.kernel
+            with_mean = not names or ("mean" in names and "mean" not in known[:-1])
+            self._targets[key] = Target(
+                part or self.kernel,
+                self.data.X.shape[1],
+                derivative,
+                part is not None,
+                with_mean,
+                self._typical_rows if key[2] else None,
+                is_part=bool(names),
+            )
+        return self._targets[key]
+
+    @cached_property
+    def _typical_rows(self) -> np.ndarray:
+        """All, or one at random from each of some equal runs of the sorted rows."""
+        X = self.data.X[np.lexsort(self.data.X.T[::-1])]
+        runs, rng = np.array_split(X, min(len(X), _CENTRE_ROWS)), np.random.default_rng(0)
+        return np.array([rng.choice(run) for run in runs])
 
     def mean_at(self, target: Target, values: Values, X: np.ndarray) -> np.ndarray:
         """The mean function's part in a target: points × outputs."""
-        zeros = np.zeros((len(X), self.data.y.shape[1]))
+        outputs, points = self.data.y.shape[1], target.with_centre(X)
         if not target.with_mean:
-            return zeros
-        evaluator = self.mean.evaluator(self.X, zeros.shape[1], target.derivative)
-        return zeros + evaluator({**values, self.X: X})[0]
+            return np.zeros((len(X), outputs))
+        evaluator = self.mean.evaluator(self.X, outputs, target.derivative)
+        return target.centred(np.zeros((len(points), outputs)) + evaluator({**values, self.X: points})[0])

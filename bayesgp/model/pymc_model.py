@@ -131,7 +131,7 @@ def _add_likelihood(
 ) -> None:
     """One observed variable, whose parameters are all the symbols that the problem's graphs read."""
     single = problem.data.y.shape[1] == 1
-    covariance = problem.system.covariance.symbolic(problem.X)
+    covariance = problem.prior_covariance
     parts = [problem.log_likelihood, problem.row_mean, covariance, problem.jitter, *problem.likelihood.inputs]
     symbols = [v for v in sources(parts) if v is not problem.y]
     log_likelihood = _checked_log_likelihood(problem) if variables else problem.log_likelihood

@@ -2,21 +2,25 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Self
 
+import numpy as np
 from pymc.gp.cov import BaseCovariance
 
 from bayesgp._utils.checks import show
 from bayesgp._utils.errors import suggestion
-from bayesgp.data import Data
+from bayesgp.data import Data, count_rows
 from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.categories import column_roles
 from bayesgp.kernels.conversion import from_pymc
 from bayesgp.likelihoods.base import Likelihood
 from bayesgp.likelihoods.families import Gaussian, check_likelihood
 from bayesgp.likelihoods.noise import check_noise
+from bayesgp.likelihoods.rows import stand_in_rows
+from bayesgp.likelihoods.transformed import check_transform
 from bayesgp.model.context import ModelContext
-from bayesgp.model.means import check_mean
+from bayesgp.model.means import check_mean, covariate_names
 from bayesgp.solvers.base import Solver
 
 
@@ -30,6 +34,7 @@ class Specification:
     noise_sd: Any = None
     name: str | None = None
     likelihood: Any = "gaussian"
+    transform: str | None = None
 
     def __new__(cls, *_: Any, **keywords: Any) -> Self:
         known = [field.name for field in fields(cls)]
@@ -54,6 +59,7 @@ class Specification:
                 f"The {type(self.likelihood).__name__} likelihood has no noise setting. For variation from row to "
                 "row beyond the likelihood's own, add bg.White() to the kernel."
             )
+        object.__setattr__(self, "transform", check_transform(self.transform, self.likelihood))
         self.kernel.prefixes()
         object.__setattr__(self, "_context", ModelContext())
         object.__setattr__(self, "mean", check_mean(self.mean))
@@ -72,10 +78,19 @@ class Specification:
 
     def _read(self, X: Any, y: Any, row_data: Mapping[str, Any] | None = None) -> Data:
         """With the columns that the kernel or the likelihood takes as categories."""
-        return Data.read(X, y, row_data, self.kernel.categorical_columns(), self.likelihood.classes)
+        data = Data.read(X, y, row_data, self.kernel.categorical_columns(), self.likelihood.classes)
+        roles, covariates = column_roles(self.kernel, data.inputs), covariate_names(self.mean)
+        # A new label has no coefficient.
+        roles = {name: role for name, role in roles.items() if role != "group" or name not in covariates}
+        return replace(data, inputs=data.inputs.with_roles(roles, data.X))
+
+    def _stand_in(self, X: Any) -> tuple[np.ndarray, Mapping[str, Any]]:
+        """A y and its row data for default priors to scale to, such that the function has mean 0 and variance 1."""
+        y, row_data = stand_in_rows(self.likelihood, count_rows(X, self.kernel.categorical_columns()))
+        return np.exp(y) if self.transform else y, row_data
 
     def __repr__(self) -> str:
-        parts = [repr(self.kernel), f"mean={show(self.mean)}"]
+        parts = [repr(self.kernel), f"mean={show(list(covariate_names(self.mean)) or self.mean)}"]
         if self.likelihood.has_noise:
             noise = "noise_variance" if self.noise_sd is None else "noise_sd"
             level = getattr(self, noise)
@@ -85,4 +100,6 @@ class Specification:
             parts.append(f"name={self.name!r}")
         if type(self.likelihood) is not Gaussian:
             parts.append(f"likelihood={self.likelihood!r}")
+        if self.transform:
+            parts.append(f"transform={self.transform!r}")
         return f"GP({', '.join(parts)})"

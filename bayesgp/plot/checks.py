@@ -54,7 +54,7 @@ def residuals(
     for panel, k in zip(axes, chosen, strict=True):
         name = data.outputs.names[k]
         z = of_output(left_out["residual"] / left_out["sd"], k)
-        if not view.problem.likelihood.exact:
+        if not view.problem.likelihood.exact or fit.gp.transform:
             z = ndtri(np.clip(left_out["pit"].values, 1e-15, 1 - 1e-15))
         rows = np.union1d(sample_rows(data.rows), np.argsort(-np.abs(z))[:_WORST_ROWS])
         if along is None:

@@ -190,8 +190,7 @@ class Inspection:
     def draw(self, X: np.ndarray, count: int, rng: np.random.Generator, from_prior: bool) -> np.ndarray:
         if from_prior:
             return prior.draw_prior(self.problem, count, rng, X)
-        latent = prediction.draw_functions(self.fit._draws, self.fit._target(), X, count, rng, Reporter())
-        return self.problem.likelihood.link.inverse(latent)
+        return prediction.draw_functions(self.fit._draws, self.fit._target(), X, count, rng, Reporter())
 
     def covariance(self, point: Points, X: np.ndarray, X2: np.ndarray | None = None) -> np.ndarray:
         """The kernel's own matrix, before any conditioning."""

@@ -110,6 +110,21 @@ def coupling(scales: Scales) -> Default:
     return Default(0.0, np.sqrt(polygamma(1, (count - conditioned_on) / 2) / 2), positive=False)
 
 
+def category_distance(columns: int) -> Default:
+    """The functions of two categories have the correlation exp(-distance²): most likely 0.8, and maybe any."""
+    return Default(np.log(0.5 / np.sqrt(columns)), 1.2)
+
+
+def stretch(_: Scales) -> Default:
+    """For a rotated metric. The long axis is most likely three times the short one, and rarely fifteen."""
+    return Default(0.0, 0.6, positive=False)
+
+
+def power() -> Default:
+    """Of a Box-Cox transform: between the reciprocal and none."""
+    return Default(0.3, 0.6, positive=False)
+
+
 def relative_sd(scales: Scales) -> Default:
     """For the sd of each further category over that of the first: around that ratio in the data."""
     variances = category_variances(scales.X[:, 0], scales.residual)
@@ -172,17 +187,28 @@ def noise_weights(columns: int) -> Default:
     return Default(0.0, 2.5 / np.sqrt(columns), positive=False)
 
 
-def category_variances(codes: np.ndarray, y: np.ndarray) -> np.ndarray:
+def category_variances(codes: np.ndarray, y: np.ndarray, count: int = 0) -> np.ndarray:
     """The variance of y within each category. Where there are too few rows to tell, a typical one."""
-    groups = pd.DataFrame(y).groupby(codes)
-    variances = groups.var().mean(axis=1).to_numpy()
-    known = (groups.size().to_numpy() >= 4) & (variances > 0)
+    sizes = np.bincount(codes.astype(int), minlength=count)
+    variances = (
+        pd.DataFrame(y).groupby(codes.astype(int)).var().mean(axis=1).reindex(range(len(sizes))).to_numpy()
+    )
+    known = (sizes >= 4) & (variances > 0)
     return np.where(known, variances, np.median(variances[known]) if known.any() else 1.0)
 
 
 def level(centre: np.ndarray, spread: np.ndarray) -> Default:
     """Around the mean of y, where `spread` is its sd."""
     return Default(centre, 2 * spread, positive=False)
+
+
+def covariate_sds(spread: float, noisy: bool) -> tuple[float, float]:
+    """The prior sds of the level, and of the effect of one sd of a covariate or of another category.
+
+    Effects are all but free, as in generalised least squares. `noisy` rows, such as classes, may separate, and then
+    need a prior that keeps them finite.
+    """
+    return 2 * spread, (2.5 if noisy else 10.0) * spread
 
 
 def slope(X: np.ndarray, spread: np.ndarray) -> Default:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.special import softmax
 
 from bayesgp._utils.days import is_timed
 from bayesgp._utils.parallel import thread_map, usable_cores
@@ -33,6 +34,7 @@ class Draws:
     problem: Problem
     points: list[dict[str, np.ndarray]]
     index: np.ndarray
+    log_weights: np.ndarray | None = None  # Of each entry of `index`, if they are not all equal.
 
     @classmethod
     def of(cls, problem: Problem, posterior: Any, most: int | None = None) -> "Draws":
@@ -51,7 +53,9 @@ class Draws:
 
     @property
     def weights(self) -> np.ndarray:
-        return np.bincount(self.index.ravel()) / self.index.size
+        each = None if self.log_weights is None else softmax(self.log_weights, axis=None).ravel()
+        totals = np.bincount(self.index.ravel(), each)
+        return totals / totals.sum()
 
     @cached_property
     def middle(self) -> dict[str, np.ndarray]:
@@ -103,6 +107,16 @@ class Draws:
 
         self.each(work, reporter)
         return stacks
+
+    def log_likelihoods(self, reporter: Reporter) -> np.ndarray:
+        """log p(y | hyperparameters), in the shape of `index`."""
+        values = np.empty(len(self.points))
+
+        def work(k: int, conditional: Conditional) -> None:
+            values[k] = -sum(self.problem.likelihood.terms(conditional).values())
+
+        self.each(work, reporter)
+        return values[self.index]
 
     def average(self, of: Callable[[Conditional], np.ndarray], size: int, reporter: Reporter) -> Any:
         """The posterior mean of arrays of this size. Summing in order keeps it reproducible."""

@@ -3,7 +3,8 @@
 import numpy as np
 
 from bayesgp.data import Data
-from bayesgp.kernels.structure import leaves
+from bayesgp.kernels.structure import columns_read, leaves
+from bayesgp.model.means import covariate_names
 from bayesgp.model.problem import Problem
 from bayesgp.results import propagation_error
 from bayesgp.results.draws import Draws
@@ -19,6 +20,11 @@ def _on_columns(problem: Problem) -> list[str]:
     ]
     if constant and any(h.setting is None and h.role in ("lengthscale", "period") for h in problem.learned):
         notes.append(f"The column(s) {constant} are constant, so the data say nothing of other values there.")
+    if problem.mean.covariates and (collinear := problem.mean.covariates.collinear()):
+        notes.append(
+            f"The data cannot tell the effects of {collinear[:10]} from each other or from the level, so their coefficients "
+            "rest on the prior. Leave some out of the mean."
+        )
     return notes + _on_days(problem)
 
 
@@ -43,9 +49,21 @@ def _on_days(problem: Problem) -> list[str]:
 
 def on_rows(problem: Problem) -> list[str]:
     """Remarks, which call for no action."""
-    if not (copies := problem.observations.rows - problem.data.rows):
-        return []
-    return [f"{copies:,} row(s) are copies of others, y included, so they count once."]
+    remarks, names = [], problem.data.inputs.names
+    if copies := problem.observations.rows - problem.data.rows:
+        remarks.append(f"{copies:,} row(s) are copies of others, y included, so they count once.")
+    read = {
+        names[k]
+        for k in columns_read(problem.kernel, range(len(names)))
+        if not problem.data.inputs.columns[k].categories
+    }
+    covariates = covariate_names(problem.spec.mean)
+    if (shared := [name for name in covariates if name in read]) and read - set(covariates):
+        remarks.append(
+            f"The kernel reads {shared[:10]} too, and takes a part of their effects. For plain coefficients, give it "
+            f"columns={[name for name in names if name in read and name not in covariates]}."
+        )
+    return remarks
 
 
 def on_fit(draws: Draws) -> list[str]:

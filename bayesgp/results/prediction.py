@@ -8,12 +8,14 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
+from bayesgp._compiler.graph import Values
 from bayesgp._utils.checks import check_prob
 from bayesgp._utils.errors import require_memory
 from bayesgp._utils.parallel import usable_cores
 from bayesgp._utils.progress import Reporter
-from bayesgp.data import RowData, Schema, some_rows
-from bayesgp.likelihoods.bound import Conditional, Predictive, mixed_moments
+from bayesgp.data import Data, RowData, Schema, some_rows
+from bayesgp.likelihoods.bound import Conditional, Predictive
+from bayesgp.likelihoods.linked import linked
 from bayesgp.likelihoods.links import LINKS, Link
 from bayesgp.likelihoods.normal import Normal
 from bayesgp.model.problem import Problem
@@ -25,9 +27,11 @@ from bayesgp.solvers.base import Target, require_joint_memory
 _CHUNK_ENTRIES = 5_000_000  # Points × draws held at a time.
 
 
-def link_of(problem: Problem, target: Target) -> Link:
-    """Components and slopes stay on the GP's own scale."""
-    return problem.likelihood.link if target.is_whole else LINKS["identity"]
+def link_of(problem: Problem, target: Target, values: Values | None = None) -> Link:
+    """Components and slopes stay on the GP's own scale. Without a draw's `values`, it is a link of the same range."""
+    if not target.is_whole:
+        return LINKS["identity"]
+    return problem.likelihood.link if values is None else problem.likelihood.link_at(values)
 
 
 def _chunks(
@@ -39,7 +43,8 @@ def _chunks(
     observed: bool,
     floored: bool = False,
 ) -> Iterator[tuple[slice, list[Any]]]:
-    """Rows of X, with the `Normal` of the target and, if `observed`, the `Predictive` of y: draws × points × outputs."""
+    """Rows of X, with distributions of draws × points × outputs: the target's `Normal`, that after its link, and if
+    `observed`, that of y."""
     problem, count = draws.problem, len(draws.points)
     size = max(1, _CHUNK_ENTRIES // (count * problem.data.y.shape[1]))
     reporter.stage(f"Predicting at {len(X):,} points from {count:,} draws", count * -(-len(X) // size))
@@ -47,13 +52,12 @@ def _chunks(
     def distributions(rows: slice, _: int, conditional: Conditional) -> list[Predictive]:
         mean, variance = conditional.moments(target, X[rows])
         mean = mean + problem.mean_at(target, conditional.values, X[rows])
-        if not observed:
-            return [Normal(mean, variance)]
-        own = some_rows(row_data, rows)
-        return [
-            Normal(mean, variance),
-            problem.likelihood.predictive(conditional, X[rows], own, mean, variance, floored),
-        ]
+        latent = Normal(mean, variance)
+        found = [latent, linked(latent, link_of(problem, target, conditional.values))]
+        if observed:
+            own = some_rows(row_data, rows)
+            found.append(problem.likelihood.predictive(conditional, X[rows], own, mean, variance, floored))
+        return found
 
     for start in range(0, len(X), size):
         rows = slice(start, start + size)
@@ -61,26 +65,22 @@ def _chunks(
 
 
 def _summarize(
-    function: Normal,
-    link: Link,
-    observation: Predictive | None,
-    weights: np.ndarray,
-    prob: float,
-    threshold: float | None,
+    distributions: list[Predictive], weights: np.ndarray, prob: float, threshold: float | None
 ) -> dict[str, np.ndarray]:
     """The variables of `predict`, for mixtures along the first axis."""
     weights, ends, found = weights[:, None, None], [(1 - prob) / 2, (1 + prob) / 2], {}
-    found["f_mean"], found["f_sd"] = mixed_moments(weights, *link.moments(function.mean, function.variance))
-    found["f_lower"], found["f_upper"] = link.inverse(function.quantiles(weights, ends))
+    latent, function, *observations = distributions
+    found["f_mean"], found["f_sd"] = function.moments(weights)
+    found["f_lower"], found["f_upper"] = function.quantiles(weights, ends)
     if threshold is not None:
-        found["f_above"] = function.survival(weights, float(link(threshold)))
-    if observation is not None:
+        found["f_above"] = function.survival(weights, threshold)
+    for observation in observations:
         mean, found["y_sd"] = observation.moments(weights)
         found["y_lower"], found["y_upper"], median = observation.quantiles(weights, [*ends, 0.5])
         if threshold is not None:
             found["y_above"] = observation.survival(weights, threshold)
         found["y_mean"], found["y_median"] = mean, median
-    found["latent_mean"], found["latent_sd"] = function.moments(weights)
+    found["latent_mean"], found["latent_sd"] = latent.moments(weights)
     return found
 
 
@@ -92,17 +92,17 @@ def predict(
     prob: float,
     reporter: Reporter,
     threshold: float | None = None,
+    inputs: Schema | None = None,
 ) -> xr.Dataset:
+    """`inputs` names the points' columns, if they have new groups."""
     check_prob(prob)
     problem = draws.problem
     check_slope(problem.data, target, problem.values(draws.points[0]), X)
     observed = target.is_whole and not problem.likelihood.unknown_at_new_rows(row_data)
-    link, parts = link_of(problem, target), []
-    for _, distributions in _chunks(draws, target, X, row_data, reporter, observed):
-        observation = distributions[1] if observed else None
-        parts.append(_summarize(distributions[0], link, observation, draws.weights, prob, threshold))
+    chunks = _chunks(draws, target, X, row_data, reporter, observed)
+    parts = [_summarize(distributions, draws.weights, prob, threshold) for _, distributions in chunks]
     named = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return _dataset(named, problem.data.inputs, problem.data.outputs.names, X, prob)
+    return _dataset(named, inputs or problem.data.inputs, problem.data.outputs.names, X, prob)
 
 
 def normal_prediction(
@@ -113,7 +113,7 @@ def normal_prediction(
     function, observation = (
         Normal(mean[None, :, None], variance[None, :, None] + more) for more in (0, noise)
     )
-    named = _summarize(function, LINKS["identity"], observation, np.ones(1), prob, None)
+    named = _summarize([function, function, observation], np.ones(1), prob, None)
     return _dataset(named, inputs, ["y"], X, prob)
 
 
@@ -161,15 +161,36 @@ def log_density(
     if reason := problem.likelihood.unknown_at_new_rows(row_data):
         raise ValueError(reason)
     result, log_weights = np.empty(y.shape), np.log(draws.weights)[:, None, None]
-    for rows, (_, observation) in _chunks(draws, problem.function, X, row_data, reporter, True, floored=True):
+    for rows, (*_, observation) in _chunks(
+        draws, problem.function, X, row_data, reporter, True, floored=True
+    ):
         result[rows] = logsumexp(log_weights + observation.log_density(y[rows]), axis=0)
     return per_output(result)
 
 
+def held_out(draws: Draws, test: Data, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """The `mean`, `sd`, `log_density` and `pit` of other rows, each rows × outputs."""
+    found = {name: np.empty(test.y.shape) for name in ("mean", "sd", "log_density", "pit")}
+    weights, function = draws.weights[:, None, None], draws.problem.function
+    for rows, (*_, observation) in _chunks(
+        draws, function, test.X, test.row_data, Reporter(), True, floored=True
+    ):
+        found["mean"][rows], found["sd"][rows] = observation.moments(weights)
+        found["log_density"][rows] = logsumexp(observation.log_density(test.y[rows]), axis=0, b=weights)
+        found["pit"][rows] = observation.pit(weights, test.y[rows], rng)
+    return found
+
+
 def draw_functions(
-    draws: Draws, target: Target, X: np.ndarray, count: int, rng: np.random.Generator, reporter: Reporter
+    draws: Draws,
+    target: Target,
+    X: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+    reporter: Reporter,
+    latent: bool = False,
 ) -> np.ndarray:
-    """count × points (× outputs), on the GP's own scale. Each function comes from a posterior draw picked at random."""
+    """count × points (× outputs), after the inverse link unless `latent`. Each function has a random posterior draw."""
     problem, outputs = draws.problem, draws.problem.data.y.shape[1]
     require_memory(16 * count * len(X) * outputs, f"{count:,} draws at {len(X):,} points")
     check_slope(problem.data, target, problem.values(draws.points[0]), X)
@@ -182,6 +203,8 @@ def draw_functions(
         rows = np.flatnonzero(picked == k)
         deviations = conditional.sample(target, X, len(rows), streams[k])
         result[rows] = problem.mean_at(target, conditional.values, X) + deviations
+        if not latent:
+            result[rows] = link_of(problem, target, conditional.values).inverse(result[rows])
 
     draws.each(work, reporter, only=list(needed))
     return per_output(result)

@@ -80,8 +80,9 @@ def draw_prior(
         )
     for k in range(count if drawn else 1):
         values = problem.values({name: column[k] for name, column in drawn.items()})
-        covariance = problem.system.covariance.matrix(values, X)
+        covariance = problem.prior_covariance_at(values, X)
         mean = problem.mean_at(problem.function, values, X)
         deviations = gaussian_draws(np.zeros_like(mean), covariance, 1 if drawn else count, rng)
-        parts.append(mean + evaluate(problem.likelihood.scale, values) * deviations)
-    return per_output(problem.likelihood.link.inverse(np.concatenate(parts)))
+        latent = mean + evaluate(problem.likelihood.scale, values) * deviations
+        parts.append(problem.likelihood.link_at(values).inverse(latent))
+    return per_output(np.concatenate(parts))

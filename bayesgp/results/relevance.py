@@ -83,7 +83,7 @@ def _spread_of_functions(draws: Draws, moved: np.ndarray, reporter: Reporter) ->
     data, rng = draws.problem.data, np.random.default_rng(0)
     points = _design(data, qmc.Sobol(2 * data.X.shape[1], rng=rng).random(_FUNCTION_POINTS), moved)
     values = prediction.draw_functions(
-        draws, draws.problem.function, np.concatenate(points), _FUNCTIONS, rng, reporter
+        draws, draws.problem.function, np.concatenate(points), _FUNCTIONS, rng, reporter, latent=True
     )
     plain, *others = values.reshape(_FUNCTIONS, *points.shape[:2], -1).swapaxes(0, 1)
     return _jansen(plain, np.array(others)).std(axis=1, ddof=1)

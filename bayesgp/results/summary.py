@@ -1,6 +1,7 @@
 """Tables of a fit."""
 
 import html
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,16 @@ def columns(dataset: Any, leading: int) -> dict[str, np.ndarray]:
     return result
 
 
+def interval_table(parts: Sequence[np.ndarray], names: Sequence, outputs: Sequence[str]) -> pd.DataFrame:
+    """From means, sds and the ends of intervals, each names × outputs."""
+    index = (
+        label_index(names)
+        if len(outputs) == 1
+        else pd.MultiIndex.from_product([names, outputs], names=[None, "output"])
+    )
+    return pd.DataFrame(np.reshape(parts, (4, -1)).T, index, ["mean", "sd", "lower", "upper"])
+
+
 def heading(draws: Draws, method: str) -> list[str]:
     """Lines on what was fitted, and how."""
     problem, (chains, count) = draws.problem, draws.index.shape
@@ -44,6 +55,12 @@ def heading(draws: Draws, method: str) -> list[str]:
     lines = [f"Fit to {problem.observations.rows:,} rows by {how}; solver {solver}", repr(problem.spec)]
     if not problem.likelihood.exact:
         lines.append("Approximate, by expectation propagation")
+    if problem.spec.transform:
+        lines.append(
+            f"Hyperparameters are on the {'log' if problem.spec.transform == 'log' else 'Box-Cox'} scale of y"
+        )
+    if problem.mean.covariates:
+        lines.append("The mean's effects are in `fit.coefficients()`")
     if problem.data.outputs.columns[0].categories:
         lines.append(f"The function is {problem.data.output_name(0)}")
     if dated := [

@@ -23,6 +23,7 @@ from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.covariance import Covariance
 from bayesgp.priors.hyperparameters import Registry
 
+_BLOCK_ENTRIES = 4_000_000  # New points × rows at a time.
 _SINGULAR = 1e-12  # A pivot below this, relative to the variance, may be round-off.
 
 
@@ -39,11 +40,25 @@ class Target:
     derivative: int | None = None
     with_kernel: bool = True
     with_mean: bool = True
+    centre: np.ndarray | None = (
+        None  # Points over which its average is taken off. Solvers do not see that either.
+    )
+    is_part: bool = False  # Whether it was asked for by its components.
 
     @property
     def is_whole(self) -> bool:
         """Whether it is the function itself, and so has observations."""
-        return self.with_kernel and self.with_mean and self.derivative is None
+        return not self.is_part and self.derivative is None and self.centre is None
+
+    def with_centre(self, X: np.ndarray) -> np.ndarray:
+        return X if self.centre is None else np.vstack([X, self.centre])
+
+    def centred(self, values: np.ndarray) -> np.ndarray:
+        """From values at `with_centre(X)`, whose points are along the last axis but one."""
+        if self.centre is None:
+            return values
+        own, at_centre = np.split(values, [-len(self.centre)], axis=-2)
+        return own - at_centre.mean(axis=-2, keepdims=True)
 
     def _slope(self, value: Variable, x: Variable) -> Variable:
         if self.derivative is None:
@@ -77,6 +92,12 @@ class System:
     # Whether the rows are pseudo-observations of a latent function, from a likelihood that is not Gaussian. Their
     # noise differs by orders of magnitude, and may be far larger than the kernel.
     latent: bool = False
+    coefficients: int = 0  # Of the mean, which are integrated out.
+
+    @property
+    def outputs(self) -> int:
+        """The columns of a right-hand side: those of y, and one for each coefficient."""
+        return self.data.y.shape[1] + self.coefficients
 
     @property
     def kernel(self) -> Kernel:
@@ -106,8 +127,12 @@ class Factorization(ABC):
     of mean zero.
     """
 
-    def __init__(self, values: Values, noise: np.ndarray) -> None:
-        self.values, self.noise = values, noise
+    has_mean = (
+        False  # Whether it holds a part of the model's mean, and so predicts a target without the kernel.
+    )
+
+    def __init__(self, system: System, values: Values, noise: np.ndarray) -> None:
+        self.system, self.values, self.noise = system, values, noise
 
     @abstractmethod
     def terms(self, rhs: np.ndarray) -> tuple[float, float]:
@@ -121,17 +146,40 @@ class Factorization(ABC):
     def leave_one_out(self, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each entry less its mean given the other rows, and each row's variance given them, noise included."""
 
-    @abstractmethod
+    # The conditionals need only `solve`, as written here. A solver replaces those for which it has a faster way.
+
+    def _with_rows(self, target: Target, X: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        """The covariance of the target with the rows: at each point, or for each weighted sum of the points."""
+        return target.cross.weighted(self.values, X, self.system.data.X, weights)
+
     def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean (points × columns) and the variance (points), in bounded memory."""
+        solved, mean, explained = self.solve(rhs), np.empty((len(X), rhs.shape[1])), np.empty(len(X))
+        step = max(_BLOCK_ENTRIES // len(rhs), 1)
+        for block in (slice(start, start + step) for start in range(0, len(X), step)):
+            cross = self._with_rows(target, X[block])
+            mean[block], explained[block] = cross @ solved, np.vecdot(cross, self.solve(cross.T).T)
+        return mean, unexplained(target.prior.diagonal(self.values, X), explained)
+
+    def sums(
+        self, target: Target, X: np.ndarray, weights: np.ndarray, rhs: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `conditional`, for weighted sums of the target at the points. `weights` is sums × points."""
+        cross = self._with_rows(target, X, weights)
+        explained = np.vecdot(cross, self.solve(cross.T).T)
+        return cross @ self.solve(rhs), unexplained(target.prior.of_sums(self.values, X, weights), explained)
 
     def mean(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> np.ndarray:
         """The mean alone, which can be far cheaper."""
         return self.conditional(target, X, rhs)[0]
 
-    @abstractmethod
     def joint(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the full covariance (points × points)."""
+        require_memory(
+            32 * len(X) * len(rhs), f"A joint distribution over {len(X):,} points", "Use fewer points."
+        )
+        cross = self._with_rows(target, X)
+        return cross @ self.solve(rhs), target.prior.matrix(self.values, X) - cross @ self.solve(cross.T)
 
     def sample(
         self, target: Target, X: np.ndarray, rhs: np.ndarray, count: int, rng: np.random.Generator
@@ -163,9 +211,9 @@ class CompiledSolve(ABC):
 
     @abstractmethod
     def routine(self) -> Callable:
-        """A `jit` function `f(noise, rhs, inverse_diagonal, *operands)`, in which all three have an entry a row.
+        """A `jit` function `f(noise, rhs, inverse_diagonal, *operands)`, where `rhs` is columns × rows.
 
-        It overwrites `rhs` with S⁻¹ rhs, fills in the diagonal, and returns whether S is positive definite.
+        It overwrites each e in `rhs` with S⁻¹e, fills in the diagonal, and returns whether S is positive definite.
         """
 
 
@@ -182,6 +230,11 @@ class Plan(ABC):
         `noise` is a vector with one entry or one for each row; `residual` is rows × outputs. The
         graph must not depend on the number of rows: arrays go through `Registry.array`.
         """
+
+    def solve(self, X: Variable, noise: Variable, rhs: Variable) -> Variable:
+        """S⁻¹ rhs, which need not be differentiable."""
+        rhs = rhs.copy()  # A variable of its own, so that the gradient takes no other path.
+        return -pytensor.grad(self.log_density(X, noise, rhs), rhs)
 
     @abstractmethod
     def factorize(self, values: Values, noise: np.ndarray) -> Factorization:

@@ -1,8 +1,11 @@
 """Pick the fastest exact solver that applies, and refuse at once what cannot finish."""
 
 from bayesgp._utils.errors import require_memory
+from bayesgp.kernels.structure import columns_read
 from bayesgp.solvers.base import Solver, System
 from bayesgp.solvers.dense.solver import Dense
+from bayesgp.solvers.grouped.solver import Grouped
+from bayesgp.solvers.inducing.solver import Inducing
 from bayesgp.solvers.kronecker.solver import Kronecker
 from bayesgp.solvers.state_space.solver import StateSpace
 
@@ -16,7 +19,7 @@ _MOST_HOURS = 2.0
 def _fastest_exact(system: System) -> Solver:
     if system.data.rows < _FEW_ROWS:
         return Dense()
-    solvers = (solver.settled(system) for solver in (Dense(), StateSpace(), Kronecker()))
+    solvers = (solver.settled(system) for solver in (Dense(), StateSpace(), Kronecker(), Grouped()))
     usable = [solver for solver in solvers if solver.exact and not solver.objection(system)]
     return min(usable, key=lambda solver: solver.cost(system)[0])
 
@@ -26,7 +29,9 @@ def _approximation(system: System) -> str:
     state_space = StateSpace().settled(system)
     if not state_space.exact and not state_space.objection(system):
         return "solver=bg.StateSpace()"
-    if system.function.columns <= _FEW_COLUMNS:
+    if not Grouped().objection(system):
+        return "solver=bg.Grouped(points=100)"
+    if len(columns_read(system.kernel, range(system.function.columns))) <= _FEW_COLUMNS:
         return "solver=bg.Vecchia(neighbors=20)"
     return "solver=bg.Inducing(points=500)"
 
@@ -62,6 +67,9 @@ def _alternative(wanted: Solver, system: System) -> str:
 
 
 def _named(wanted: Solver, system: System) -> Solver:
+    # Inducing points cannot stand for many groups, so they serve the shared terms alone.
+    if isinstance(wanted, Inducing) and isinstance(wanted.points, int) and not Grouped().objection(system):
+        wanted = Grouped(wanted.points)
     solver = wanted.settled(system)
     if reason := solver.objection(system):
         raise ValueError(f"{wanted} does not apply: {reason}. {_alternative(wanted, system)}")

@@ -113,6 +113,7 @@ def _from_format_1(groups: dict, description: dict[str, Any], data: Data) -> tup
     """Format 1 recorded no anchors, since every model then made these same choices."""
     anchors = {
         "centre_dot_products": False,
+        "whole_periods": False,
         "output_columns": [],
         "scale_outputs": False,
         "noise_range": np.array([data.X.min(axis=0), data.X.max(axis=0)]),

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from bayesgp.data import Column, Schema
-from bayesgp.kernels.base import Constant, Exp, Kernel, Polynomial, Product, Scaled, Sum, Warped
+from bayesgp.kernels.base import Constant, Exp, Kernel, Logarithmic, Polynomial, Product, Scaled, Sum, Warped
 from bayesgp.kernels.basic import White
+from bayesgp.kernels.categories import Group
 from bayesgp.kernels.changepoint import Changepoint
 from bayesgp.kernels.conversion import OntoCircles, Shift
 from bayesgp.kernels.coregion import Coregion
@@ -37,6 +38,7 @@ from bayesgp.likelihoods.noise import VaryingNoise
 from bayesgp.model.specification import Specification
 from bayesgp.priors import Default
 from bayesgp.solvers.dense.solver import Dense
+from bayesgp.solvers.grouped.solver import Grouped
 from bayesgp.solvers.inducing.solver import Inducing
 from bayesgp.solvers.kronecker.solver import Kronecker
 from bayesgp.solvers.state_space.solver import StateSpace
@@ -68,8 +70,8 @@ class Saved:
         self.fields = [Field(field) if isinstance(field, str) else field for field in fields]
 
 
-_KERNEL = ("columns", "name", "isotropic")
-_STATIONARY = (*_KERNEL,)
+_KERNEL = ("columns", "name", "isotropic", Field("by", default=None))
+_STATIONARY = (*_KERNEL, Field("metric", default=None))
 
 KERNELS = [
     Saved("Kernel", Kernel, *_KERNEL),  # Users' own classes are described by the nearest base class here.
@@ -88,6 +90,8 @@ KERNELS = [
     Saved("Constant", Constant, *_KERNEL),
     Saved("White", White, *_KERNEL),
     Saved("Coregion", Coregion, *_KERNEL, "B"),
+    Saved("Group", Group, *_KERNEL),
+    Saved("Logarithmic", Logarithmic, *_KERNEL, "along"),
     Saved("Changepoint", Changepoint, *_KERNEL, "along", "signs"),
     Saved("Sum", Sum, *_KERNEL),
     Saved("Product", Product, *_KERNEL),
@@ -110,7 +114,7 @@ LIKELIHOODS = [
 
 # These are built again by calling the class, with each attribute as a keyword.
 RECORDS = [
-    Saved("Column", Column, "name", "kind", "categories", "timezone"),
+    Saved("Column", Column, "name", "kind", "categories", "timezone", Field("role", default=None)),
     Saved("Schema", Schema, "columns", "named"),
     Saved("Default", Default, "mu", "sigma", "positive", "lower"),
     Saved("Shift", Shift, "origin"),
@@ -118,6 +122,7 @@ RECORDS = [
     Saved("VaryingNoise", VaryingNoise, "knots", "columns"),
     Saved("Dense", Dense),
     Saved("StateSpace", StateSpace, "tolerance", "harmonics"),
+    Saved("Grouped", Grouped, "points", "chosen"),
     Saved("Kronecker", Kronecker),
     Saved("Vecchia", Vecchia, "neighbors", "weights", "adapt", Field("knots", default=None)),
     Saved("Inducing", Inducing, "points", "chosen", "names"),
@@ -133,4 +138,5 @@ SPECIFICATION = Saved(
     "noise_sd",
     "name",
     Field("likelihood", default=Gaussian()),
+    Field("transform", default=None),
 )

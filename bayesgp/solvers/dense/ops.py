@@ -10,31 +10,12 @@ from pytensor.graph import Apply, Variable
 
 from bayesgp._compiler import lapack, loops
 from bayesgp._compiler.arrays import LOG_TWO_PI, rescale
-from bayesgp._compiler.backend import FAST_MATH, CompiledOp, Pullback, jit
+from bayesgp._compiler.backend import CompiledOp, Pullback, jit
 from bayesgp._compiler.program import Program
 from bayesgp.solvers.base import CompiledSolve
-from bayesgp.solvers.density import log_density
+from bayesgp.solvers.density import log_density, to_weights
 
 _FAILED, _FACTOR, _WEIGHTS = 0.0, 1.0, 2.0  # What the workspace holds.
-
-
-@jit(fastmath=FAST_MATH)
-def _to_weights(matrix: np.ndarray, solved: np.ndarray) -> None:
-    """Overwrite the factor with the gradient of the log density in S: ½(aaᵀ - S⁻¹) for each a = S⁻¹e in `solved`.
-
-    Only the upper triangle is set. An entry off the diagonal stands for two, so it is not halved.
-    """
-    lapack.invert_factor(matrix)
-    lapack.square_inverse(matrix)
-    n = np.uint64(len(matrix))
-    for i in range(n):
-        for k in range(len(solved)):
-            # The first output's pass also turns S⁻¹ into -S⁻¹, once for each output.
-            keep = 1.0 if k else -len(solved)
-            a = solved[k, i]
-            for j in range(i, n):
-                matrix[i, j] = keep * matrix[i, j] + a * solved[k, j]
-        matrix[i, i] *= 0.5
 
 
 class DenseLogDensity(CompiledOp):
@@ -104,7 +85,7 @@ class _DensePullback(Pullback):
             scale = cotangent.item()
             if scale != 0.0 and state[0] != _FAILED:
                 if state[0] == _FACTOR:
-                    _to_weights(matrix, solved)
+                    to_weights(matrix, solved)
                     state[0] = _WEIGHTS
                 pull(matrix, left, right, theta, True, d_left, d_right, d_theta)
                 for i in range(len(matrix)):
@@ -136,14 +117,14 @@ class DenseSolve(CompiledSolve):
         def dense_solve(
             noise: Any, rhs: Any, inverse_diagonal: Any, left: Any, right: Any, theta: Any
         ) -> bool:
-            matrix = np.empty((len(rhs), len(rhs)))
+            matrix = np.empty((len(noise), len(noise)))
             fill(matrix, left, right, theta, True)
             if math.isnan(lapack.cholesky(matrix, noise)):
                 return False
-            lapack.solve_rows(matrix, rhs.reshape(1, -1))
+            lapack.solve_rows(matrix, rhs)
             lapack.invert_factor(matrix)
             squares = lapack.row_squares(matrix)
-            for i in range(len(rhs)):
+            for i in range(len(noise)):
                 inverse_diagonal[i] = squares[i]
             return True
 

@@ -32,8 +32,10 @@ class Dense(Solver):
 
     def cost(self, system: System) -> tuple[float, float]:
         n = system.data.rows
-        seconds = n**3 / 7e10 + n**2 / 2e8  # To factorise and invert, and to fill the matrix.
-        return seconds, 8.0 * n * (n + _BLOCK_POINTS)
+        seconds = n**3 / 7e10 + n**2 * (
+            1 / 2e8 + system.outputs / 1e10
+        )  # To factorise and invert, and to fill the matrix.
+        return seconds, 8.0 * n * (n + _BLOCK_POINTS + 8 * system.outputs)
 
     def prepare(self, system: System) -> Plan:
         return _DensePlan(system)
@@ -43,9 +45,15 @@ class Dense(Solver):
 class _DensePlan(Plan):
     system: System
 
-    def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
+    def _density(self, X: Variable, noise: Variable, residual: Variable) -> list[Variable]:
         covariance = self.system.covariance
-        return DenseLogDensity(covariance.program)(*covariance.operands(X), noise, residual.T)[0]
+        return DenseLogDensity(covariance.program)(*covariance.operands(X), noise, residual.T)
+
+    def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
+        return self._density(X, noise, residual)[0]
+
+    def solve(self, X: Variable, noise: Variable, rhs: Variable) -> Variable:
+        return self._density(X, noise, rhs)[2].T
 
     def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
         return _Cholesky(self.system, values, noise)
@@ -56,7 +64,7 @@ class _DensePlan(Plan):
 
 class _Cholesky(Factorization):
     def __init__(self, system: System, values: Values, noise: np.ndarray) -> None:
-        super().__init__(values, noise)
+        super().__init__(system, values, noise)
         self._X = system.data.X
         self._factor = system.covariance.triangle(values, self._X)
         self._log_determinant = lapack.cholesky(self._factor, plain(noise))

@@ -17,7 +17,7 @@ from bayesgp._compiler import lapack
 from bayesgp._compiler.arrays import LOG_TWO_PI
 from bayesgp._compiler.backend import FAST_MATH, jit
 from bayesgp.solvers.base import CompiledSolve, System
-from bayesgp.solvers.inducing.ops import JITTER
+from bayesgp.solvers.neighbors.pivots import JITTER
 
 
 def features(system: System, X: Variable, Z: Variable) -> tuple[Variable, Variable]:
@@ -37,7 +37,7 @@ def log_density(A: Variable, diagonal: Variable, residual: Variable) -> Variable
     projected = pt.linalg.solve_triangular(root, weighted.T @ residual, lower=True)
     squares = pt.sum(residual**2 / diagonal[:, None]) - pt.sum(projected**2)
     log_determinant = pt.sum(pt.log(diagonal)) + 2 * pt.sum(pt.log(pt.diag(root)))
-    return -0.5 * (squares + log_determinant + A.shape[0] * LOG_TWO_PI)
+    return -0.5 * (squares + residual.shape[1] * (log_determinant + A.shape[0] * LOG_TWO_PI))
 
 
 @jit(fastmath=FAST_MATH)
@@ -47,7 +47,8 @@ def _low_rank_solve(noise: Any, rhs: Any, inverse_diagonal: Any, A: Any, missed:
     W, inner, roots = np.empty((rows, points)), np.empty((points, points)), np.empty(rows)
     for i in range(rows):
         roots[i] = 1.0 / math.sqrt(noise[i] + missed[i])
-        rhs[i] *= roots[i]
+        for k in range(len(rhs)):
+            rhs[k, i] *= roots[i]
         for j in range(points):
             W[i, j] = roots[i] * A[i, j]
     lapack.multiply(inner, 0.0, W, True, W, False, (points, rows, points))
@@ -55,16 +56,17 @@ def _low_rank_solve(noise: Any, rhs: Any, inverse_diagonal: Any, A: Any, missed:
         return False
     lapack.invert_factor(inner)
     lapack.whiten_rows(inner, W)
-    projected = np.zeros(points)
+    projected = np.empty((len(rhs), points))
+    lapack.multiply(projected, 0.0, rhs, False, W, False, (len(rhs), rows, points))
+    fitted = np.empty(rhs.shape)
+    lapack.multiply(fitted, 0.0, projected, False, W, True, (len(rhs), points, rows))
     for i in range(rows):
+        leverage = 0.0
         for j in range(points):
-            projected[j] += rhs[i] * W[i, j]
-    for i in range(rows):
-        fitted = leverage = 0.0
-        for j in range(points):
-            fitted += W[i, j] * projected[j]
             leverage += W[i, j] ** 2
-        rhs[i], inverse_diagonal[i] = roots[i] * (rhs[i] - fitted), roots[i] ** 2 * (1.0 - leverage)
+        inverse_diagonal[i] = roots[i] ** 2 * (1.0 - leverage)
+        for k in range(len(rhs)):
+            rhs[k, i] = roots[i] * (rhs[k, i] - fitted[k, i])
     return True
 
 

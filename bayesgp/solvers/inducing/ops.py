@@ -17,9 +17,9 @@ from bayesgp._compiler.arrays import mirror, rescale
 from bayesgp._compiler.backend import FAST_MATH, CompiledOp, Pullback, jit
 from bayesgp._compiler.program import Program
 from bayesgp.solvers.density import log_density
+from bayesgp.solvers.neighbors.pivots import JITTER
 
 BLOCK_ROWS = 512
-JITTER = 1e-11  # Of each inducing point's own variance.
 
 _syrk = lapack.routine("blas", "dsyrk")
 

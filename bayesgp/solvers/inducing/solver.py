@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from pytensor.graph import Variable
 
-from bayesgp._compiler import lapack, loops
+from bayesgp._compiler import lapack
 from bayesgp._compiler.graph import Values
 from bayesgp._utils.checks import is_count
 from bayesgp.data import read_inputs
@@ -23,11 +23,11 @@ from bayesgp.solvers.base import (
     require_definite,
 )
 from bayesgp.solvers.inducing import latent
-from bayesgp.solvers.inducing.ops import BLOCK_ROWS, JITTER, InducingBound
+from bayesgp.solvers.inducing.ops import BLOCK_ROWS, InducingBound
 from bayesgp.solvers.neighbors import geometry, local
+from bayesgp.solvers.neighbors.pivots import greedy_points
 
 _TOLERANCE = 0.1  # The variance that the points may miss, as a fraction of the noise.
-_CANDIDATES = 10_000  # Rows among which the points are chosen.
 _WORTH_REFINING = 1.0  # Nats by which new points must raise the bound to replace the old.
 _CHECKED_ROWS = 2000  # Their residuals are compared with their neighbours'.
 _MOST_CORRELATION = 0.1  # Between those residuals.
@@ -115,7 +115,7 @@ class Inducing(Solver):
         size = min(self.count, rows) if isinstance(self.points, int) else self.count
         # Seconds for a row and a point: the matrix products, and the kernel.
         per_pair = 5 * size / 9e10 + len(system.covariance.program.steps) / 1e10
-        memory = 8 * size * (10 * size + 3 * BLOCK_ROWS) + 64 * rows * (columns + system.data.y.shape[1])
+        memory = 8 * size * (10 * size + 3 * BLOCK_ROWS) + 64 * rows * (columns + system.outputs)
         if system.latent:  # It holds the rows' features, and their gradients.
             memory += 8 * 8 * rows * size
         return (rows + 2 * size) * size * per_pair, memory
@@ -145,43 +145,6 @@ def _require_noise(system: System) -> None:
             "Inducing needs noise in every row, since its bound divides by the noise variance. "
             "bg.Vecchia() and bg.Dense() fit data without noise."
         )
-
-
-def _candidates(system: System, values: Values, most: int) -> np.ndarray:
-    """Distinct rows, in an order that spreads them evenly."""
-    X = system.data.X
-    space = geometry.Space(X, geometry.column_weights(system, values))
-    X = X[geometry.coarse_to_fine(space(X))[:most]]
-    first_occurrences = np.unique(X, axis=0, return_index=True)[1]
-    return X[np.sort(first_occurrences)]
-
-
-def greedy_points(system: System, values: Values, count: int) -> np.ndarray:
-    """Rows, each the one whose variance is the largest given those before: a pivoted Cholesky factorisation.
-
-    On large data the candidates are an even spread of rows. Once no variance is left, that spread supplies the rest.
-    """
-    X = _candidates(system, values, max(_CANDIDATES, 2 * count))
-    if len(X) <= count:
-        return X
-    left, right, theta = system.covariance.arrays(values, X, X)
-    fill = loops.block(system.covariance.program)
-    variance = geometry.paired(system, values, X, X)
-    resolution = 100 * JITTER * variance.max()
-    if not resolution > 0:
-        return X[:count]
-    factor = np.empty((count, len(X)))
-    picked = []
-    for k in range(count):
-        best = int(np.argmax(np.round(variance / resolution)))  # Round-off does not decide between equals.
-        if not variance[best] > resolution:
-            break
-        fill(factor[k : k + 1], left[:, [best]].copy(), right, theta, False)
-        factor[k] = (factor[k] - factor[:k, best] @ factor[:k]) / np.sqrt(variance[best])
-        variance -= factor[k] ** 2
-        picked.append(best)
-    filled_up = list(dict.fromkeys([*picked, *range(count)]))
-    return X[filled_up[:count]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,8 +179,8 @@ class _LowRank(Factorization):
     def __init__(
         self, solver: Inducing, system: System, Z: np.ndarray, values: Values, noise: np.ndarray
     ) -> None:
-        super().__init__(values, noise)
-        self._solver, self._system, self._Z = solver, system, Z
+        super().__init__(system, values, noise)
+        self._solver, self._Z = solver, Z
         covariance, X = system.covariance, system.data.X
         operands = *covariance.arrays(values, X, X), *covariance.arrays(values, Z, Z)[:2]
         op, zeros = InducingBound(covariance.program), np.zeros((1, len(X)))
@@ -235,18 +198,18 @@ class _LowRank(Factorization):
         self._total_noise = total_noise
         self._missed = np.maximum(missed, 0.0)
 
-    def _with_rows(self) -> Iterator[tuple[slice, np.ndarray]]:
+    def _row_blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Some of the rows at a time, with their covariances with the inducing points."""
-        X = self._system.data.X
+        X = self.system.data.X
         for start in range(0, len(X), BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
-            yield block, self._system.covariance.matrix(self.values, X[block], self._Z)
+            yield block, self.system.covariance.matrix(self.values, X[block], self._Z)
 
     def _whitened_projection(self, rhs: np.ndarray) -> np.ndarray:
         """R⁻ᵀAᵀΛ⁻¹ rhs, transposed."""
         weighted = rhs / self._total_noise[:, None]
         projected = np.zeros((rhs.shape[1], len(self._Z)))
-        for block, cross in self._with_rows():
+        for block, cross in self._row_blocks():
             projected += weighted[block].T @ cross
         lapack.whiten_rows(self._whitener, projected)
         return self._posterior_root(projected)
@@ -261,11 +224,11 @@ class _LowRank(Factorization):
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
         weights = np.triu(self._whitener) @ self._coefficients(rhs)
-        fitted = np.vstack([cross @ weights for _, cross in self._with_rows()])
+        fitted = np.vstack([cross @ weights for _, cross in self._row_blocks()])
         return (rhs - fitted) / self._total_noise[:, None]
 
     def leave_one_out(self, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean, _, after = self._project(self._system.function, self._system.data.X, rhs)
+        mean, _, after = self._project(self.system.function, self.system.data.X, rhs)
         # As in linear regression, leaving a row out divides its residual by one less its leverage.
         leverage = after / self._total_noise
         divisor = np.maximum(1 - leverage, 1e-16)
@@ -274,8 +237,8 @@ class _LowRank(Factorization):
     def refined_solver(self, rhs: np.ndarray) -> Solver | None:
         if not isinstance(self._solver.points, int):
             return None
-        Z = greedy_points(self._system, self.values, self._solver.points)
-        other = _LowRank(self._solver, self._system, Z, self.values, self.noise)
+        Z = greedy_points(self.system, self.values, self._solver.points)
+        other = _LowRank(self._solver, self.system, Z, self.values, self.noise)
         gain = sum(self.terms(rhs)) - sum(other.terms(rhs))
         return replace(self._solver, chosen=Z) if gain > _WORTH_REFINING else None
 
@@ -295,13 +258,13 @@ class _LowRank(Factorization):
 
     def _residual_correlation(self, rhs: np.ndarray) -> float:
         """The correlation between the residuals of rows and of their nearest rows, or 0 if chance explains it."""
-        X = self._system.data.X
+        X = self.system.data.X
         if len(X) <= len(self._Z):
             return 0.0
         points = geometry.separated(geometry.Space.of_ranges(X)(X))
         rows = np.linspace(0, len(X) - 1, min(len(X), _CHECKED_ROWS)).astype(int)
         others = geometry.nearest(geometry.build_tree(points), points[rows], 2)[:, 1]
-        if self._system.latent:  # The sign of a residual may be just the row's class.
+        if self.system.latent:  # The sign of a residual may be just the row's class.
             residuals = self.solve(rhs)[:, 0] * np.sqrt(self._total_noise)
             correlation = float(np.corrcoef(residuals[rows], residuals[others])[0, 1])
             return correlation if correlation > 5 / np.sqrt(len(rows)) else 0.0
@@ -341,6 +304,16 @@ class _LowRank(Factorization):
         mean, before, after = self._project(target, X, rhs)
         return mean, target.prior.diagonal(self.values, X) - before + after
 
+    def sums(
+        self, target: Target, X: np.ndarray, weights: np.ndarray, rhs: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        features = target.cross.weighted(self.values, X, self._Z, weights)
+        lapack.whiten_rows(self._whitener, features)
+        mean = features @ self._coefficients(rhs)
+        missed = target.prior.of_sums(self.values, X, weights) - np.vecdot(features, features)
+        root = self._posterior_root(features)
+        return mean, missed + np.vecdot(root, root)
+
     def joint(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         features = self._features(target, X)
         mean = features @ self._coefficients(rhs)
@@ -355,7 +328,9 @@ class _LowRank(Factorization):
         if len(X) <= local.FEW_POINTS:
             return super().sample(target, X, rhs, count, rng)
         values = self.values
-        path = local.Path(target, X, geometry.column_weights(self._system, values), _DRAW_NEIGHBORS)
+        path = local.Path(
+            target, X, self.system.data.inputs, geometry.column_weights(self.system, values), _DRAW_NEIGHBORS
+        )
 
         def subtract_spanned(matrices: np.ndarray, slots: np.ndarray) -> None:
             points, places = np.unique(slots.T, return_inverse=True)

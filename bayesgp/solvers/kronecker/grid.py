@@ -25,7 +25,7 @@ def _factors(kernel: Kernel, columns: Sequence[int]) -> Iterator[Kernel]:
     if type(kernel) is Product or (type(kernel) is Sum and len(kernel.children) == 1):
         for child in kernel.children:
             yield from _factors(child, own)
-    elif type(kernel) in _SEPARABLE:
+    elif type(kernel) in _SEPARABLE and not getattr(kernel, "metric", None):
         for k, column in enumerate(own):
             settings = {key: v[k] for key, v in kernel.settings.items() if getattr(v, "ndim", 0)}  # type: ignore[index]
             if k > 0:  # The first factor has all the variance.

@@ -57,7 +57,7 @@ class Kronecker(Solver):
 
     def cost(self, system: System) -> tuple[float, float]:
         grid = _grid(system)
-        entries = system.data.y.size
+        entries = system.data.rows * system.outputs
         sizes = np.array([len(rows) for rows in grid.rows] if grid else [system.data.rows], float)
         # For each axis: its eigendecomposition, its kernel, and the rotation of y. Then the work on each entry.
         seconds = np.sum(sizes**3 / 7e9 + sizes**2 / 4e7 + entries * sizes / 1e10) + entries * 2e-8
@@ -113,7 +113,7 @@ class _Eigen(Factorization):
     """
 
     def __init__(self, plan: _KroneckerPlan, values: Values, noise: np.ndarray) -> None:
-        super().__init__(values, noise)
+        super().__init__(plan.system, values, noise)
         self._plan = plan
         sizes = plan.sizes
         factors = zip(plan.factors(plan.system.function), plan.points, strict=True)

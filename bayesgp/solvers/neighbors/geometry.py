@@ -8,6 +8,8 @@ from scipy.spatial import KDTree
 from bayesgp._compiler import loops
 from bayesgp._compiler.graph import Values
 from bayesgp._utils.parallel import usable_cores
+from bayesgp.data import Schema
+from bayesgp.kernels.metrics import EARTH_RADIUS, on_sphere
 from bayesgp.priors.hyperparameters import Registry
 from bayesgp.solvers.base import System
 
@@ -75,9 +77,17 @@ def column_weights(system: System, values: Values) -> np.ndarray:
 
 
 class Space:
-    """Weighted columns, in which given points fill the unit cube along their longest side."""
+    """Weighted columns, in which given points fill the unit cube along their longest side.
 
-    def __init__(self, X: np.ndarray, weights: np.ndarray) -> None:
+    A longitude and a latitude among the `inputs` become three columns in space, so neighbours reach across the date line.
+    """
+
+    def __init__(self, X: np.ndarray, weights: np.ndarray, inputs: Schema | None = None) -> None:
+        roles = [column.role for column in inputs.columns] if inputs else []
+        self._globe = [roles.index(role) for role in ("longitude", "latitude") if role in roles]
+        if self._globe:
+            per_km = weights[self._globe].max() * 180 / (np.pi * EARTH_RADIUS)
+            X, weights = self._embedded(X), np.append(np.delete(weights, self._globe), [per_km] * 3)
         self._used = np.flatnonzero(weights) if weights.any() else np.arange(1)
         self._origin = X.min(axis=0)[self._used]
         self._factors = weights[self._used] / ((np.ptp(X, axis=0) * weights).max() or 1.0)
@@ -88,8 +98,13 @@ class Space:
         span = np.ptp(X, axis=0)
         return cls(X, 1 / np.where(span > 0, span, np.inf))
 
+    def _embedded(self, X: np.ndarray) -> np.ndarray:
+        return (
+            np.hstack([np.delete(X, self._globe, axis=1), on_sphere(X[:, self._globe])]) if self._globe else X
+        )
+
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        points = np.clip((X[:, self._used] - self._origin) * self._factors, -1e100, 1e100)
+        points = np.clip((self._embedded(X)[:, self._used] - self._origin) * self._factors, -1e100, 1e100)
         return np.round(points * 2.0**_BITS) / 2.0**_BITS
 
 

@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve_triangular
 
 from bayesgp._compiler.graph import Values
+from bayesgp.data import Schema
 from bayesgp.kernels.basic import White
 from bayesgp.kernels.covariance import Covariance
 from bayesgp.solvers.base import Target
@@ -62,12 +63,14 @@ def weight_matrix(weights: np.ndarray, sets: np.ndarray, columns: int) -> sparse
 class Path:
     """New points in the order in which a draw visits them, each with its nearest earlier ones as `sets`."""
 
-    def __init__(self, target: Target, X: np.ndarray, weights: np.ndarray, neighbors: int) -> None:
+    def __init__(
+        self, target: Target, X: np.ndarray, inputs: Schema, weights: np.ndarray, neighbors: int
+    ) -> None:
         self._target = target
         places = np.arange(len(X))
         if not target.kernel.has(White):  # Equal points then have equal values, and are drawn once.
             X, places = np.unique(X, axis=0, return_inverse=True)
-        points = Space(X, weights)(X)
+        points = Space(X, weights, inputs)(X)
         order = coarse_to_fine(points)
         self.X = X[order]
         self._places = np.argsort(order)[places]  # Of the caller's points, in this order.

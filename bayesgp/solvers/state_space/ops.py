@@ -82,20 +82,24 @@ class StateSpaceSolve(CompiledSolve):
     """Its operands are gaps, order, theta, and the variance of the kernel's `White` part."""
 
     dynamics: Dynamics
+    outputs: int
 
     def routine(self) -> Callable:
-        filter_ = kalman.specialize(self.dynamics, 1)
+        filter_ = kalman.specialize(self.dynamics, self.outputs)
         forward, solve = filter_.forward, filter_.solve
 
         def state_space_solve(
             noise: Any, rhs: Any, inverse_diagonal: Any, gaps: Any, order: Any, theta: Any, white: Any
         ) -> bool:
-            total_noise, column = np.empty(len(rhs)), np.empty((len(rhs), 1))
-            for i in range(len(rhs)):
-                total_noise[i], column[i, 0] = noise[i] + white.item(), rhs[i]
-            given = gaps, order, total_noise, column, theta
+            total_noise, columns, solved = np.empty(len(noise)), rhs.T.copy(), np.empty(rhs.T.shape)
+            for i in range(len(noise)):
+                total_noise[i] = noise[i] + white.item()
+            given = gaps, order, total_noise, columns, theta
             squares, log_determinant, starts = forward(given)
-            solve(starts, given, rhs.reshape(-1, 1), inverse_diagonal)
+            solve(starts, given, solved, inverse_diagonal)
+            for k in range(len(rhs)):
+                for i in range(len(noise)):
+                    rhs[k, i] = solved[i, k]
             return math.isfinite(squares + log_determinant)
 
         return jit(self)(state_space_solve)

@@ -9,6 +9,7 @@ round-off. The formulas here keep about twelve digits of Q, however small it is.
 
 import functools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,8 @@ _MATERN: dict[type, int] = {Matern12: 1, Matern32: 2, Matern52: 3}  # The size o
 COVERED = (*_MATERN, SHO, Cosine, Periodic, Constant, White)
 _MOST_HARMONICS = 1000
 _SERIES_TERMS = 11  # Of a Poisson tail. Where the series is used, the rest is below round-off.
+
+type Lags = Mapping[Kernel, int]  # For each Periodic, at how many evenly spaced lags its series is exact.
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,37 +104,38 @@ def _kronecker(left: Entries, right: Entries, size: int) -> Entries:
     return {(i * size + k, j * size + m): a * b for (i, j), a in left.items() for (k, m), b in right.items()}
 
 
-def state_size(kernel: Kernel, harmonics: int) -> tuple[int, int]:
+def state_size(kernel: Kernel, lags: Lags) -> tuple[int, int]:
     """The size of the state and the number of entries in A, without building either."""
     if kernel.children:
         combine = sum if type(kernel) is Sum else math.prod
-        sizes, counts = zip(*(state_size(child, harmonics) for child in kernel.children), strict=True)
+        sizes, counts = zip(*(state_size(child, lags) for child in kernel.children), strict=True)
         return combine(sizes), combine(counts)
     if size := _MATERN.get(type(kernel)):
         return size, size * (size + 1) // 2
+    harmonics = lags.get(kernel, 1) // 2
     others = {White: (0, 0), Constant: (1, 1), Periodic: (2 * harmonics + 1, 4 * harmonics + 1)}
     return others.get(type(kernel), (2, 4))  # SHO and Cosine have a position and a velocity.
 
 
-def compile_form(kernel: Kernel, harmonics: int) -> tuple[Realization, Dynamics, Variable]:
+def compile_form(kernel: Kernel, lags: Lags) -> tuple[Realization, Dynamics, Variable]:
     """The realization of a kernel, its dynamics, and the vector theta that those read.
 
     The gap before the first row is infinite. Over it, the process noise is the stationary covariance.
     """
     gap = pt.dscalar("gap")
     first = gap > np.finfo(float).max
-    form = realize(kernel, pt.switch(first, 0.0, gap), harmonics)
+    form = realize(kernel, pt.switch(first, 0.0, gap), lags)
     initial = {at: pt.switch(first, entry, 0.0) for at, entry in _entries(form.stationary).items()}
     unscaled = _sum(form.process_noise, initial)
     process_noise = {(i, j): form.scales[i] * entry for (i, j), entry in unscaled.items() if i <= j}
     return form, *trace_dynamics(gap, form.transition, process_noise, np.flatnonzero(form.heads).tolist())
 
 
-def realize(kernel: Kernel, gap: Variable, harmonics: int) -> Realization:
-    """A bound kernel whose leaves are all `COVERED`. Each Periodic has so many harmonics."""
+def realize(kernel: Kernel, gap: Variable, lags: Lags) -> Realization:
+    """A bound kernel whose leaves are all `COVERED`."""
     kind, settings = type(kernel), kernel.settings
     if kernel.children:
-        parts = [realize(child, gap, harmonics) for child in kernel.children]
+        parts = [realize(child, gap, lags) for child in kernel.children]
         return functools.reduce(Realization.__add__ if kind is Sum else Realization.__mul__, parts)
     if kind is White:
         return Realization({}, {}, np.zeros((0, 0)), [], [], [], pt.zeros(()), kernel.variance)
@@ -144,7 +148,7 @@ def realize(kernel: Kernel, gap: Variable, harmonics: int) -> Realization:
         return _single(kernel, *_oscillator(phase, 0.5 / settings["quality"]), np.eye(2))  # type: ignore[operator]
     if kind is Cosine:
         return _single(kernel, _rotation(phase), {}, np.eye(2))
-    return _periodic(kernel, phase, harmonics)
+    return _periodic(kernel, phase, lags.get(kernel, 1))
 
 
 def _single(
@@ -229,15 +233,15 @@ def _position_noise(phase: Variable, damping: Variable, motion: Oscillation) -> 
     return pt.switch(small, -2 * x * pt.sqr(u) * polynomial(in_y, y), closed)
 
 
-def _periodic(kernel: Kernel, phase: Variable, harmonics: int) -> Realization:
+def _periodic(kernel: Kernel, phase: Variable, lags: int) -> Realization:
     """A constant and one rotation for each harmonic: the cosine series that meets the kernel at evenly spaced lags.
 
     Its weights are the discrete Fourier transform of the kernel there. They are positive, and sum to one.
     """
-    size = 2 * harmonics + 1
-    angles = 2 * np.pi * np.arange(size) / size
+    harmonics, size = lags // 2, lags // 2 * 2 + 1
+    angles = 2 * np.pi * np.arange(lags) / lags
     numbers = np.arange(harmonics + 1)
-    transform = np.cos(np.outer(numbers, angles)) * (np.where(numbers, 2, 1) / size)[:, None]
+    transform = np.cos(np.outer(numbers, angles)) * (np.where(2 * numbers % lags, 2, 1) / lags)[:, None]
     samples = pt.exp((np.cos(angles) - 1) / pt.sqr(kernel.settings["lengthscale"]))
     weights = kernel.variance * pt.sum(transform * samples, axis=1)
     transition = _entries(np.eye(1))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -24,11 +25,20 @@ from bayesgp.solvers.base import (
     require_definite,
 )
 from bayesgp.solvers.state_space import kalman, smoother
+from bayesgp.solvers.state_space.calendar import find_calendar
 from bayesgp.solvers.state_space.dynamics import BLOCK
 from bayesgp.solvers.state_space.ops import StateSpaceLogDensity, StateSpaceSolve
-from bayesgp.solvers.state_space.realization import COVERED, compile_form, realize, series_errors, state_size
+from bayesgp.solvers.state_space.realization import (
+    COVERED,
+    Lags,
+    compile_form,
+    realize,
+    series_errors,
+    state_size,
+)
 
 _CHAIN_ENTRIES = 4_000_000  # The smoother holds the links of as many points at a time as take this room.
+_WIDE = 48  # Columns.
 _MARGIN = 0.7  # The series also serves for a learned length scale this much shorter than the one at hand.
 
 
@@ -37,14 +47,17 @@ def _leaves(system: System) -> list:
 
 
 def _periodic_lengthscales(system: System) -> list[Variable]:
-    return [leaf.lengthscale for leaf, _ in _leaves(system) if type(leaf) is Periodic]
+    """Of those that enter as a series."""
+    whole = calendar.periods if (calendar := find_calendar(system)) else {}
+    return [leaf.lengthscale for leaf, _ in _leaves(system) if type(leaf) is Periodic and leaf not in whole]
 
 
 @dataclass(frozen=True, repr=False)
 class StateSpace(Solver):
     """Exact, for sums and products of Matern, SHO, Cosine, Constant and White kernels on one column.
 
-    Time and memory grow as the rows. Periodic enters as a harmonic series, and makes the fit approximate.
+    Time and memory grow as the rows. Periodic is exact too if its period is fixed at a whole number of steps, up to
+    60, of a regular calendar. Otherwise it enters as a harmonic series, and makes the fit approximate.
 
     Parameters
     ----------
@@ -75,6 +88,12 @@ class StateSpace(Solver):
         needed = int(np.sum(series_errors(lengthscale) > self.tolerance))
         return replace(self, harmonics=max(needed, self.harmonics or 1))
 
+    def lags(self, system: System) -> Lags:
+        series = {
+            leaf: 2 * (self.harmonics or 1) + 1 for leaf, _ in _leaves(system) if type(leaf) is Periodic
+        }
+        return series | (calendar.periods if (calendar := find_calendar(system)) else {})
+
     def settled(self, system: System) -> Solver:
         lengthscales = _periodic_lengthscales(system)
         if not lengthscales:
@@ -94,8 +113,8 @@ class StateSpace(Solver):
         columns = {column for _, own in found for column in own}
         if len(columns) > 1:
             return f"it takes one input column, and the kernel reads {len(columns)}"
-        size, _ = state_size(system.kernel, self.harmonics or 1)
-        outputs = system.data.y.shape[1]
+        size, _ = state_size(system.kernel, self.lags(system))
+        outputs = system.outputs
         if not size:
             return "the kernel is all White, so there is no state to follow"
         if size * (size + outputs) > kalman.MOST_ENTRIES:
@@ -104,8 +123,8 @@ class StateSpace(Solver):
         return None
 
     def cost(self, system: System) -> tuple[float, float]:
-        size, entries = state_size(system.kernel, self.harmonics or 1)
-        rows, outputs = system.data.y.shape
+        size, entries = state_size(system.kernel, self.lags(system))
+        rows, outputs = system.data.rows, system.outputs
         width = size + outputs
         seconds = 1e-5 + rows * (2.5e-8 + 1e-9 * (entries + size) * width)
         return seconds, 8.0 * (rows * (8 + 4 * outputs) + (rows / BLOCK + 2 * BLOCK) * size * width)
@@ -127,7 +146,8 @@ class _StateSpacePlan(Plan):
         self.times = system.data.X[self.order, self.column]
         self.gaps = _gaps(self.times)
         self._symbols = system.registry.array("gaps", self.gaps), system.registry.array("order", self.order)
-        self.form, self.dynamics, self._theta = compile_form(system.kernel, solver.harmonics or 0)
+        self.form, self.dynamics, self._theta = compile_form(system.kernel, solver.lags(system))
+        self.calendar = find_calendar(system)
         self.filter_dynamics = self.dynamics.with_function_first()
         self.coefficients = Evaluator([self._theta, pt.as_tensor(self.form.white)])
         self._whites: dict[Target, Evaluator] = {}
@@ -135,7 +155,7 @@ class _StateSpacePlan(Plan):
     def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
         if isinstance(self.form.white, Variable):
             noise = noise + self.form.white
-        op = StateSpaceLogDensity(self.filter_dynamics, self.system.data.y.shape[1])
+        op = StateSpaceLogDensity(self.filter_dynamics, self.system.outputs)
         return op(*self._symbols, noise, residual, self._theta)[0]
 
     def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
@@ -143,41 +163,48 @@ class _StateSpacePlan(Plan):
 
     def compiled_solve(self, X: Variable) -> tuple[CompiledSolve, Sequence[Variable]]:
         white = pt.as_tensor(self.form.white).astype("float64")
-        return StateSpaceSolve(self.filter_dynamics), [*self._symbols, self._theta, white]
+        return StateSpaceSolve(self.filter_dynamics, self.system.outputs), [
+            *self._symbols,
+            self._theta,
+            white,
+        ]
 
     def white(self, target: Target, values: Values) -> float:
         """The part of a target's variance that comes from `White` kernels."""
         if target.derivative is not None or not isinstance(self.form.white, Variable):
             return 0.0
         if target not in self._whites:
-            self._whites[target] = Evaluator([pt.as_tensor(realize(target.kernel, pt.dscalar(), 1).white)])
+            self._whites[target] = Evaluator([pt.as_tensor(realize(target.kernel, pt.dscalar(), {}).white)])
         return float(self._whites[target](values)[0])
 
 
 class _Filtered(Factorization):
-    """The filter takes a fixed number of columns, which is that of y, and holds no result between calls."""
+    """The filter takes a fixed number of columns, which is the system's `outputs`, and holds no result between calls."""
 
     def __init__(self, plan: _StateSpacePlan, values: Values, noise: np.ndarray) -> None:
-        super().__init__(values, noise)
+        super().__init__(plan.system, values, noise)
         self._plan = plan
         self._size = plan.dynamics.size
-        self._outputs = plan.system.data.y.shape[1]
-        self._filter = kalman.specialize(plan.filter_dynamics, self._outputs)
+        self._outputs = plan.system.outputs
         self._smoother = smoother.specialize(plan.dynamics, self._outputs)
         theta, white = plan.coefficients(values)
         self._theta, self._total_noise = plain(theta), plain(noise + white)
 
-    def _batches(self, rhs: np.ndarray) -> Iterator[np.ndarray]:
+    def _filter(self, batch: np.ndarray) -> Any:
+        return kalman.specialize(self._plan.filter_dynamics, batch.shape[1])
+
+    def _batches(self, rhs: np.ndarray, width: int = 0) -> Iterator[np.ndarray]:
         """As many columns at a time as the filter takes, with zeros to fill up the last batch."""
-        for start in range(0, rhs.shape[1], self._outputs):
-            batch = rhs[:, start : start + self._outputs]
-            if missing := self._outputs - batch.shape[1]:
+        width = max(width, self._outputs)
+        for start in range(0, rhs.shape[1], width):
+            batch = rhs[:, start : start + width]
+            if missing := width - batch.shape[1]:
                 batch = np.pad(batch, [(0, 0), (0, missing)])
             yield plain(batch)
 
     def _forward(self, batch: np.ndarray) -> tuple[float, float, np.ndarray, tuple]:
         given = self._plan.gaps, self._plan.order, self._total_noise, batch, self._theta
-        squares, log_determinant, starts = self._filter.forward(given)
+        squares, log_determinant, starts = self._filter(batch).forward(given)
         require_definite(squares, log_determinant)
         return squares, log_determinant, starts, given
 
@@ -188,10 +215,13 @@ class _Filtered(Factorization):
     def _solve_with_diagonal(self, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         parts = []
         inverse_diagonal = np.empty(len(rhs))
-        for batch in self._batches(rhs):
+        # A wider filter has to be compiled, which pays for the many columns of points off a calendar.
+        room = kalman.MOST_ENTRIES // self._size - self._size
+        wide = self._plan.calendar is not None and rhs.shape[1] > _WIDE
+        for batch in self._batches(rhs, min(_WIDE, room) if wide else 0):
             _, _, starts, given = self._forward(batch)
             solved = np.empty(batch.shape)
-            self._filter.solve(starts, given, solved, inverse_diagonal)
+            self._filter(batch).solve(starts, given, solved, inverse_diagonal)
             parts.append(solved)
         return np.hstack(parts)[:, : rhs.shape[1]], inverse_diagonal
 
@@ -284,7 +314,35 @@ class _Filtered(Factorization):
             self._smoother.backward_variances(tuple(chain), root, variances, covariances)
             yield stretch, chain, means, variances, covariances
 
+    def _off_calendar(self, target: Target, X: np.ndarray) -> bool:
+        """A whole period's state is exact only at the calendar's steps."""
+        calendar = self._plan.calendar
+        return calendar is not None and (
+            target.derivative is not None or not calendar.holds(X[:, self._plan.column])
+        )
+
+    def sums(
+        self, target: Target, X: np.ndarray, weights: np.ndarray, rhs: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A sum's error is linear in the z of each point, which the chain's links carry from one to the next."""
+        if self._off_calendar(target, X):
+            return super().sums(target, X, weights, rhs)
+        points, places = self._points(X)
+        merged = np.zeros((len(points), len(weights)))
+        np.add.at(merged, places, weights.T)
+        variances = self._plan.white(target, self.values) * np.sum(weights**2, axis=1)
+        later = np.zeros((len(weights), self._size))  # The covariance of the sums so far with the z at hand.
+        for stretch, chain, _, _, covariances in self._moments(target, points, next(self._batches(rhs))):
+            for k in reversed(range(len(covariances))):
+                weight = merged[stretch.start + k]
+                own = np.outer(weight, covariances[k])
+                variances += weight * ((2 * later + own) @ chain.loadings[k])
+                later = (later + own) @ chain.gains[k]
+        return weights @ self.mean(target, X, rhs), variances
+
     def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self._off_calendar(target, X):
+            return super().conditional(target, X, rhs)
         points, places = self._points(X)
         parts = []
         variance = np.empty(len(points))
@@ -296,6 +354,8 @@ class _Filtered(Factorization):
         return mean, variance[places] + self._plan.white(target, self.values)
 
     def joint(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self._off_calendar(target, X):
+            return super().joint(target, X, rhs)
         points, places = self._points(X)
         covariance = np.empty((len(points), len(points)))
         # The covariance of each later target with the z of the point at hand.
@@ -313,6 +373,8 @@ class _Filtered(Factorization):
     def sample(
         self, target: Target, X: np.ndarray, rhs: np.ndarray, count: int, rng: np.random.Generator
     ) -> np.ndarray:
+        if self._off_calendar(target, X):
+            return super().sample(target, X, rhs, count, rng)
         points, places = self._points(X)
         parts = []
         for batch in self._batches(rhs):

@@ -68,6 +68,24 @@ class Kriging:
             mean[block] = weights @ rhs[rows]
         return mean, variance
 
+    def sums(
+        self, target: Target, X: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows in use, each sum's weights on them, and the variance of its error, as in `joint`."""
+        on_rows = np.zeros((len(weights), len(self._X)))
+        for start in range(0, len(X), BLOCK_POINTS):
+            rows, own, _ = self.weights(target, X[start : start + BLOCK_POINTS])
+            on_rows[:, rows] += weights[:, start : start + BLOCK_POINTS] @ own
+        rows = np.flatnonzero(on_rows.any(axis=0))
+        on_rows, values = on_rows[:, rows], self.values
+        variances = (
+            target.prior.of_sums(values, X, weights) + on_rows**2 @ np.resize(self.noise, len(self._X))[rows]
+        )
+        if len(rows):
+            variances += self._covariance.of_sums(values, self._X[rows], on_rows)
+            variances -= 2 * np.vecdot(target.cross.weighted(values, X, self._X[rows], weights), on_rows)
+        return rows, on_rows, variances
+
     def joint(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The covariance of the errors of `conditional`'s means, so its diagonal holds their variances.
 
@@ -98,7 +116,13 @@ class Kriging:
     ) -> np.ndarray:
         if len(X) <= local.FEW_POINTS and len(self._near.prediction_sets(X)[0]) <= local.FEW_POINTS:
             return gaussian_draws(*self.joint(target, X, rhs), count, rng)
-        path = local.Path(target, X, self._near.weights, max(self._near.neighbors, _FEWEST_DRAW_NEIGHBORS))
+        path = local.Path(
+            target,
+            X,
+            self._near.inputs,
+            self._near.weights,
+            max(self._near.neighbors, _FEWEST_DRAW_NEIGHBORS),
+        )
         weights = np.empty(path.sets[:, 1:].shape)  # Of each point on the new points before it.
         variances = np.empty(len(path.X))
         prior = None

@@ -73,7 +73,7 @@ class LatentPlan(Plan):
         self.solver, self.system, X = solver, system, system.data.X
         self.neighbors, self.distinct = min(solver.neighbors, len(X) - 1), len(np.unique(X, axis=0))
         self.count = min(knot_count(solver, system), self.distinct)
-        self.near = near = Neighborhoods(X, weights, solver.neighbors, self.count)
+        self.near = near = Neighborhoods(system.data, weights, solver.neighbors, self.count)
         self.knots = near.order[: self.count]
         # A `White` term is left out of the regressions, and joins the noise.
         self.smooth = system.covariance
@@ -134,7 +134,7 @@ class LatentPlan(Plan):
         none = pt.zeros(self._knots.shape)
         variances, targets = (
             variances + pt.concatenate([noise, none]),
-            pt.concatenate([residual, none[:, None]]),
+            pt.concatenate([residual, pt.zeros((none.shape[0], residual.shape[1]))]),
         )
         return SparseLogDensity()(coefficients, variances, targets, *self._tree)[0]
 
@@ -149,7 +149,7 @@ class _KnotPosterior(Factorization):
     """New points are kriged from the knots' values, whose uncertainty is then added."""
 
     def __init__(self, plan: LatentPlan, values: Values, noise: np.ndarray) -> None:
-        super().__init__(values, noise)
+        super().__init__(plan.system, values, noise)
         self._plan, self._rows = plan, plan.system.data.rows
         self._coefficients, variances, self._nugget = plan.equations(values)
         self._variances = variances + np.append(np.resize(noise, self._rows), np.zeros(plan.count))
@@ -212,6 +212,13 @@ class _KnotPosterior(Factorization):
             mean[block], variance[block] = weights @ at_knots[rows], left
         return mean, variance
 
+    def sums(
+        self, target: Target, X: np.ndarray, weights: np.ndarray, rhs: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rows, on_knots, variances = self._kriging.sums(target, X, weights)
+        root = self._root(rows, sparse.csr_array(on_knots))
+        return on_knots @ self._knot_means(rhs)[rows], variances + np.sum(root**2, axis=0)
+
     def joint(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean, covariance = self._kriging.joint(target, X, self._knot_means(rhs))
         root = self._root(*self._kriging.weights(target, X)[:2])
@@ -220,10 +227,10 @@ class _KnotPosterior(Factorization):
     def sample(
         self, target: Target, X: np.ndarray, rhs: np.ndarray, count: int, rng: np.random.Generator
     ) -> np.ndarray:
-        deviations = rng.standard_normal((self._plan.count, count))
+        deviations = rng.standard_normal((self._plan.count, count * rhs.shape[1]))
         multifrontal.backward(self._factor, *self._plan.tree[:2], deviations)
-        at_knots = self._knot_means(rhs) + deviations[self._number_of_row]
-        return self._kriging.sample(target, X, at_knots, 1, rng)[0].T[:, :, None]
+        at_knots = np.tile(self._knot_means(rhs), count) + deviations[self._number_of_row]
+        return self._kriging.sample(target, X, at_knots, 1, rng)[0].reshape(len(X), count, -1).swapaxes(0, 1)
 
     # The error
 

@@ -147,7 +147,7 @@ class SparseLogDensity(CompiledOp):
             )
             squares, logs = log_terms(residuals, variances)
             return (
-                log_density(squares, logs + log_determinant, len(targets) - len(mean)),
+                log_density(squares, targets.shape[1] * (logs + log_determinant), targets.size - mean.size),
                 factor,
                 mean,
                 residuals,
@@ -195,13 +195,21 @@ class _SparsePullback(Pullback):
             for front in fronts:
                 for equation in equations[front[FIRST_EQUATION] :][: front[EQUATIONS]]:
                     k = equation[0]
-                    weight, residual = scale / variances[k], residuals[k, 0]
-                    d_targets[k, 0] = -weight * residual
-                    d_variances[k] = 0.5 * weight * ((residual**2 + spreads[k]) / variances[k] - 1.0)
+                    weight, columns = scale / variances[k], targets.shape[1]
+                    squares = columns * spreads[k]
+                    for j in range(columns):
+                        d_targets[k, j] = -weight * residuals[k, j]
+                        squares += residuals[k, j] ** 2
+                    d_variances[k] = 0.5 * weight * (squares / variances[k] - columns)
                     for slot, place in enumerate(equation[1:]):
                         if place >= 0:
-                            value = mean[unknowns[front[FIRST_UNKNOWN] + place, 0], 0]
-                            d_coefficients[k, slot] = -weight * (residual * value + d_coefficients[k, slot])
+                            total, unknown = (
+                                columns * d_coefficients[k, slot],
+                                unknowns[front[FIRST_UNKNOWN] + place, 0],
+                            )
+                            for j in range(columns):
+                                total += residuals[k, j] * mean[unknown, j]
+                            d_coefficients[k, slot] = -weight * total
             return d_coefficients, d_variances, d_targets
 
         return sparse_pullback
@@ -218,21 +226,21 @@ def _sparse_solve(
     unknowns: Any,
     equations: Any,
 ) -> bool:
-    variances, targets = own_variances.copy(), np.zeros((len(own_variances), 1))
-    for i in range(len(rhs)):
+    variances, targets = own_variances.copy(), np.zeros((len(own_variances), len(rhs)))
+    for i in range(len(noise)):
         variances[i] += noise[i]
-        targets[i, 0] = rhs[i]
+        for k in range(len(rhs)):
+            targets[i, k] = rhs[k, i]
     buffer, log_determinant = multifrontal.factorize(coefficients, variances, fronts, unknowns, equations)
     if not math.isfinite(log_determinant):
         return False
     residuals = multifrontal.solve(buffer, coefficients, variances, targets, fronts, unknowns, equations)[1]
     multifrontal.invert(buffer, fronts, unknowns)
     spreads = multifrontal.covariances(buffer, coefficients, fronts, equations)[1]
-    for i in range(len(rhs)):
-        rhs[i], inverse_diagonal[i] = (
-            residuals[i, 0] / variances[i],
-            (1.0 - spreads[i] / variances[i]) / variances[i],
-        )
+    for i in range(len(noise)):
+        inverse_diagonal[i] = (1.0 - spreads[i] / variances[i]) / variances[i]
+        for k in range(len(rhs)):
+            rhs[k, i] = residuals[i, k] / variances[i]
     return True
 
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.spatial import KDTree
 
+from bayesgp.data import Data
 from bayesgp.solvers.neighbors import geometry
 
 _WEIGHT_CHANGE = 1.3  # Neighbours are chosen again when the ratio of two columns' weights changes by this.
@@ -19,10 +20,10 @@ def wider(neighbors: int) -> int:
 class Neighborhoods:
     """`order` has the rows from coarse to fine. New points are predicted from the first so many `sources`."""
 
-    def __init__(self, X: np.ndarray, weights: np.ndarray, neighbors: int, sources: int) -> None:
-        self.X, self.weights, self.neighbors = X, weights, neighbors
-        self._space = geometry.Space(X, weights)
-        points = self._space(X)
+    def __init__(self, data: Data, weights: np.ndarray, neighbors: int, sources: int) -> None:
+        self.X, self.inputs, self.weights, self.neighbors = data.X, data.inputs, weights, neighbors
+        self._space = geometry.Space(data.X, weights, data.inputs)
+        points = self._space(data.X)
         self.order = geometry.coarse_to_fine(points)
         self.points = geometry.separated(points[self.order])
         # Each further tree holds the first quarter of the one before, which is an even, coarser spread.

@@ -31,7 +31,7 @@ class ResponsePlan(Plan):
     def __init__(self, solver: Any, system: System, weights: np.ndarray) -> None:
         self.solver, self.system, rows = solver, system, system.data.rows
         self.neighbors = min(solver.neighbors, rows - 1)
-        self.near = Neighborhoods(system.data.X, weights, solver.neighbors, rows)
+        self.near = Neighborhoods(system.data, weights, solver.neighbors, rows)
         # In the tree's order, consecutive sets have most rows in common, which keeps those in the cache.
         self.sets = lanes.pack(self.near.earlier_sets(self.neighbors, self.near.trees[0].indices))
         self.summands = system.registry.array("vecchia_sets", self.sets)
@@ -49,7 +49,7 @@ class _SparseInverse(Factorization):
     """S⁻¹ = Σ uuᵀ/v over the rows. Prediction needs none of it, so it is computed on first use."""
 
     def __init__(self, plan: ResponsePlan, values: Values, noise: np.ndarray) -> None:
-        super().__init__(values, noise)
+        super().__init__(plan.system, values, noise)
         self._plan, self._X = plan, plan.system.data.X
         self._kriging = Kriging(plan.near, plan.system.covariance, values, noise)
 
@@ -115,6 +115,12 @@ class _SparseInverse(Factorization):
 
     def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._kriging.conditional(target, X, rhs)
+
+    def sums(
+        self, target: Target, X: np.ndarray, weights: np.ndarray, rhs: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rows, on_rows, variances = self._kriging.sums(target, X, weights)
+        return on_rows @ rhs[rows], variances
 
     def joint(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._kriging.joint(target, X, rhs)

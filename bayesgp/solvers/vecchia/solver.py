@@ -58,9 +58,13 @@ class Vecchia(Solver):
         rows, columns = system.data.X.shape
         size = min(self.neighbors + 1, rows)
         # Seconds to fill a row's matrix, and to factorise it.
-        per_row = size**2 * len(system.covariance.program.steps) / 1e10 + size**3 / 5e10
+        per_row = (
+            size**2 * len(system.covariance.program.steps) / 1e10
+            + size**3 / 5e10
+            + size * system.coefficients / 3e8
+        )
         memory = (
-            rows * (20 * size + 64 * (columns + system.data.y.shape[1]))
+            rows * (20 * size + 64 * (columns + system.outputs))
             + 8 * lanes.LANES * min(wider(self.neighbors), rows) ** 2
         )
         seconds = max(rows, lanes.LANES) * per_row

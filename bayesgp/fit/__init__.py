@@ -1,0 +1,35 @@
+"""`Fit`. Its methods are in a module for each kind of question."""
+
+from typing import Any
+
+from bayesgp._utils.checks import generator
+from bayesgp._utils.progress import reporting
+from bayesgp.fit.predicting import Predicting
+from bayesgp.fit.scoring import Scoring
+from bayesgp.inference.update import update
+
+
+class Fit(Predicting, Scoring):
+    """The result of `GP.find_MAP`, `GP.sample` or `GP.condition`. A point estimate is one draw."""
+
+    def update(
+        self,
+        X: Any,
+        y: Any,
+        yerr: Any = None,
+        *,
+        exposure: Any = None,
+        trials: Any = None,
+        censored: Any = None,
+        random_seed: Any = None,
+        progressbar: bool = False,
+    ) -> "Fit":
+        """A fit to the old rows and these new ones, by the same method.
+
+        The search for optima runs as in a fresh fit. Draws are then reweighted, if they cover every mode
+        and the Pareto k and the remaining ESS allow; otherwise the posterior is sampled again.
+        """
+        row_data = {"yerr": yerr, "exposure": exposure, "trials": trials, "censored": censored}
+        data = self.data.extended(self.data.like(X, y, row_data))
+        with reporting(progressbar) as reporter:
+            return Fit._of(*update(self._draws, self._tree, data, generator(random_seed), reporter))

@@ -1,0 +1,250 @@
+"""What a fit holds: a specification, its data and draws of its hyperparameters."""
+
+import json
+import os
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesgp._utils.checks import check_count
+from bayesgp._utils.errors import has_memory, warn
+from bayesgp._utils.files import write_atomically
+from bayesgp._utils.progress import reporting
+from bayesgp.data import Data, Schema
+from bayesgp.model.problem import Anchors, Problem
+from bayesgp.model.pymc_model import build_model
+from bayesgp.results import loo, notes, summary
+from bayesgp.results.derived import derived
+from bayesgp.results.draws import Draws
+from bayesgp.results.idata import for_arviz
+from bayesgp.results.outcome import Outcome, to_tree
+from bayesgp.solvers.base import Target
+from bayesgp.storage import netcdf
+
+PATIENCE = 10.0  # Work that is expected to take more seconds than this shows its progress.
+
+
+class FitCore:
+    """The part of a `Fit` that describes, summarises and saves it."""
+
+    def __init__(self, problem: Problem, tree: xr.DataTree) -> None:
+        self._problem, self._tree = problem, tree
+        self._draws = Draws.of(problem, tree["posterior"])
+        self._spec, self._data = problem.spec, problem.observations
+
+    @classmethod
+    def _of(cls, problem: Problem, outcome: Outcome) -> Self:
+        """Check an outcome against its data, and raise its warnings."""
+        fit = cls(problem, to_tree(problem, outcome))
+        warnings, remarks = (
+            outcome.warnings + notes.on_fit(fit._draws),
+            outcome.remarks + notes.on_rows(problem),
+        )
+        errors = notes.approximation_errors(fit._draws, outcome.corrected)
+        if errors:
+            fit._tree.attrs["approximation_error"] = errors[0].value
+        for error in errors:
+            (warnings if error.advice else remarks).append(f"{error.meaning} {error.advice or ''}".strip())
+        fit._tree.attrs |= {
+            "notes": json.dumps(warnings + remarks),
+            "warning_count": len(warnings),
+            "jitter": problem.jitter_at(fit._draws.middle),
+        }
+        for message in warnings:
+            warn(message)
+        return fit
+
+    # What was fitted, and how
+
+    @property
+    def gp(self) -> Any:
+        """The specification."""
+        return self._spec
+
+    @property
+    def data(self) -> Data:
+        """`X`, `y` and `row_data` as float64 arrays, and the columns' names and kinds."""
+        return self._data
+
+    @property
+    def solver(self) -> Any:
+        """The solver that was used."""
+        return self._problem.solver
+
+    @property
+    def method(self) -> str:
+        """One of "ML", "MAP", "fixed", "NUTS", "independence" and "given"."""
+        return self._tree.attrs["method"]
+
+    @property
+    def is_point(self) -> bool:
+        """Whether there is one set of hyperparameters, not a posterior."""
+        return self._draws.index.size == 1
+
+    @property
+    def converged(self) -> bool:
+        """Whether the optimiser converged, or the sampler met its targets without divergences."""
+        return bool(self._tree.attrs["converged"])
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C cut the sampling short."""
+        return bool(self._tree.attrs["interrupted"])
+
+    @property
+    def notes(self) -> list[str]:
+        """What is wrong and what to try, or otherwise worth knowing, in plain words."""
+        return json.loads(self._tree.attrs["notes"])
+
+    @property
+    def _warnings(self) -> list[str]:
+        """The notes that call for action. A file of format 1 does not tell them from the rest."""
+        return self.notes[: self._tree.attrs.get("warning_count")]
+
+    @property
+    def jitter(self) -> float:
+        """The floor under the noise variance, at a typical draw."""
+        return float(self._tree.attrs["jitter"])
+
+    @property
+    def modes(self) -> pd.DataFrame:
+        """The optima that were found, best first, with their mass or the starts that reached them."""
+        return summary.modes(self._tree)
+
+    @property
+    def priors(self) -> pd.DataFrame:
+        """The prior or fixed value of each hyperparameter."""
+        return summary.priors(self._problem)
+
+    @property
+    def posterior(self) -> xr.Dataset:
+        """The hyperparameter draws: `idata.posterior` without the wait for the leave-one-out terms."""
+        return self._tree["posterior"].to_dataset()
+
+    @cached_property
+    def derived(self) -> xr.Dataset:
+        """At each draw: a Coregion's correlations, a SpectralMixture's periods and weights, a Changepoint's date."""
+        return derived(self._draws)
+
+    @cached_property
+    def model(self) -> Any:
+        """The PyMC model."""
+        return build_model(self._problem)
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """The ArviZ DataTree. The first use adds the prior, and leave-one-out terms up to 20 million rows × draws."""
+        if not self._problem.likelihood.observed:
+            return self._tree.copy()
+        tree = self._tree_with_loo
+        return for_arviz(tree, self._draws, self._loo_terms.joint if "log_likelihood" in tree else None)
+
+    @cached_property
+    def _tree_with_loo(self) -> xr.DataTree:
+        tree, entries = self._tree.copy(), self._draws.index.size * self.data.y.size
+        if self._loo_fits and not has_memory(loo.BYTES_TO_SAVE * entries):
+            warn("Memory is too short for the leave-one-out terms, so `idata` lacks them. Use `fit.loo()`.")
+        elif self._loo_fits:
+            groups = loo.groups(self._draws, self._loo_terms.rows)
+            tree.update({name: xr.DataTree(group) for name, group in groups.items()})
+        return tree
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """A table of the hyperparameters. Printed, it also shows the method, the modes and the notes."""
+        header = summary.heading(self._draws, self.method)
+        if self.is_point and self._problem.likelihood.observed:
+            header.append(f"Log marginal likelihood {self.log_marginal_likelihood:.3f}")
+        if self.method not in ("fixed", "given") or not self.is_point:
+            header.append("Converged" if self.converged else "NOT converged")
+        if self._problem.likelihood.noise_free:
+            header.append(f"Jitter {self.jitter:.2g}")
+        footer = [f"Note: {note}" for note in self.notes]
+        if len(self.modes) > 1:
+            title = "Optima" if self.is_point else "Modes"
+            footer.insert(0, f"{title}:\n{self.modes.head(8).T.to_string(float_format='{:.4g}'.format)}")
+        result = summary.Summary(summary.table(self._tree, prob))
+        result.attrs = {"header": "\n".join(header), "footer": "\n".join(footer)}
+        return result
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    # Saving and copying
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write one netCDF file, which `bg.load` and ArviZ open. A failure leaves an earlier file whole."""
+        write_atomically(path, netcdf.to_bytes(self._problem, self._tree, self._tree_with_loo))
+
+    @classmethod
+    def _unbuilt(cls, spec: Any, data: Data, anchors: Anchors, tree: xr.DataTree) -> Self:
+        """A fit that builds its graphs only once something needs them."""
+        fit = cls.__new__(cls)
+        fit._spec, fit._data, fit._anchors, fit._tree = spec, data, anchors, tree
+        return fit
+
+    def __reduce__(self) -> tuple:
+        return self._unbuilt, (self._spec, self._data, self._anchors, self._tree)
+
+    @cached_property
+    def _anchors(self) -> Anchors:
+        return self._problem.anchors
+
+    @cached_property
+    def _problem(self) -> Problem:
+        return Problem(self._spec, self._data, self._anchors)
+
+    @cached_property
+    def _draws(self) -> Draws:
+        return Draws.of(self._problem, self._tree["posterior"])
+
+    # The likelihood
+
+    @cached_property
+    def likelihood_terms(self) -> pd.Series:
+        """The negative log marginal likelihood of a point fit, split into data fit, complexity and constant."""
+        if not self.is_point:
+            raise ValueError(
+                "A posterior has no single marginal likelihood. Use fit.evidence() or fit.loo()."
+            )
+        return pd.Series(self._problem.likelihood.terms(self._problem.condition(self._draws.points[0])))
+
+    @property
+    def log_marginal_likelihood(self) -> float:
+        """log p(y | X, hyperparameters) of a point fit, with no prior in it."""
+        return -float(self.likelihood_terms.sum())
+
+    # Leave-one-out
+
+    @property
+    def _loo_fits(self) -> bool:
+        entries = self._draws.index.size * self.data.y.size
+        return self._problem.likelihood.observed and entries <= loo.MOST_ENTRIES
+
+    @cached_property
+    def _loo_terms(self) -> Any:
+        with self._reporting(self._draws) as reporter:
+            reporter.stage("Leaving out each row", len(self._draws.points))
+            return loo.left_out(self._draws, slice(None), reporter)
+
+    # For the methods of `Fit`
+
+    def _thinned(self, draws: int | None) -> Draws:
+        check_count(draws, "draws")
+        return self._draws if draws is None else Draws.of(self._problem, self._tree["posterior"], draws)
+
+    def _reporting(self, draws: Draws, points: int = 0) -> Any:
+        return reporting(draws.seconds * (1 + points / self.data.rows) / 2 > PATIENCE)
+
+    def _target(
+        self, component: Any = None, derivative: str | int | None = None, centered: bool = False
+    ) -> Target:
+        position = None if derivative is None else self.data.inputs.position(derivative)
+        return self._problem.target(component, position, centered)
+
+    def _points(self, X_new: Any) -> tuple[np.ndarray, Schema]:
+        """New points as numbers, and their columns with any new groups."""
+        inputs = self.data.inputs.including(X_new, "X_new")
+        return inputs.read(X_new, "X_new"), inputs

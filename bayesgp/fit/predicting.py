@@ -1,0 +1,203 @@
+"""What a fit says about the function."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesgp._utils.checks import as_vector, check_count, check_prob, generator
+from bayesgp._utils.errors import warn
+from bayesgp.data import read_row_data, require_one_order
+from bayesgp.fit.core import FitCore
+from bayesgp.likelihoods.links import LINKS
+from bayesgp.likelihoods.rows import check_row_data
+from bayesgp.results import averages, notes, prediction, summary
+from bayesgp.results.coefficients import coefficients
+from bayesgp.solvers.base import require_joint_memory
+
+
+class Predicting(FitCore):
+    def predict(
+        self,
+        X_new: Any,
+        prob: float = 0.95,
+        component: str | Sequence[str] | None = None,
+        derivative: str | int | None = None,
+        yerr: Any = None,
+        *,
+        exposure: Any = None,
+        trials: Any = None,
+        centered: bool = False,
+        covariance: bool = False,
+        threshold: float | None = None,
+        draws: int | None = None,
+    ) -> xr.Dataset:
+        """The predictive distribution at new points, averaged over the posterior.
+
+        Parameters
+        ----------
+        prob
+            The mass of the central intervals, which are the mixture's own quantiles.
+        component
+            The name of a term of a sum, to predict that term alone, or "mean" for the mean function. A list gives
+            their sum.
+        derivative
+            A column's name or position, to predict the slope along it.
+        yerr, exposure, trials
+            Those of the new observations.
+        centered
+            Whether to take off the average over the data's rows. A component's band then shows what is open about its
+            shape, and not about the level that it trades against the others.
+        covariance
+            Whether to add `f_cov`, the covariance between all the points. Under a link it is `latent_cov`.
+        threshold
+            A level, to add `f_above` and `y_above`: the chances that the function and an observation exceed it.
+        draws
+            Average over so many evenly spaced draws, not over all.
+
+        Returns
+        -------
+        `f_mean`, `f_sd`, `f_lower` and `f_upper` for the function after the inverse link, such as a probability or a
+        rate; `latent_mean` and `latent_sd` on the GP's own scale, which components and slopes are on too; and
+        `y_mean`, `y_median`, `y_sd`, `y_lower` and `y_upper` for a new observation. If the data came with `yerr`,
+        `exposure` or `trials`, those last need the same for the new points.
+        """
+        (X, inputs), chosen = self._points(X_new), self._thinned(draws)
+        target = self._target(component, derivative, centered)
+        given = {"yerr": yerr, "exposure": exposure, "trials": trials}
+        require_one_order(X_new=X_new, **given)
+        row_data = read_row_data(given, len(X))
+        check_row_data(self.gp.likelihood, row_data)
+        linked = prediction.link_of(self._problem, target) is not LINKS["identity"]
+        level = None if threshold is None else float(as_vector(threshold, 1, "threshold")[0])
+        if covariance:
+            require_joint_memory(len(X))
+        with self._reporting(chosen, len(X)) as reporter:
+            result = prediction.predict(chosen, target, X, row_data, prob, reporter, level, inputs)
+            if covariance:
+                matrices = prediction.covariance(
+                    chosen, target, X, result["latent_mean"].values.reshape(len(X), -1), reporter
+                )
+                array = xr.DataArray(matrices, dims=("output", "point", "other_point"))
+                result["latent_cov" if linked else "f_cov"] = array if len(matrices) > 1 else array[0]
+        if target.is_whole and not linked:
+            for message in notes.on_forecast(self.data, X, result["f_mean"].values):
+                warn(message)
+        return result
+
+    def relevance(self, draws: int | None = 50) -> pd.Series:
+        """The share of the prediction's variance in which each column has a part, largest first.
+
+        Unlike length scales, these compare across units. They are Sobol's total effects, so interactions count
+        for every column in them. The columns vary independently, each as it does in the data.
+        It prints with standard errors, which cover the integration and what the data leave open about the
+        function. They are also in `attrs["standard_error"]`.
+        """
+        from bayesgp.results.relevance import total_effects  # It imports scipy.stats, which is slow.
+
+        chosen = self._thinned(draws)
+        with self._reporting(chosen, 2000 * self.data.X.shape[1]) as reporter:
+            return total_effects(chosen, reporter)
+
+    def draw(
+        self,
+        X_new: Any,
+        draws: int = 1,
+        *,
+        component: str | Sequence[str] | None = None,
+        derivative: str | int | None = None,
+        centered: bool = False,
+        random_seed: Any = None,
+    ) -> np.ndarray:
+        """Joint draws of the function after the inverse link: draws × points (× outputs, if there are several)."""
+        check_count(draws, "draws")
+        (X, _), target = self._points(X_new), self._target(component, derivative, centered)
+        with self._reporting(self._thinned(draws), len(X)) as reporter:
+            return prediction.draw_functions(self._draws, target, X, draws, generator(random_seed), reporter)
+
+    def average(
+        self,
+        X_new: Any,
+        weights: Any = None,
+        *,
+        component: str | Sequence[str] | None = None,
+        latent: bool = False,
+        prob: float = 0.95,
+        draws: int | None = 200,
+    ) -> pd.DataFrame:
+        """Weighted sums of the function, with their uncertainty: the mean over an area, or a contrast.
+
+        The sums are of `f_*`, so after any inverse link or transform. Their sd and interval then come from 4,000
+        simulations, on at most 600 of a sum's points, which errs a little on the wide side. Otherwise they are exact.
+
+        Parameters
+        ----------
+        X_new
+            The points. Memory grows only as their number.
+        weights
+            One for each point, used as they are; by default, those of a plain mean. Booleans select the points of a
+            plain mean. For several sums, give a matrix with a row for each, or a table or dictionary with a column.
+        component
+            As in `predict`.
+        latent
+            Whether to sum on the GP's own scale, where a contrast is a log ratio or a log odds ratio.
+        prob
+            The mass of the central intervals.
+        draws
+            The number of evenly spaced posterior draws to average over. None takes all.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `mean`, `sd`, `lower` and `upper`, with a row for each sum.
+
+        Examples
+        --------
+        >>> nile = bg.datasets.nile()
+        >>> fit = bg.GP(bg.Matern32()).find_MAP(nile[["year"]], nile["volume"])
+        >>> change = fit.average([1880, 1920], weights=[-1, 1])
+        >>> bool(change["upper"].item() < 0)
+        True
+        """
+        check_prob(prob)
+        (X, _), target, chosen = self._points(X_new), self._target(component), self._thinned(draws)
+        require_one_order(X_new=X_new, weights=weights)
+        matrix, names = averages.read_weights(weights, len(X))
+        with self._reporting(chosen, len(X)) as reporter:
+            parts = averages.average(chosen, target, X, matrix, prob, latent, reporter)
+        return summary.interval_table(parts, names, self.data.outputs.names)
+
+    def coefficients(
+        self, prob: float = 0.95, *, intercept: bool = False, draws: int | None = 1000
+    ) -> pd.DataFrame:
+        """The effects of the columns in `mean=[...]`, on the GP's own scale.
+
+        A quantity's is for one of its units, or for one day. A category's is its difference from the column's first.
+
+        Parameters
+        ----------
+        prob
+            The mass of the central intervals.
+        intercept
+            Whether to add the mean where every quantity is 0 and every category is the first.
+        draws
+            The number of evenly spaced posterior draws to average over. None takes all.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `mean`, `sd`, `lower` and `upper`, with rows such as `dist` and `flood[2]`.
+
+        Examples
+        --------
+        >>> nile = bg.datasets.nile().assign(dam=lambda table: table["year"] > 1898)
+        >>> gp = bg.GP(bg.Matern32(columns="year"), mean=["dam"])
+        >>> gp.find_MAP(nile[["year", "dam"]], nile["volume"]).coefficients().index.tolist()
+        ['dam[True]']
+        """
+        check_prob(prob)
+        chosen = self._thinned(draws)
+        with self._reporting(chosen) as reporter:
+            return coefficients(chosen, prob, intercept, reporter)

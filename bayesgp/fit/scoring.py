@@ -1,0 +1,117 @@
+"""How well a fit predicts rows that it has not seen."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesgp._utils.checks import check_prob, generator
+from bayesgp._utils.progress import reporting
+from bayesgp.fit.core import PATIENCE, FitCore
+from bayesgp.inference import evidence
+from bayesgp.inference.evidence import Evidence
+from bayesgp.inference.validation import scores
+from bayesgp.inference.validation.folds import Fold, make_folds
+from bayesgp.inference.validation.scores import CrossValidation
+from bayesgp.likelihoods.rows import check_rows
+from bayesgp.results import loo, prediction
+from bayesgp.results.draws import flatten
+
+
+class Scoring(FitCore):
+    def evidence(self, error: float = 0.01, random_seed: Any = 0) -> Evidence:
+        """log p(y | X) with the hyperparameters integrated out, as `.value` and `.error`.
+
+        It samples until the standard error is `error`, or 20,000 evaluations are spent. It is a property
+        of the model and its priors, so a point fit gives the same value as a posterior.
+        """
+        if not self._problem.unknowns:
+            return evidence.corrected(Evidence(self.log_marginal_likelihood, 0.0), self._draws)
+        evidence.check_priors(self.model)
+        sampled = flatten(self.posterior) if self.method in ("NUTS", "independence") else None
+        with reporting(5000 * self._problem.cost[0] > PATIENCE) as reporter:
+            found = evidence.integrate(self._problem, sampled, error, generator(random_seed), reporter)
+        return evidence.corrected(found, self._draws)
+
+    def loo_predictive(self, draws: int | None = None) -> xr.Dataset:
+        """Each row given all the others: `mean`, `sd`, `residual`, `pit`, `log_density` and `pareto_k`."""
+        from bayesgp.results import psis  # It imports ArviZ, which is slow.
+
+        chosen = self._thinned(draws)
+        with self._reporting(chosen) as reporter:
+            stored = chosen is self._draws and self._loo_fits
+            blocks: Iterator = iter([self._loo_terms.rows]) if stored else loo.blocks(chosen, reporter)
+            return psis.predictive(chosen, blocks)
+
+    def loo(self, draws: int | None = None) -> Any:
+        """ArviZ's leave-one-out result. For a point fit, the hyperparameters stay as they are."""
+        from bayesgp.results import psis
+
+        return psis.score(self._thinned(draws), self.loo_predictive(draws))
+
+    def log_density(
+        self,
+        X_test: Any,
+        y_test: Any,
+        yerr: Any = None,
+        *,
+        exposure: Any = None,
+        trials: Any = None,
+        censored: Any = None,
+        draws: int | None = None,
+    ) -> np.ndarray:
+        """The log predictive density of each row, averaged over the posterior."""
+        row_data = {"yerr": yerr, "exposure": exposure, "trials": trials, "censored": censored}
+        test, chosen = self.data.like(X_test, y_test, row_data), self._thinned(draws)
+        check_rows(self.gp.likelihood, test)
+        with self._reporting(chosen, test.rows) as reporter:
+            return prediction.log_density(chosen, test.X, test.y, test.row_data, reporter)
+
+    def cross_validate(
+        self,
+        groups: Any = None,
+        horizon: Any = None,
+        *,
+        folds: int | None = None,
+        prob: float = 0.95,
+        random_seed: Any = 0,
+    ) -> CrossValidation:
+        """Held-out scores, by group, by spatial block, or as forecasts from rolling origins.
+
+        Leaving out one row flatters a model where its neighbours, or the rest of its group, stay in. A posterior is
+        reweighted for each fold where the weights allow, and otherwise sampled again. A point fit is fitted again.
+
+        Parameters
+        ----------
+        groups
+            The name of a column of X, or a label for each row, to leave out each group in turn. Or a number of
+            blocks, which are compact regions of the columns that the kernel reads.
+        horizon
+            To forecast instead: so many distinct times ahead, or a `pd.Timedelta`.
+        folds
+            The most folds. By default 10, among which more groups are dealt out, or 5 origins.
+        prob
+            The mass of the intervals whose coverage is counted.
+        random_seed
+            Seeds any new fits.
+
+        Returns
+        -------
+        CrossValidation
+            It has `rmse`, `elpd` and `coverage`, and the tables `folds` and `rows`.
+
+        Examples
+        --------
+        >>> nile = bg.datasets.nile()
+        >>> fit = bg.GP(bg.Matern32()).find_MAP(nile[["year"]], nile["volume"])
+        >>> fit.cross_validate(horizon=10).rows.shape[0]
+        50
+        """
+        return self._scored(make_folds(self._draws, groups, horizon, folds), prob, random_seed)
+
+    def _scored(self, folds: list[Fold], prob: float = 0.95, random_seed: Any = 0) -> CrossValidation:
+        check_prob(prob)
+        chosen = self._thinned(scores.DRAWS)
+        with reporting(len(folds) * scores.DRAWS * self._problem.cost[0] > PATIENCE) as reporter:
+            return scores.cross_validate(chosen, self.method, folds, prob, generator(random_seed), reporter)

@@ -1,0 +1,45 @@
+"""Distances on the globe, and in a plane that is drawn out along some direction."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from bayesgp.data import Schema
+
+EARTH_RADIUS = 6371.0  # In km.
+
+
+def plane(metric: str, schema: Schema, positions: list[int]) -> list[int]:
+    """A metric's two columns. On the sphere the longitude comes first, unless their names say otherwise."""
+    own = schema.subset(positions)
+    if [column.kind for column in own.columns] != ["number", "number"]:
+        raise ValueError(
+            f"metric={metric!r} takes two columns of numbers, and the kernel reads {own.names}. Give it `columns`."
+        )
+    first, second = (name.lower() for name in own.names)
+    swapped = ("lat" in first and "lat" not in second) or second.startswith(("lon", "lng"))
+    return positions[::-1] if metric == "sphere" and swapped else positions
+
+
+def on_sphere(degrees: Any, xp: Any = np) -> Any:
+    """Longitudes and latitudes as points in space, in km. `xp` is NumPy or `pytensor.tensor`."""
+    longitude, latitude = degrees[..., 0] * (np.pi / 180), degrees[..., 1] * (np.pi / 180)
+    parts = [xp.cos(latitude) * xp.cos(longitude), xp.cos(latitude) * xp.sin(longitude), xp.sin(latitude)]
+    return EARTH_RADIUS * xp.stack(parts, axis=-1)
+
+
+def stretched(gap: Variable, stretch: Variable) -> Variable:
+    """The gap times a symmetric matrix of determinant 1. Each such matrix has one `stretch`, with no angle to wrap."""
+    a, b = stretch[0], stretch[1]
+    c = pt.sqrt(1 + a * a + b * b)
+    return gap[..., :1] * pt.stack([c + a, b]) + gap[..., 1:] * pt.stack([b, c - a])
+
+
+def axes(lengthscale: Variable, stretch: Variable) -> dict[str, Variable]:
+    """The two length scales, and the longer one's direction in degrees, from the first column towards the second."""
+    size = pt.sqrt(pt.sum(stretch**2))
+    factor = pt.sqrt(1 + size**2) + size
+    angle = 90 + pt.arctan2(stretch[1], stretch[0]) * (90 / np.pi)
+    return {"long_axis": lengthscale * factor, "short_axis": lengthscale / factor, "angle": angle}

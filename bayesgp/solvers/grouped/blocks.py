@@ -1,0 +1,118 @@
+"""The terms that stay within groups, whose S is block-diagonal."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+from pytensor.graph import Variable
+
+from bayesgp._compiler.backend import plain
+from bayesgp._compiler.graph import Values
+from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.covariance import Covariance
+from bayesgp.kernels.structure import part_within
+from bayesgp.solvers.base import (
+    CompiledSolve,
+    Factorization,
+    Plan,
+    System,
+    Target,
+    from_precision,
+    require_definite,
+)
+from bayesgp.solvers.grouped import ops
+from bayesgp.solvers.grouped.structure import Split
+
+
+def cross_within(target: Target, terms: Kernel) -> Covariance | None:
+    """Between a target and the function of some of the model's terms, or None if it has no part in them."""
+    part = part_within(target.kernel, terms)
+    return None if part is None else replace(target, kernel=part).cross
+
+
+class BlockPlan(Plan):
+    def __init__(self, system: System, split: Split) -> None:
+        self.system, self.split = system, split
+        self.cross = cache(lambda target: cross_within(target, split.within))
+        self.covariance = Target(split.within, system.function.columns).cross
+        self.codes = np.flatnonzero(split.sizes)  # Of the groups that have rows.
+        self.order = np.argsort(system.data.X[:, split.column], kind="stable")
+        self.starts = np.append(0, split.sizes[self.codes].cumsum())
+        self._layout = [
+            system.registry.array(f"group_{key}", getattr(self, key)) for key in ("order", "starts")
+        ]
+
+    def _density(self, X: Variable, noise: Variable, residual: Variable) -> list[Variable]:
+        op = ops.GroupedLogDensity(self.covariance.program)
+        return op(*self.covariance.operands(X), noise, residual.T, *self._layout)
+
+    def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
+        return self._density(X, noise, residual)[0]
+
+    def solve(self, X: Variable, noise: Variable, rhs: Variable) -> Variable:
+        return self._density(X, noise, rhs)[2].T
+
+    def compiled_solve(self, X: Variable) -> tuple[CompiledSolve, Sequence[Variable]]:
+        return ops.GroupedSolve(self.covariance.program), [*self.covariance.operands(X), *self._layout]
+
+    def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
+        return _Blocks(self, values, noise)
+
+    def by_group(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `order` and `starts`, for those of some new points whose groups have rows."""
+        data, column = self.system.data, self.split.column
+        for k in self.split.nested:
+            enclosing = np.full(int(max(data.X[:, k].max(), X[:, k].max())) + 1, -1.0)
+            enclosing[data.X[:, k].astype(int)] = data.X[:, column]
+            expected = enclosing[X[:, k].astype(int)]
+            if (moved := (expected >= 0) & (expected != X[:, column])).any():
+                inner, outer = data.inputs.names[k], data.inputs.names[column]
+                raise ValueError(
+                    f"In the data each {inner!r} belongs to one {outer!r}, and new point {moved.argmax()} puts a known "
+                    f"one in another. Give it a new {inner!r}, or fit with solver=bg.Dense()."
+                )
+        known = np.flatnonzero(np.isin(X[:, column], self.codes))
+        points = known[np.argsort(X[known, column], kind="stable")]
+        return points, np.searchsorted(X[points, column], np.append(self.codes, np.inf))
+
+
+class _Blocks(Factorization):
+    """A target's prior is whole here, and only its terms within groups are explained."""
+
+    def __init__(self, plan: BlockPlan, values: Values, noise: np.ndarray) -> None:
+        super().__init__(plan.system, values, noise)
+        self._plan, X, layout = plan, plan.system.data.X, (plan.order, plan.starts)
+        factorize = ops.factorizer(plan.covariance.program)
+        factors, self._log_determinant = factorize(
+            *plan.covariance.arrays(values, X, X), plain(noise), *layout
+        )
+        require_definite(self._log_determinant)
+        self._blocks = factors, *layout
+
+    def terms(self, rhs: np.ndarray) -> tuple[float, float]:
+        return ops.solve(*self._blocks, rhs.T.copy()) / 2, rhs.shape[1] * self._log_determinant / 2
+
+    def solve(self, rhs: np.ndarray) -> np.ndarray:
+        solved = rhs.T.copy()
+        ops.solve(*self._blocks, solved)
+        return solved.T
+
+    def leave_one_out(self, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        diagonal = np.empty(len(rhs))
+        ops.fill_inverse_diagonal(*self._blocks, diagonal)
+        return from_precision(self.solve(rhs), diagonal)
+
+    def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean, explained = np.zeros((rhs.shape[1], len(X))), np.zeros(len(X))
+        if (cross := self._plan.cross(target)) is not None:
+            arrays = cross.arrays(self.values, X, self.system.data.X)
+            predict = ops.predictor(cross.program)
+            predict(*self._blocks, self.solve(rhs).T, *self._plan.by_group(X), *arrays, mean, explained)
+        return mean.T, target.prior.diagonal(self.values, X) - explained
+
+    def _with_rows(self, target: Target, X: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        if (cross := self._plan.cross(target)) is None:
+            return np.zeros((len(X if weights is None else weights), self.system.data.rows))
+        self._plan.by_group(X)  # It refuses points that would straddle two blocks.
+        return cross.weighted(self.values, X, self.system.data.X, weights)

@@ -1,0 +1,125 @@
+"""Groups and categories, against plain NumPy, the dense solver and statsmodels."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bayesgp as bg
+
+
+def trial(subjects=24, seed=0):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"id": np.repeat(np.arange(subjects), 5), "week": np.tile([0.0, 1, 2, 4, 8], subjects)})
+    X = X.assign(arm=np.where(X["id"] % 2, "drug", "placebo"), site=X["id"] // 4).sample(
+        frac=0.85, random_state=seed
+    )
+    y = (
+        rng.normal(size=subjects)[X["id"]]
+        + np.sqrt(X["week"])
+        + (X["arm"] == "drug")
+        + 0.4 * rng.standard_normal(len(X))
+    )
+    return X, y
+
+
+SHARED = bg.Matern52(3.0, variance=1.0, columns="week", name="shared")
+OWN = bg.Matern32(4.0, variance=0.2, columns="week", by="id", name="own")
+KERNELS = {
+    "levels": SHARED + bg.Group("id", variance=0.8),
+    "functions": SHARED + OWN + bg.Group("id", variance=0.8),
+    "nested": SHARED + OWN + bg.Group("site", variance=0.3),
+    "crossed": SHARED + bg.Group("id", variance=0.8) + bg.Group("arm", variance=0.5),
+    "line": bg.Linear(variance=0.1, columns="week", name="shared") + OWN,
+}
+NEW = pd.DataFrame(
+    {"id": [3, 3, 99, 99, 98], "week": [1.0, 5, 0, 3, 3], "arm": "drug", "site": [0, 0, 1, 1, 77]}
+)
+
+
+def test_a_level_for_each_group_is_the_textbook_covariance():
+    X, y = trial()
+    fit = bg.GP(bg.Group("id", variance=0.8), 1.0, 0.2, bg.Grouped()).condition(X[["id"]], y)
+    S = 0.8 * np.equal.outer(*[X["id"].to_numpy()] * 2) + 0.2 * np.eye(len(X))
+    assert fit.log_marginal_likelihood == pytest.approx(stats.multivariate_normal.logpdf(y - 1, cov=S))
+    new = fit.predict({"id": ["someone new"]})
+    assert (new["f_mean"].item(), new["y_sd"].item(), new["id"].item()) == (
+        1.0,
+        pytest.approx(1.0),
+        "someone new",
+    )
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_blocks_agree_with_the_dense_solver(name):
+    X, y = trial()
+    mean = ["arm"] if name != "crossed" else 0.0
+    dense, blocks = (bg.GP(KERNELS[name], mean, 0.16, s).condition(X, y) for s in (bg.Dense(), bg.Grouped()))
+    assert blocks.log_marginal_likelihood == pytest.approx(dense.log_marginal_likelihood, abs=1e-6)
+    for options in ({"covariance": True}, {"component": "shared", "centered": True}, {"derivative": "week"}):
+        a, b = (fit.predict(NEW, **options) for fit in (dense, blocks))
+        for key in {"f_mean", "f_sd", "f_cov"} & set(a):
+            np.testing.assert_allclose(b[key], a[key], atol=1e-6)
+    np.testing.assert_allclose(
+        blocks.loo_predictive()["log_density"], dense.loo_predictive()["log_density"], atol=1e-6
+    )
+    pd.testing.assert_frame_equal(blocks.average(NEW), dense.average(NEW), atol=1e-6)
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "poisson"])
+def test_both_solvers_reach_one_optimum(likelihood):
+    X, y = trial()
+    y = y if likelihood == "gaussian" else np.random.default_rng(0).poisson(np.exp(y / 2))
+    kernel = bg.Matern52(columns="week") + bg.Group("id")
+    dense, blocks = (
+        bg.GP(kernel, ["arm"], solver=s, likelihood=likelihood).find_MAP(X, y, starts=2)
+        for s in (bg.Dense(), bg.Grouped())
+    )
+    np.testing.assert_allclose(blocks.summary()["estimate"], dense.summary()["estimate"], rtol=5e-3)
+
+
+def test_it_is_the_mixed_model_of_statsmodels():
+    formula = pytest.importorskip("statsmodels.formula.api")
+    X, y = trial(80)
+    peer = formula.mixedlm("y ~ week + arm", X.assign(y=y), groups="id").fit(reml=True)
+    fit = bg.GP(bg.Group("id"), ["week", "arm"]).find_MAP(X, y, priors=False)
+    assert fit.solver == bg.Grouped()
+    np.testing.assert_allclose(fit.summary()["estimate"], [peer.cov_re.iloc[0, 0], peer.scale], rtol=2e-3)
+    np.testing.assert_allclose(
+        fit.coefficients()["mean"], peer.fe_params[["week", "arm[T.placebo]"]], rtol=2e-3
+    )
+    np.testing.assert_allclose(fit.coefficients()["sd"], peer.bse_fe[["week", "arm[T.placebo]"]], rtol=5e-3)
+
+
+def test_new_groups_join_by_update_and_survive_a_file(tmp_path):
+    X, y = trial()
+    gp, old = bg.GP(KERNELS["functions"], ["arm"], 0.16, bg.Grouped()), X["id"] < 20
+    gp.condition(X[old], y[old]).update(X[~old], y[~old]).save(tmp_path / "fit.nc")
+    fits = bg.load(tmp_path / "fit.nc"), gp.condition(X, y)
+    np.testing.assert_allclose(*(fit.predict(NEW)["f_mean"] for fit in fits), atol=0.01)
+
+
+def test_irregular_times_need_a_named_approximation_which_measures_itself():
+    X, y = trial()
+    X = X.assign(week=X["week"] + np.random.default_rng(0).random(len(X)))
+    dense, few = (
+        bg.GP(KERNELS["levels"], 0.0, 0.16, s).condition(X, y) for s in (bg.Dense(), bg.Grouped(points=20))
+    )
+    assert not few.solver.exact and "inducing points miss" in few.notes[0]
+    np.testing.assert_allclose(few.predict(NEW)["f_mean"], dense.predict(NEW)["f_mean"], atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["low", "high"], [False, True], pd.Categorical([10, 30])],
+    ids=["text", "boolean", "categorical"],
+)
+def test_categories_get_related_functions_and_offsets(labels):
+    rng = np.random.default_rng(0)
+    codes, t = np.arange(80) % 2, rng.uniform(0, 10, 80)
+    t = np.where(codes, t / 2, t)  # The second category has rows on only half of the range.
+    X = pd.DataFrame({"t": t, "kind": pd.Series(labels).iloc[codes].reset_index(drop=True)})
+    fit = bg.GP(bg.Matern52()).find_MAP(X, np.sin(t) + 3 * codes + 0.05 * rng.standard_normal(80))
+    assert fit.data.inputs.columns[1].kind == "category"
+    beyond = fit.predict(pd.DataFrame({"unused": 0, "kind": [labels[1]], "t": 8.0}))
+    assert beyond["f_mean"].item() == pytest.approx(np.sin(8) + 3, abs=0.2)
