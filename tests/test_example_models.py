@@ -5,7 +5,7 @@ import sys
 import pytest
 import xarray as xr
 
-from models import nile, relevance, six_point_sine, sunspots
+from models import kriging, nile, relevance, six_point_sine, sunspots, trial
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp._utils.errors.FitWarning")
 
@@ -39,3 +39,13 @@ def test_the_five_columns_that_matter_rank_first(run, capsys):
     run(relevance, "--method", "map")
     lines = capsys.readouterr().out.split("lengthscale / sd\n")[1].splitlines()
     assert {line.split()[0] for line in lines[:5]} == {"x1", "x2", "x3", "x4", "x5"}
+
+
+@pytest.mark.parametrize(
+    ("script", "effect", "truth"), [(kriging, "distance", -2.0), (trial, "weeks_on_drug", -0.25)]
+)
+def test_the_simulated_effect_is_found(run, capsys, script, effect, truth):
+    run(script, "--method", "map")
+    line = next(line for line in capsys.readouterr().out.splitlines() if line.startswith(effect))
+    mean, sd = map(float, line.split()[1:3])
+    assert abs(mean - truth) < 3 * sd < abs(truth) / 2

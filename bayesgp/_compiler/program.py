@@ -139,6 +139,9 @@ def _differentiable(op: Any, *values: Variable) -> Variable:
         base, exponent = values
         fixed_at = ps.switch(ps.lt(exponent, 1), 0, np.nan)  # Nothing equals NaN.
         values = ps.switch(ps.eq(base, fixed_at), 0, base), exponent
+    if isinstance(op, ps.Mul):
+        # PyTensor's scalar gradient of x * x drops both factors, so a repeated one gets a variable of its own.
+        values = tuple(ps.identity(value) if value in values[:k] else value for k, value in enumerate(values))
     return ps.cast(op(*values), "float64")
 
 

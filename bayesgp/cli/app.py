@@ -59,18 +59,38 @@ Missing = Annotated[
 Real = Annotated[
     list[str] | None, _option("Keep this number, though it looks like a code.", "[COLUMN=]VALUE")
 ]
+Groups = Annotated[str | None, _option("Leave out each group of this input column.", "COLUMN")]
+Blocks = Annotated[int | None, _option("Leave out each of so many compact regions.", "N", min=2)]
+Horizon = Annotated[int | None, _option("Forecast so many steps, from rolling origins.", "N", min=1)]
+Folds = Annotated[int | None, _option("The most folds or origins.", "N", min=1)]
+
+
+def _design(
+    groups: str | None, blocks: int | None, horizon: int | None, folds: int | None, required: bool
+) -> dict[str, Any]:
+    """The keywords of a cross-validation."""
+    if not required <= len(_given(groups=groups, blocks=blocks, horizon=horizon)) <= 1:
+        raise typer.BadParameter("Give one of --groups, --blocks and --horizon.")
+    return _given(groups=groups or blocks, horizon=horizon, folds=folds)
 
 
 @app.command()
 def fit(
     data: Annotated[Path, _file("A CSV, .xlsx or Parquet file.")],
-    x: Annotated[list[str], _option("An input column, of numbers or dates. Repeat it for more.", "COLUMN")],
+    x: Annotated[
+        list[str], _option("An input column, of numbers, dates or labels. Repeat it for more.", "COLUMN")
+    ],
     y: Annotated[str, _option("The column to predict.", "COLUMN")],
     out: Annotated[Path, _option("The folder for fit.nc, predictions.csv and report.html.", file_okay=False)],
     kernel: Annotated[str, _option('Such as "Matern52() + Periodic(period=365.25)".', "EXPR")] = "Matern52()",
     method: Annotated[Method, _option("A sampler, MAP, or type-II ML.", case_sensitive=False)] = Method.auto,
     solver: Annotated[str, _option('Such as "Dense()" or "Vecchia(neighbors=20)".', "EXPR")] = "auto",
     mean: Annotated[str, _option("constant, linear, a number or a Prior.", "EXPR")] = "constant",
+    covariate: Annotated[
+        list[str] | None, _option("A column with a linear effect. Repeat it for more.", "COLUMN")
+    ] = None,
+    category: Annotated[list[str] | None, _option("An input whose numbers are labels.", "COLUMN")] = None,
+    transform: Annotated[str | None, _option("log or boxcox, for a positive and skewed y.", "NAME")] = None,
     noise_sd: Annotated[
         str | None, _option("A number, a Prior or VaryingNoise(). By default, learned.", "EXPR")
     ] = None,
@@ -116,7 +136,7 @@ def fit(
     from bayesgp.cli.reading.layout import Layout
     from bayesgp.cli.reading.spelling import Spelling
 
-    gp = fitting.specification(kernel, mean, noise_sd, solver, likelihood)
+    gp, x = fitting.specification(x, kernel, covariate or [], mean, noise_sd, solver, likelihood, transform)
     options = _given(
         draws=draws,
         max_draws=max_draws,
@@ -128,7 +148,9 @@ def fit(
     spelling = Spelling(decimal, thousands, date_format)
     layout = Layout(sep, encoding, skip_rows, drop_missing, spelling, sheet, missing or (), real or ())
     row_columns = _given(yerr=yerr, exposure=exposure, trials=trials, censored=censored)
-    request = fitting.Request(data, layout, gp, x, y, row_columns, by or [], method.value, options, prob)
+    request = fitting.Request(
+        data, layout, gp, x, y, row_columns, by or [], category or [], method.value, options, prob
+    )
     fitting.run(request, out, overwrite, cores)
 
 
@@ -144,7 +166,18 @@ def predict(
     yerr: Errors = None,
     exposure: Exposure = None,
     trials: Trials = None,
-    component: Annotated[str | None, _option("Predict this named term of the kernel alone.", "NAME")] = None,
+    component: Annotated[
+        list[str] | None, _option("Predict this named term alone. Repeat it for a sum.", "NAME")
+    ] = None,
+    centered: Annotated[
+        bool, typer.Option("--centered", help="Take off the average over the fit's rows.")
+    ] = False,
+    average: Annotated[
+        bool, typer.Option("--average", help="Give one row: the function's mean over the rows.")
+    ] = False,
+    weights: Annotated[
+        str | None, _option("Give one row: the function's sum under this column of weights.", "COLUMN")
+    ] = None,
     threshold: Annotated[float | None, _option("Add the chances of exceeding this level.")] = None,
     derivative: Annotated[str | None, _option("Predict the slope along this column.", "COLUMN")] = None,
     overwrite: Overwrite = False,
@@ -169,13 +202,34 @@ def predict(
         raise typer.BadParameter("Give either a file of new rows or --ahead.")
     spelling = Spelling(decimal, thousands, date_format)
     layout = Layout(sep, encoding, skip_rows, drop_missing, spelling, sheet, missing or (), real or ())
-    options = {"prob": prob, "component": component, "derivative": derivative, "threshold": threshold}
+    options = _given(
+        prob=prob, component=component, derivative=derivative, threshold=threshold, centered=centered or None
+    )
+    columns = _given(yerr=yerr, exposure=exposure, trials=trials, weights=weights)
     inputs = [fit] if data is None else [fit, data]
     with output.reserved([out] if out else [], lambda: overwrite, inputs):
-        output.write(
-            saved.predict(fit, rows, layout, _given(yerr=yerr, exposure=exposure, trials=trials), **options),
-            out,
-        )
+        output.write(saved.predict(fit, rows, layout, columns, average or bool(weights), **options), out)
+
+
+@app.command()
+def validate(
+    fit: Annotated[Path, _file("A saved fit.")],
+    groups: Groups = None,
+    blocks: Blocks = None,
+    horizon: Horizon = None,
+    folds: Folds = None,
+    out: Annotated[Path | None, _option("A CSV file for the held-out rows.", dir_okay=False)] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score a saved fit on held-out groups or blocks, or on forecasts."""
+    from bayesgp.cli import output
+    from bayesgp.loading import load
+
+    design = _design(groups, blocks, horizon, folds, required=True)
+    with output.reserved([out] if out else [], lambda: overwrite, inputs=[fit]):
+        print(result := load(fit).cross_validate(**design))
+        if out:
+            output.write(result.rows, out)
 
 
 @app.command()
@@ -184,17 +238,22 @@ def compare(
         list[Path], typer.Argument(help="Saved fits to the same data.", exists=True, dir_okay=False)
     ],
     evidence: Annotated[bool, _option("Also integrate each model's evidence.")] = True,
+    groups: Groups = None,
+    blocks: Blocks = None,
+    horizon: Horizon = None,
+    folds: Folds = None,
     out: Output = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Rank saved fits by their leave-one-out score and their evidence."""
+    """Rank saved fits by a held-out score, by default leave-one-out, and by their evidence."""
     from bayesgp.cli import output, saved
 
+    design = _design(groups, blocks, horizon, folds, required=False)
     if out is None:
-        print(saved.compare(fits, evidence).to_string(index=False, float_format="{:.2f}".format))
+        print(saved.compare(fits, evidence, **design).to_string(index=False, float_format="{:.2f}".format))
         return
     with output.reserved([out], lambda: overwrite, inputs=fits):
-        output.write(saved.compare(fits, evidence), out)
+        output.write(saved.compare(fits, evidence, **design), out)
 
 
 def _fail(message: str, status: int = 1) -> int:

@@ -40,6 +40,12 @@ def _value(node: ast.expr) -> Any:
                 return _OPERATORS[type(node.op)](*operands)
         case ast.Name(id=name):
             return _class(name)()
+        case ast.Call(
+            func=ast.Attribute(value=ast.Call() | ast.BinOp() as inner, attr="warp" | "named" as method)
+        ):
+            keywords = {keyword.arg: _value(keyword.value) for keyword in node.keywords if keyword.arg}
+            if isinstance(kernel := _value(inner), Kernel) and len(keywords) == len(node.keywords):
+                return getattr(kernel, method)(*map(_value, node.args), **keywords)
         case ast.Call(func=ast.Name(id=name) | ast.Attribute(value=ast.Name(id="bg"), attr=name)):
             keywords = {keyword.arg: _value(keyword.value) for keyword in node.keywords if keyword.arg}
             if len(keywords) == len(node.keywords):  # Otherwise there is a `**`, or a keyword twice.

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +22,40 @@ from bayesgp.likelihoods.families import BY_NAME
 from bayesgp.many.folder import digest
 from bayesgp.many.groups import Fits, fit_many, split_groups
 from bayesgp.methods import check_method, fit_by
+from bayesgp.model.means import covariate_names
 from bayesgp.storage.encoding import encode_specification
 
 
-def specification(kernel: str, mean: str, noise_sd: str | None, solver: str, likelihood: str) -> GP:
-    return GP(
+def specification(
+    x: list[str],
+    kernel: str,
+    covariates: list[str],
+    mean: str,
+    noise_sd: str | None,
+    solver: str,
+    likelihood: str,
+    transform: str | None,
+) -> tuple[GP, list[str]]:
+    """The model, and all its input columns. The kernel leaves out the covariates that are not among `x`."""
+    if covariates and mean != "constant":
+        raise ValueError("--covariate sets the mean, so it does not go with --mean.")
+    gp = GP(
         parse(kernel, "--kernel"),
-        parse(mean, "--mean", ("constant", "linear")),
+        covariates or parse(mean, "--mean", ("constant", "linear")),
         solver=parse(solver, "--solver", ("auto",)),
         noise_sd=None if noise_sd is None else parse(noise_sd, "--noise-sd"),
         likelihood=parse(likelihood, "--likelihood", tuple(BY_NAME)),
+        transform=transform,
     )
+    read = [
+        *x,
+        *sorted(name for name in gp.kernel.categorical_columns() if isinstance(name, str) and name not in x),
+    ]
+    others = [name for name in covariate_names(gp.mean) if name not in read]
+    if others and gp.kernel.columns is None and gp.kernel.reads_columns:
+        own = [name for name in read if name in x or gp.kernel.children]
+        gp = replace(gp, kernel=gp.kernel._with(columns=tuple(own)))
+    return gp, read + others
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +69,7 @@ class Request:
     y: str
     row_columns: dict[str, str]  # The column for each kind of row data, such as yerr.
     by: list[str]
+    categories: list[str]
     method: str
     options: dict[str, Any]
     prob: float
@@ -54,6 +78,8 @@ class Request:
         check_method(self.method, self.options)
         check_prob(self.prob, "--prob")
         names = [*self.by, *self.x, self.y, *self.row_columns.values()]
+        for name in set(self.categories) - set(self.x):
+            raise ValueError(f"--category {name!r} is not among the inputs, {self.x}.")
         for name in names:
             if names.count(name) > 1:
                 options = ", ".join(f"--{key}" for key in ("x", "y", *self.row_columns))
@@ -70,9 +96,14 @@ class Request:
         kinds: dict[str, Kind] = dict.fromkeys(self.by, "category")
         for k, name in enumerate(self.x):
             kinds[name] = "category" if is_among(categorical, name, k, len(self.x)) else "quantity"
+        kinds |= dict.fromkeys(self.categories, "category")
         kinds[self.y] = "category" if self.gp.likelihood.classes else "number"
         kinds |= dict.fromkeys(self.row_columns.values(), "number")
         table, notes = read_table(self.data, kinds, self.layout)
+        for name in self.categories:
+            numbers = pd.to_numeric(table[name], errors="coerce")  # As numbers, 2 comes before 10.
+            faithful = numbers.notna().all() and (numbers.astype(str) == table[name].astype(str)).all()
+            table[name] = (numbers if faithful else table[name]).astype("category")
         if self.gp.likelihood.classes:
             table[self.y] = _classes(table[self.y])
         return table, notes
@@ -92,6 +123,8 @@ def run(request: Request, out: Path, overwrite: bool, cores: int | None) -> None
     stamp = _stamp(request, table) if request.by else None
     main_result = "summary.csv" if request.by else "fit.nc"
     results = [out / main_result, out / "predictions.csv", out / "report.html"]
+    if covariate_names(request.gp.mean):
+        results.append(out / "coefficients.csv")
 
     def may_replace() -> bool:
         resumes = record.exists() and record.read_text() == stamp
@@ -113,7 +146,7 @@ def run(request: Request, out: Path, overwrite: bool, cores: int | None) -> None
 def _stamp(request: Request, table: pd.DataFrame) -> str:
     """Equal for runs that give the same results, so that the later may replace the earlier unasked."""
     contents = pd.util.hash_pandas_object(table).to_numpy().sum()
-    names = [request.x, request.y, request.row_columns, request.by]
+    names = [request.x, request.y, request.row_columns, request.by, *request.categories]
     return digest(
         [contents, names, encode_specification(request.gp), request.method, request.options, request.prob]
     )
@@ -132,6 +165,10 @@ def _fit_table(request: Request, table: pd.DataFrame, notes: list[str], out: Pat
     if fit.interrupted:
         output.tell(f"Wrote the draws so far to {out / 'fit.nc'}.")
         raise KeyboardInterrupt
+    if covariate_names(fit.gp.mean):
+        effects = fit.coefficients(request.prob)
+        print("\n" + effects.to_string(float_format="{:.4g}".format), flush=True)
+        output.write(effects.reset_index(names="effect"), out / "coefficients.csv")
     output.tell("Predicting, and drawing the report")
     output.write(
         output.predictions(fit, table, request.row_columns, prob=request.prob), out / "predictions.csv"
@@ -175,6 +212,11 @@ def _fit_groups(
     write_atomically(record, stamp.encode())
     output.write(summary, out / "summary.csv")
     output.write(_predict_groups(request, table, fits), out / "predictions.csv")
+    if covariate_names(request.gp.mean) and fits:
+        effects = {key: copy.copy(fit).coefficients(request.prob) for key, fit in fits.items()}
+        output.write(
+            pd.concat(effects, names=[*request.by, "effect"]).reset_index(), out / "coefficients.csv"
+        )
     page = report.of_groups(fits, summary, request.title, notes, request.prob)
     write_atomically(out / "report.html", page.encode())
     noted = sum(1 for fit in fits.values() if fit._warnings)

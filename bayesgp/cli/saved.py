@@ -70,9 +70,14 @@ def _read(
 
 
 def predict(
-    path: Path, data: Path | int, layout: Layout, row_columns: Mapping[str, str], **options: Any
+    path: Path,
+    data: Path | int,
+    layout: Layout,
+    row_columns: Mapping[str, str],
+    average: bool,
+    **options: Any,
 ) -> pd.DataFrame:
-    """`data` is a file of new rows, or a number of steps ahead."""
+    """`data` is a file of new rows, or a number of steps ahead. With `average`, the result is one weighted sum."""
     if isinstance(data, int) and row_columns:
         raise ValueError(
             f"--{min(row_columns)} names a column in a file of new rows, so it does not go with --ahead."
@@ -83,6 +88,12 @@ def predict(
         rows = _ahead(fit.data, data)
     else:
         rows, notes = _read(fit, data, layout, row_columns)
+    if average:
+        for name in {*options, *row_columns} - {"prob", "component", "weights"}:
+            raise ValueError(f"--{name} does not go with --average or --weights.")
+        for note in notes + fit.notes:
+            output.tell(f"Note: {note}")
+        return fit.average(rows, rows.get(row_columns.get("weights")), **options)
     for key in fit.data.row_data.keys() - row_columns.keys() - {"censored"}:
         notes.append(
             f"The fit was given --{key}. Pass --{key} to predict new observations as well as the function."
@@ -95,10 +106,10 @@ def predict(
     return table
 
 
-def compare(paths: Sequence[Path], evidence: bool) -> pd.DataFrame:
+def compare(paths: Sequence[Path], evidence: bool, **design: Any) -> pd.DataFrame:
     fits = {str(path): load(path) for path in paths}
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # The table has a column for these.
-        table = comparison.compare(fits, evidence)
+        table = comparison.compare(fits, evidence, **design)
     for name, fit in fits.items():
         if not fit.converged:
             output.tell(f"Note: {name} has not converged, so its scores are not reliable.")

@@ -114,6 +114,11 @@ def like_quantities(text: pd.Series) -> pd.Series:
     return text.str.fullmatch(_LIKE_A_QUANTITY)
 
 
+def repeat_enough(labels: int, rows: int) -> bool:
+    """Whether so many different texts pass for categories, and not for a name for each row."""
+    return labels < rows and labels <= max(rows / 2, _MOST_RARE_LABELS)
+
+
 def _check_labels(text: pd.Series, where: str) -> None:
     """Refuse text that is more likely a badly read column, or a name for each row, than categories."""
     distinct, advice = text.drop_duplicates(), "If it does hold categories, give it as a pd.Categorical."
@@ -123,7 +128,7 @@ def _check_labels(text: pd.Series, where: str) -> None:
             f"Read numbers with pd.to_numeric, and dates other than 2024-01-31 with pd.to_datetime. {advice}"
         )
         refuse_rows(odd if odd.any() else ~odd, text, where, "text in place of a number or a date", advice)
-    if len(distinct) == len(text) or len(distinct) > max(len(text) / 2, _MOST_RARE_LABELS):
+    if not repeat_enough(len(distinct), len(text)):
         raise ValueError(
             f"{where} has text with {len(distinct):,} different values in {len(text):,} rows, such as "
             f"{distinct.iloc[0]!r} in row 0. Leave it out, or read dates with pd.to_datetime. {advice}"

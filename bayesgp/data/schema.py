@@ -154,6 +154,14 @@ class Schema:
                     columns[k] = replace(columns[k], categories=(*columns[k].categories, *new.tolist()))
         return replace(self, columns=tuple(columns))
 
+    def with_new_group(self) -> "Schema":
+        """With one more label in each column of groups, which stands for a group without rows."""
+        columns = (
+            replace(c, categories=(*c.categories, "a new one")) if c.role == "group" else c
+            for c in self.columns
+        )
+        return replace(self, columns=tuple(columns))
+
     def read(self, table: Any, argument: str, fitted: bool = False) -> np.ndarray:
         """More rows with these columns, matched by name where both sides have names."""
         parts, names = self._matched(table, argument)

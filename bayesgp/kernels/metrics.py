@@ -1,5 +1,6 @@
 """Distances on the globe, and in a plane that is drawn out along some direction."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,24 @@ def plane(metric: str, schema: Schema, positions: list[int]) -> list[int]:
     first, second = (name.lower() for name in own.names)
     swapped = ("lat" in first and "lat" not in second) or second.startswith(("lon", "lng"))
     return positions[::-1] if metric == "sphere" and swapped else positions
+
+
+def geographic_columns(schema: Schema, X: np.ndarray) -> list[int] | None:
+    """The longitude and the latitude: those that a kernel on the sphere reads, or that are named so and in range."""
+    found = []
+    for role, pattern, limit in (
+        ("longitude", "lon|long|lng|longitude", 360),
+        ("latitude", "lat|latitude", 90),
+    ):
+        for k, column in enumerate(schema.columns):
+            named = (
+                re.fullmatch(rf"(?i)(.*[_ .]|decimal)?({pattern})([_ .].*)?", column.name)
+                and column.kind == "number"
+            )
+            if column.role == role or (named and np.abs(X[:, k]).max() <= limit):
+                found.append(k)
+                break
+    return found if len(found) == 2 else None
 
 
 def on_sphere(degrees: Any, xp: Any = np) -> Any:

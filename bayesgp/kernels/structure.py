@@ -54,7 +54,9 @@ def output_columns(kernel: Kernel, schema: Schema) -> list[int]:
         single_kernels = [node for _, node in term.walk() if not node.children]
         if any(node.reads_columns and not node.categorical for node in single_kernels):
             as_factor |= {
-                schema.position((node.columns or ())[0]) for node in single_kernels if isinstance(node, Coregion)
+                schema.position((node.columns or ())[0])
+                for node in single_kernels
+                if isinstance(node, Coregion)
             }
         else:
             as_offset |= {schema.position(column) for column in term.categorical_columns()}

@@ -230,7 +230,7 @@ class GaussianLikelihood(BoundLikelihood):
                 "yet share the variance or noise that was set. Leave both out, and each gets a scale of its own."
             )
         for k, column in enumerate(data.inputs.columns if learned and not self.noise_varies else ()):
-            if column.kind == "category" and self._in_other_units([k], _UNLIKE):
+            if column.kind == "category" and column.role != "group" and self._in_other_units([k], _UNLIKE):
                 notes.append(
                     f"The categories of {column.name!r} differ in scale, yet share one noise. To give each its own, "
                     f"pass noise_sd=bg.VaryingNoise(columns={column.name!r})."

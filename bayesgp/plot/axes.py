@@ -75,6 +75,8 @@ def label(axis: Axis, column: Column) -> None:
         locator = dates.AutoDateLocator(tz=zone, minticks=3, maxticks=8)
         axis.set_major_locator(locator)
         axis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=zone))
+    elif column.role == "positive":
+        axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
     elif column.kind == "category":
         axis.set_ticks(range(len(column.categories)), [escape(name) for name in column.categories])
 

@@ -1,8 +1,7 @@
 """Pictures of the function: its bands, maps, slices, components and draws."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import pairwise, product
+from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,56 +9,31 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from bayesgp._utils.checks import check_count, generator
-from bayesgp.data import Data
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
 from bayesgp.kernels.base import Kernel, Product, Sum, Warped
-from bayesgp.kernels.structure import own_columns
+from bayesgp.kernels.structure import leaves, own_columns
 from bayesgp.plot.axes import (
     equalize_y_limits,
     escape,
-    label,
     legend,
     of_output,
     outputs,
     panels,
     positions,
-    sample_rows,
 )
-from bayesgp.plot.inspection import Inspection
-from bayesgp.plot.slices import Slice, numeric_columns, observed
+from bayesgp.plot.inspection import Inspection, Shown
+from bayesgp.plot.maps import draw_maps
+from bayesgp.plot.slices import Slice, numeric_columns
 
-_MAP_SIDE = 60  # Points along each side of a map.
-_MOST_MAP_MARKERS = 2000
+_MOST_SLICES = 12
 _SLICE_POINTS = 80  # Along each line, where a picture has several.
 _DRAW_POINTS = 400
 
 
-@dataclass(frozen=True)
-class _Shown:
-    """What a picture shows: the function, a component of it, or the slope of either along a column."""
-
-    component: str | None = None
-    derivative: str | int | None = None
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether it is the function itself, and so can be drawn with the data."""
-        return self.component is None and self.derivative is None
-
-    def name(self, data: Data, output: int) -> str:
-        name = data.output_name(output)
-        if self.component:
-            name = f"{self.component} of {name}" if data.y.shape[1] > 1 else self.component
-        if self.derivative is None:
-            return name
-        column = data.inputs.names[data.inputs.position(self.derivative)]
-        return f"d {name} / d {column}"
-
-
-def _predict_parts(view: Inspection, parts: list[np.ndarray], prob: float, shown: _Shown) -> list[xr.Dataset]:
+def _predict_parts(view: Inspection, parts: list[np.ndarray], prob: float, shown: Shown) -> list[xr.Dataset]:
     """One pass over the draws for several sets of points."""
-    result = view.predict(np.vstack(parts), prob, shown.component, shown.derivative)
+    result = view.predict(np.vstack(parts), prob, shown)
     ends = np.cumsum([0, *map(len, parts)])
     return [result.isel(point=slice(start, stop)) for start, stop in pairwise(ends)]
 
@@ -71,7 +45,7 @@ def _draw_curves(
     chosen: list[int],
     prob: float,
     limits: Any,
-    shown: _Shown,
+    shown: Shown,
 ) -> None:
     """A row of panels for each chosen output, with a panel for each line and a colour for each category."""
     count = None if len(lines) == 1 else _SLICE_POINTS
@@ -93,44 +67,19 @@ def _draw_curves(
         if len(lines) > 1:
             equalize_y_limits(row_axes)
             for ax, line in zip(row_axes, lines, strict=True):
-                if line.column.kind == "number":
+                if line.column.kind == "number" and ax.get_xscale() == "linear":
                     ax.locator_params("x", nbins=4)
 
 
-def _draw_maps(
-    view: Inspection, axes: list[Axes], plane: Slice, chosen: list[int], limits: Any, shown: _Shown
-) -> None:
-    """Two maps for each chosen output, of the mean and of the sd, with a dot for each row."""
-    data = view.data
-    columns = [data.inputs.columns[k] for k in plane.varying]
-    grids = [plane.grid(_MAP_SIDE, None if limits is None else limits[k], axis=k) for k in range(2)]
-    result = view.predict(plane.points(*grids), 0.95, shown.component, shown.derivative)
-    rows = plane.rows()
-    rows = rows[sample_rows(len(rows), _MOST_MAP_MARKERS)]
-    first, second = map(positions, columns, data.X[rows][:, plane.varying].T)
-    size = float(np.clip(50 / np.sqrt(len(rows) + 1), 0.7, 5))
-    for ax, (output, statistic) in zip(axes, product(chosen, ("mean", "sd")), strict=True):
-        values = of_output(result[f"f_{statistic}"], output).reshape(len(grids[1]), -1)
-        colours = "viridis" if statistic == "mean" else "magma"
-        mesh = ax.pcolormesh(*map(positions, columns, grids), values, cmap=colours, rasterized=True)
-        meaning = escape(f"{statistic} of {shown.name(data, output)}")
-        if statistic == "sd":
-            meaning += ", without noise"
-        ax.figure.colorbar(mesh, ax=ax, label=meaning)
-        ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())  # The dots must not widen the map.
-        if statistic == "mean" and plane.contains_rows and shown.is_whole:
-            style: dict[str, Any] = {
-                "cmap": colours,
-                "norm": mesh.norm,
-                "edgecolors": "white",
-                "linewidths": size / 10,
-            }
-            ax.scatter(first, second, s=size**2, c=observed(data)[rows, output], **style)
-        else:
-            ax.plot(first, second, "o", color="white", mew=0, ms=0.6 * size)
-        label(ax.xaxis, columns[0])
-        label(ax.yaxis, columns[1])
-        ax.set_title(plane.caption(), fontsize="small")
+def _default_columns(view: Inspection, held: Collection[int]) -> tuple[int, ...]:
+    """The quantities that the kernel reads, or failing those, the covariates. Of many, those that matter most."""
+    free = [k for k in numeric_columns(view.data) if k not in held]
+    read = _innermost_columns(view.problem.kernel, range(view.data.X.shape[1]))
+    free = [k for k in free if k in read] or free
+    if len(free) > _MOST_SLICES:
+        ranked = map(view.data.inputs.position, view.fit.relevance(draws=5).index)
+        free = [k for k in ranked if k in free][:_MOST_SLICES]
+    return tuple(free)
 
 
 def fit(
@@ -142,33 +91,42 @@ def fit(
     limits: Any = None,
     output: str | int | None = None,
     prob: float = 0.95,
-    component: str | None = None,
+    component: str | Sequence[str] | None = None,
     derivative: str | int | None = None,
+    centered: bool = False,
+    grid: Any = None,
+    mask: bool | None = None,
 ) -> Any:
     """The fit: bands along one column, maps of the mean and sd over two, and a slice for each of more.
 
     Parameters
     ----------
     columns
-        The columns to vary. By default, all that are not categorical and not in `at`.
+        The columns to vary. By default, the quantities that the kernel reads, or the twelve that matter most.
     at
         Values for other columns, by name. The rest stay at their medians, and categories get a curve each.
+        Of many groups, the curve is that of a new one.
     limits
         The ends of the horizontal axis, or for maps, a pair of ends for each column.
     output
         One column of y. By default, the first six.
-    component, derivative
+    component, derivative, centered
         As in `Fit.predict`.
+    grid
+        For a map, your own table of points, with the covariates there.
+    mask
+        Whether a map leaves out what is far from any row. By default it does, without `limits` or `grid`.
     """
     view = Inspection(fit)
     asked = Slice.of(view.data, columns, at)
     chosen = outputs(view.data, output)
-    shown = _Shown(component, derivative)
-    free = [k for k in numeric_columns(view.data) if k not in asked.held]
-    varying = tuple(free) if columns is None and free else asked.varying
+    shown = Shown(component, derivative, centered)
+    varying = (columns is None and _default_columns(view, asked.held)) or asked.varying
+    if grid is not None and len(varying) != 2:
+        raise ValueError("`grid` is for a map. Name its two `columns`.")
     if len(varying) == 2:
         result, axes = panels(ax, 2 * len(chosen), across=2, size=(4.6, 3.6))
-        _draw_maps(view, axes, Slice(view.data, varying, asked.held), chosen, limits, shown)
+        draw_maps(view, axes, Slice(view.data, varying, asked.held), chosen, shown, limits, grid, mask)
         return result
     lines = [Slice(view.data, (k,), asked.held) for k in varying]
     if len(lines) == 1:
@@ -194,14 +152,18 @@ def components(
     fit: Fit,
     ax: Any = None,
     *,
-    names: list[str] | None = None,
+    names: Sequence[str | Sequence[str]] | None = None,
     column: str | int | None = None,
     at: Mapping | None = None,
     limits: Any = None,
     output: str | int = 0,
     prob: float = 0.95,
+    centered: bool = False,
 ) -> Any:
-    """A panel for each named term of a sum, or for `names`. Each runs along the first column that it reads."""
+    """A panel for each named term of a sum, or for `names`. Each runs along the first column that it reads.
+
+    One that repeats exactly is drawn over one period. `centered` is as in `Fit.predict`.
+    """
     view = Inspection(fit)
     kernel = view.problem.kernel
     if not names:
@@ -213,14 +175,26 @@ def components(
     result, axes = panels(ax, len(names), across=1, size=(7.0, 1.9))
     for panel, name in zip(axes, names, strict=True):
         line = Slice.of(view.data, column, at)
-        part = kernel.component(name)
+        part = kernel.component(*np.atleast_1d(name))
         read = _innermost_columns(part, range(view.data.X.shape[1])) if part else set()
         free = [k for k in numeric_columns(view.data) if k in read and k not in line.held]
         if column is None and free:
             line = Slice(view.data, (free[0],), line.held)
-        _draw_curves(view, [panel], [line], outputs(view.data, output), prob, limits, _Shown(component=name))
+        ends = limits if limits is not None or part is None else _last_period(view, part, line)
+        _draw_curves(
+            view, [panel], [line], outputs(view.data, output), prob, ends, Shown(name, None, centered)
+        )
     legend(axes[0])
     return result
+
+
+def _last_period(view: Inspection, part: Kernel, line: Slice) -> np.ndarray | None:
+    """The ends of the data's last whole cycle, if a component is one periodic kernel along this line."""
+    varying = [leaf for leaf, own in leaves(part, range(view.data.X.shape[1])) if line.varying[0] in own]
+    if len(varying) != 1 or not varying[0].repeats:
+        return None
+    period, x = view.at_point(varying[0].settings["period"]).max(), view.data.X[:, line.varying[0]]
+    return line.column.decode(x.max() - np.array([period, 0.0])) if period < np.ptp(x) else None
 
 
 def _innermost_columns(kernel: Kernel, given: Sequence[int]) -> set[int]:
@@ -253,7 +227,7 @@ def bands(
     result, axes = panels(ax, len(views), size=(4.4, 3.2))
     for panel, name, view in zip(axes, fits, views, strict=True):
         line = Slice.of(view.data, column, at)
-        _draw_curves(view, [panel], [line], outputs(view.data, output), prob, limits, _Shown())
+        _draw_curves(view, [panel], [line], outputs(view.data, output), prob, limits, Shown())
         panel.set_title(f"{escape(name)}\n{panel.get_title()}".strip(), fontsize="medium")
     equalize_y_limits(axes)
     legend(axes[0])

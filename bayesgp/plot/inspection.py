@@ -9,11 +9,11 @@ import numpy as np
 import xarray as xr
 from pymc.distributions.continuous import PositiveContinuous
 
-from bayesgp._compiler.graph import is_random
+from bayesgp._compiler.graph import evaluate, is_random
 from bayesgp._utils.errors import suggestion
 from bayesgp._utils.parallel import thread_map, usable_cores
 from bayesgp._utils.progress import Reporter, reporting
-from bayesgp.data import Column
+from bayesgp.data import Column, Data, Schema
 from bayesgp.fit import Fit
 from bayesgp.inference.optimize.multistart import find_optima
 from bayesgp.kernels.structure import component_names
@@ -48,6 +48,30 @@ class Entry:
 
 def _entry_of(default: Default, index: tuple[int, ...]) -> Default:
     return replace(default, mu=np.asarray(default.mu)[index], sigma=np.asarray(default.sigma)[index])
+
+
+@dataclass(frozen=True)
+class Shown:
+    """What a picture shows: the function, a component of it, or the slope of either along a column."""
+
+    component: str | Sequence[str] | None = None
+    derivative: str | int | None = None
+    centered: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is the function itself, and so can be drawn with the data."""
+        return self.component is None and self.derivative is None and not self.centered
+
+    def name(self, data: Data, output: int) -> str:
+        name = data.output_name(output)
+        if self.component:
+            part = " + ".join(np.atleast_1d(self.component))
+            name = f"{part} of {name}" if data.y.shape[1] > 1 else part
+        if self.derivative is None:
+            return name
+        column = data.inputs.names[data.inputs.position(self.derivative)]
+        return f"d {name} / d {column}"
 
 
 class Inspection:
@@ -101,6 +125,10 @@ class Inspection:
                 + suggestion(str(label), self.entries)
             )
         return self.entries[label]
+
+    def at_point(self, expression: Any) -> np.ndarray:
+        """The value at `point` of an expression in the hyperparameters."""
+        return evaluate(expression, self.problem.values(self.point))
 
     def point_with(self, changes: Mapping[str, float]) -> Points:
         """`point`, with some entries changed."""
@@ -168,18 +196,20 @@ class Inspection:
     def components(self) -> list[str]:
         return component_names(self.problem.kernel)
 
-    def predict(
-        self, X: np.ndarray, prob: float, component: str | None = None, derivative: str | int | None = None
-    ) -> xr.Dataset:
+    def predict(self, X: np.ndarray, prob: float, shown: Shown, inputs: Schema | None = None) -> xr.Dataset:
         """Averaged over as many evenly spaced draws as a picture needs."""
         chosen = self.fit._thinned(self.affordable(least=20, most=400, points=len(X)))
         with self.fit._reporting(chosen, len(X)) as reporter:
-            target = self.fit._target(component, derivative)
-            return self._for_picture(prediction.predict(chosen, target, X, {}, prob, reporter))
+            target = self.fit._target(shown.component, shown.derivative, shown.centered)
+            inputs = inputs or self.data.inputs.with_new_group()
+            return self._for_picture(prediction.predict(chosen, target, X, {}, prob, reporter, inputs=inputs))
 
     def predict_at(self, point: Points, X: np.ndarray, prob: float) -> xr.Dataset:
         one = Draws(self.problem, [point], np.zeros((1, 1), dtype=int))
-        return self._for_picture(prediction.predict(one, self.problem.function, X, {}, prob, Reporter()))
+        inputs = self.data.inputs.with_new_group()
+        return self._for_picture(
+            prediction.predict(one, self.problem.function, X, {}, prob, Reporter(), inputs=inputs)
+        )
 
     def _for_picture(self, result: xr.Dataset) -> xr.Dataset:
         """A band for one of two classes would only fill the panel."""

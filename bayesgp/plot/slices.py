@@ -1,7 +1,7 @@
 """Lines and planes through the inputs, and the curves, bands and data that are drawn along them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from bayesgp.data import Column, Data, Schema
 from bayesgp.plot.axes import MOST_VECTOR_MARKERS, escape, label, of_output, positions, sample_rows
 
 _MOST_CATEGORIES = 10  # Matplotlib's default cycle has so many colours.
+_FEW_GROUPS = 6  # So many get a curve each. Of more, the curve is that of a new group.
 _MOST_RUG_MARKS = 500
 _MOST_ERROR_BARS = 500
 
@@ -67,24 +68,44 @@ class Slice:
 
     @property
     def centre(self) -> np.ndarray:
-        """A whole row: the held values, and the medians or commonest categories of the other columns."""
+        """A whole row: the held values, and the medians or commonest categories of the other columns.
+
+        Where a group is held, those are of its own rows.
+        """
+        columns, X = self.data.inputs.columns, self.data.X
+        groups = [k for k in self.held if columns[k].role == "group"]
+        own = (X[:, groups] == [self.held[k] for k in groups]).all(axis=1)
         usual = [
             np.bincount(x.astype(int)).argmax() if column.kind == "category" else np.median(x)
-            for column, x in zip(self.data.inputs.columns, self.data.X.T, strict=True)
+            for column, x in zip(columns, (X[own] if own.any() else X).T, strict=True)
         ]
-        return np.array([self.held.get(k, value) for k, value in enumerate(usual)], dtype=float)
+        new = {} if groups else {k: len(columns[k].categories) for k in self._many_groups}
+        return np.array([{**new, **self.held}.get(k, value) for k, value in enumerate(usual)], dtype=float)
+
+    @property
+    def _many_groups(self) -> list[int]:
+        """The columns of many groups, of which none is held."""
+        columns = enumerate(self.data.inputs.columns)
+        return [
+            k
+            for k, c in columns
+            if c.role == "group" and len(c.categories) > _FEW_GROUPS and k not in (*self.held, *self.varying)
+        ]
+
+    def with_points(self, X: np.ndarray) -> "Slice":
+        return replace(self, data=replace(self.data, X=X))
 
     @property
     def _other_categorical(self) -> list[int]:
-        """The categorical columns that do not vary."""
-        return [
-            k for k in range(self.data.X.shape[1]) if k not in (*self.varying, *numeric_columns(self.data))
-        ]
+        """The categorical columns that stand at one of their labels."""
+        others = (*self.varying, *numeric_columns(self.data), *self._many_groups)
+        return [k for k in range(self.data.X.shape[1]) if k not in others]
 
     def by_category(self) -> dict[str, "Slice"]:
         """One slice for each of the first ten categories of a column that is still free, or just this one."""
+        in_one_group = any(self.data.inputs.columns[k].role == "group" for k in self.held)
         for k in self._other_categorical:
-            if k not in self.held:
+            if k not in self.held and not in_one_group:
                 names = self.data.inputs.columns[k].categories[:_MOST_CATEGORIES]
                 return {
                     escape(name): Slice(self.data, self.varying, {**self.held, k: code})
@@ -104,7 +125,7 @@ class Slice:
         centre = self.centre
         parts = []
         for k in listed:
-            column = self.data.inputs.columns[k]
+            column = self.data.inputs.with_new_group().columns[k]
             if column.kind in ("date", "category"):
                 text = str(column.decode(centre[k : k + 1])[0]).removesuffix("T00:00:00.000000")
             else:
@@ -125,15 +146,28 @@ class Slice:
             return np.arange(len(column.categories), dtype=float)
         if limits is None:
             margin = 0.03 * np.ptp(x) or 1.0
-            low, high = x.min() - margin, x.max() + margin
+            low, high = (
+                (x.min() / 1.1, x.max() * 1.1)
+                if column.role == "positive"
+                else (x.min() - margin, x.max() + margin)
+            )
         else:
             low, high = _encode(column, limits, "limits")
         if not low < high:
             raise ValueError(f"limits must be a lower and a higher value, not {limits!r}.")
+        spaced = np.geomspace if column.role == "positive" and low > 0 else np.linspace
         if count is not None:
-            return np.linspace(low, high, count)
+            return spaced(low, high, count)
         inside = np.unique(x[(x >= low) & (x <= high)])
-        even = np.linspace(low, high, int(np.clip(2 * len(inside), 300, 1500)))
+        even = spaced(low, high, int(np.clip(2 * len(inside), 300, 1500)))
+        if (
+            len(np.unique(x)) > 200
+            and not np.any(x % 1)
+            and len(inside) > max(5, np.ptp(x.clip(low, high)) / 2)
+        ):
+            return np.unique(
+                even.round()
+            )  # Along a calendar of many days or steps, only those mean anything.
         return np.union1d(even, inside) if len(inside) <= 100 else even
 
     def points(self, *grids: np.ndarray) -> np.ndarray:

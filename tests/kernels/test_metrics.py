@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 import bayesgp as bg
+from bayesgp.inference.objective.objective import Objective
 
 
 def stations(count=80):
@@ -74,3 +75,17 @@ def test_a_whole_period_on_a_calendar_has_an_exact_state(period):
     for new in ([5.0, 95.0], [5.5, 95.0]):
         for name in ("f_mean", "f_sd"):
             np.testing.assert_allclose(filtered.predict(new)[name], dense.predict(new)[name], atol=1e-7)
+
+
+class Squares(bg.Stationary):
+    def profile(self, r2):
+        return 1 / (1 + r2 * r2 / 4 + r2)
+
+
+@pytest.mark.parametrize("kernel", [bg.Matern52(metric="rotated"), Squares()], ids=["rotated", "own"])
+def test_a_factor_that_is_repeated_has_its_gradient(kernel):
+    X = np.random.default_rng(0).uniform(0, 10, (30, 2))
+    objective = Objective(bg.GP(kernel)._problem(X, np.sin(X.sum(axis=1))), "map")
+    point = np.linspace(-0.6, 0.5, objective.size)
+    expected = optimize.approx_fprime(point, objective.value)
+    np.testing.assert_allclose(objective.value_and_gradient(point)[1], expected, atol=1e-4)

@@ -1,6 +1,7 @@
 """A column of text as numbers or dates. What could be read in two ways is refused, with the option that settles it."""
 
 import re
+import shlex
 import warnings
 from dataclasses import dataclass, replace
 from typing import NoReturn
@@ -10,12 +11,14 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from bayesgp.cli.reading.spelling import GROUPED, NUMBER, Spelling
+from bayesgp.data.columns import repeat_enough
 
 _COMPACT_DATES = {"%Y%m": 6, "%Y%m%d": 8, "%Y%m%d%H": 10, "%Y%m%d%H%M": 12}  # With their digits.
 _UP_TO_THREE_DIGITS = r"[+-]?\d{1,3}"
 _GROUPED_BY_POINTS = GROUPED.format(r"\.")
 _NUMBER_LIKE = r"(?=.*\d)[-+−\deE.,'’\s]+"  # Digits, with nothing but signs and marks that numbers may have.
 _ZONED = r"\d:\d\d.*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
+_NAMED_MONTH = r"(?i)(\w+,? )?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|q[1-4])\w*\W+\d"
 _MISSING_ADVICE = "If it stands for a missing value, declare it with --missing."
 _FORMAT_ADVICE = "If these are dates, give their form, such as --date-format '%d/%m/%Y'."
 
@@ -153,6 +156,28 @@ class Cells:
                     compact, f"may be a date or a number. Pass --date-format '{form}' or --date-format none."
                 )
 
+    @property
+    def are_labels(self) -> bool:
+        """Whether most of them are words, and they repeat. A few faulty numbers or dates are not."""
+        distinct = self.text.drop_duplicates()
+        words = (
+            distinct.str.match(r"[^\W\d]") & ~distinct.str.match(_NAMED_MONTH) & ~self.typed[distinct.index]
+        )
+        return (
+            bool(words.mean() > 0.5)
+            and repeat_enough(len(distinct), len(self.text))
+            and self.numbers_or_nan().count() < len(self.text) / 2
+        )
+
+    def refuse_case_variants(self) -> None:
+        distinct = self.text.drop_duplicates()
+        if (again := distinct.str.casefold().duplicated()).any():
+            self._refuse(
+                again,
+                "differs from an earlier label only in its letter case. Correct it, or to keep both, pass "
+                f"--category {shlex.quote(self.name)}.",
+            )
+
     def numbers_or_dates(self) -> pd.Series:
         """Whichever the first value is."""
         form = self.spelling.date_format
@@ -168,4 +193,4 @@ class Cells:
         only_digits_and_commas = not self.text.iloc[0].strip("0123456789,")
         if reads_as_date and not only_digits_and_commas:
             return self.dates()
-        return self.numbers(f"{_FORMAT_ADVICE} {_MISSING_ADVICE}")
+        return self.numbers(f"{_FORMAT_ADVICE} {_MISSING_ADVICE} For labels, pass --category.")

@@ -51,6 +51,7 @@ class _Column:
         self.empty = self.values.isna()
         self.numbers = pd.Series(np.nan, self.values.index)  # NaN where a cell is not a number.
         self.cells: Cells | None = None
+        self.found_labels = False  # Whether it was wanted as numbers or dates, and has words.
         codes = declared_for(name, layout.missing, raw.columns.columns, "--missing")
         self.declared = pd.Series(False, self.values.index)
         content = pd.api.types.infer_dtype(self.values)
@@ -75,7 +76,12 @@ class _Column:
         if self.kind in ("number", "quantity"):
             spelling = spelling_of(text[~typed & ~self.declared], raw.sample, spelling)
         self.cells = Cells(text, typed, self.name, raw.where, spelling, raw.allows_decimal_comma)
-        self.numbers = self.cells.numbers_or_nan()
+        if self.kind == "quantity" and (filled := self.cells.only(~self.empty & ~self.declared)).are_labels:
+            filled.refuse_case_variants()
+            self.kind, self.cells, self.found_labels = "category", None, True
+            self.empty &= text.str.lower() != "none"  # No treatment is a treatment.
+        else:
+            self.numbers = self.cells.numbers_or_nan()
 
     def parsed(self, keep: pd.Series) -> pd.Series:
         if self.cells is None:
@@ -172,4 +178,10 @@ def read_table(
     assumed = _assumed_spellings(columns, keep, layout.spelling)
     _refuse_codes(raw, columns, keep, trusted or {})
     table = pd.DataFrame({column.name: column.parsed(keep) for column in columns})
+    for name in (column.name for column in columns if column.found_labels):
+        table[name] = table[name].astype("category")
+        labels = table[name].cat.categories
+        assumed.append(
+            f"Read column {name!r} as {len(labels)} categories: {', '.join(labels[:8])}{', ...' if len(labels) > 8 else ''}."
+        )
     return table.reset_index(drop=True), raw.notes + assumed + dropped
