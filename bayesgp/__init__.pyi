@@ -2,6 +2,7 @@ from . import datasets as datasets
 from . import likelihoods as likelihoods
 from . import plot as plot
 from ._utils.errors import FitWarning as FitWarning
+from .automatic.search import auto as auto
 from .comparison import compare as compare
 from .fit import Fit as Fit
 from .gp import GP as GP
@@ -26,11 +27,14 @@ from .kernels.stationary import Matern32 as Matern32
 from .kernels.stationary import Matern52 as Matern52
 from .kernels.stationary import RatQuad as RatQuad
 from .kernels.stationary import Stationary as Stationary
+from .kernels.walks import IntegratedRandomWalk as IntegratedRandomWalk
+from .kernels.walks import RandomWalk as RandomWalk
 from .likelihoods.noise import VaryingNoise as VaryingNoise
 from .loading import load as load
 from .many.groups import Fits as Fits
 from .many.groups import fit_many as fit_many
 from .plot.explorer import explore as explore
+from .priors import Around as Around
 from .priors import Prior as Prior
 from .priors.hyperparameters import Parameter as Parameter
 from .solvers.dense.solver import Dense as Dense

@@ -30,6 +30,10 @@ def check_method(method: str, options: dict[str, Any]) -> str:
     return name
 
 
-def fit_by(method: str, gp: GP, X: Any, y: Any, **options: Any) -> Fit:
-    function, fixed = _METHODS[check_method(method, options)]
+def fit_by(method: str, gp: Any, X: Any, y: Any, **options: Any) -> Fit:
+    """`gp` is a `GP`, or stands in for one that is chosen as it is fitted."""
+    name = check_method(method, options)
+    if not isinstance(gp, GP):
+        return gp.fit(X, y, name, **options)
+    function, fixed = _METHODS[name]
     return getattr(gp, function)(X, y, **fixed, **options)

@@ -11,7 +11,7 @@ from pymc.logprob.abstract import MeasurableOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import Apply, Constant, Variable, graph_replace
 from pytensor.graph.traversal import toposort, walk
-from pytensor.tensor import TensorType, dscalar
+from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import Elemwise
 
 type Values = Mapping[Variable, np.ndarray]
@@ -74,11 +74,12 @@ def perform(node: Apply, inputs: list) -> list:
 
 
 def _step(node: Apply) -> Callable[[list], list]:
-    """As `perform`. Arithmetic on scalars goes straight to NumPy: PyTensor's checks take ten times as long."""
-    if isinstance(node.op, Elemwise) and all(v.type == dscalar for v in (*node.inputs, *node.outputs)):
+    """As `perform`. Arithmetic in double precision goes straight to NumPy: PyTensor's checks take ten times as long."""
+    kinds = [getattr(v, "dtype", None) for v in (*node.inputs, *node.outputs)]
+    if isinstance(node.op, Elemwise) and "float64" in kinds[:-1] and kinds[-1] == "float64":
         name, arity, _ = getattr(node.op.scalar_op, "nfunc_spec", None) or ("", 0, 0)
         if arity == len(node.inputs) and (ufunc := getattr(np, name, None)):
-            return lambda inputs: [np.asarray(ufunc(*inputs))]
+            return lambda inputs: [np.asarray(ufunc(*inputs), float)]
     return partial(perform, node)
 
 

@@ -33,7 +33,7 @@ _SIDES = {0: "theta", _LEFT: "left", _RIGHT: "right"}
 # What a loop over rows takes over from PyTensor. The gradients of some other Ops are not straight-line code.
 _ROW_OPS = (
     *(ps.Add, ps.Sub, ps.Mul, ps.TrueDiv, ps.Neg, ps.Sqr, ps.Reciprocal, ps.Pow, ps.Sqrt, ps.Abs),
-    *(ps.Exp, ps.Log, ps.Log1p, ps.Sigmoid, ps.Sin, ps.Cos, ps.Tanh),
+    *(ps.Exp, ps.Expm1, ps.Log, ps.Log1p, ps.Sigmoid, ps.Sin, ps.Cos, ps.Tanh),
 )
 
 

@@ -11,9 +11,9 @@ _ROUND_OFF = 1e-9  # What is forgiven in each entry of a correlation matrix.
 
 
 def show(value: Any) -> str:
-    """A short form of a hyperparameter's setting."""
+    """A hyperparameter's setting, as code unless it is a large array."""
     if isinstance(value, np.ndarray):
-        return np.array2string(value, separator=", ", threshold=12, formatter={"all": "{:.4g}".format})
+        return np.array2string(value, separator=", ", threshold=50, formatter={"all": "{:.12g}".format})
     if isinstance(value, Variable):
         return f"<{value.name or 'PyMC expression'}>"
     return getattr(value, "__name__", None) or repr(value)

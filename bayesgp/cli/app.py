@@ -82,21 +82,29 @@ def fit(
     ],
     y: Annotated[str, _option("The column to predict.", "COLUMN")],
     out: Annotated[Path, _option("The folder for fit.nc, predictions.csv and report.html.", file_okay=False)],
-    kernel: Annotated[str, _option('Such as "Matern52() + Periodic(period=365.25)".', "EXPR")] = "Matern52()",
+    kernel: Annotated[
+        str | None,
+        _option(
+            'Such as "Matern52() + Periodic(period=365.25)". By default, the model is chosen from the data.',
+            "EXPR",
+        ),
+    ] = None,
     method: Annotated[Method, _option("A sampler, MAP, or type-II ML.", case_sensitive=False)] = Method.auto,
-    solver: Annotated[str, _option('Such as "Dense()" or "Vecchia(neighbors=20)".', "EXPR")] = "auto",
-    mean: Annotated[str, _option("constant, linear, a number or a Prior.", "EXPR")] = "constant",
+    solver: Annotated[str | None, _option('Such as "Dense()" or "Vecchia(neighbors=20)".', "EXPR")] = None,
+    mean: Annotated[str | None, _option("constant, linear, a number or a Prior.", "EXPR")] = None,
     covariate: Annotated[
         list[str] | None, _option("A column with a linear effect. Repeat it for more.", "COLUMN")
     ] = None,
     category: Annotated[list[str] | None, _option("An input whose numbers are labels.", "COLUMN")] = None,
-    transform: Annotated[str | None, _option("log or boxcox, for a positive and skewed y.", "NAME")] = None,
+    transform: Annotated[
+        str | None, _option("log or boxcox, for a positive and skewed y; or none.", "NAME")
+    ] = None,
     noise_sd: Annotated[
         str | None, _option("A number, a Prior or VaryingNoise(). By default, learned.", "EXPR")
     ] = None,
     likelihood: Annotated[
-        str, _option('Such as poisson, bernoulli or "StudentT(nu=4)".', "EXPR")
-    ] = "gaussian",
+        str | None, _option('Such as gaussian, poisson, bernoulli or "StudentT(nu=4)".', "EXPR")
+    ] = None,
     yerr: Errors = None,
     exposure: Exposure = None,
     trials: Trials = None,
@@ -136,7 +144,8 @@ def fit(
     from bayesgp.cli.reading.layout import Layout
     from bayesgp.cli.reading.spelling import Spelling
 
-    gp, x = fitting.specification(x, kernel, covariate or [], mean, noise_sd, solver, likelihood, transform)
+    texts = _given(mean=mean, noise_sd=noise_sd, solver=solver, likelihood=likelihood, transform=transform)
+    gp, x = fitting.specification(x, kernel, covariate or [], texts)
     options = _given(
         draws=draws,
         max_draws=max_draws,

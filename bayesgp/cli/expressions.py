@@ -11,7 +11,7 @@ from bayesgp.kernels.base import Kernel
 from bayesgp.solvers.base import Solver
 
 _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Div: operator.truediv}
-_CALLABLE = (Kernel, Solver, likelihoods.Likelihood, bayesgp.Prior, bayesgp.VaryingNoise)
+_CALLABLE = (Kernel, Solver, likelihoods.Likelihood, bayesgp.Prior, bayesgp.Around, bayesgp.VaryingNoise)
 _BASE_CLASSES = (Kernel, bayesgp.Stationary, likelihoods.Likelihood)  # Public, but only to be subclassed.
 
 

@@ -12,6 +12,7 @@ from bayesgp._utils.checks import check_prob
 from bayesgp._utils.errors import FitWarning
 from bayesgp._utils.files import write_atomically
 from bayesgp._utils.progress import reporting
+from bayesgp.automatic.search import Auto
 from bayesgp.cli import output, report
 from bayesgp.cli.expressions import parse
 from bayesgp.cli.reading.layout import Kind, Layout
@@ -19,34 +20,40 @@ from bayesgp.cli.reading.tables import read_table
 from bayesgp.data import is_among
 from bayesgp.gp import GP
 from bayesgp.likelihoods.families import BY_NAME
+from bayesgp.likelihoods.transformed import TRANSFORMS
 from bayesgp.many.folder import digest
 from bayesgp.many.groups import Fits, fit_many, split_groups
 from bayesgp.methods import check_method, fit_by
 from bayesgp.model.means import covariate_names
 from bayesgp.storage.encoding import encode_specification
 
+_WORDS = {
+    "mean": ("constant", "linear"),
+    "solver": ("auto",),
+    "likelihood": tuple(BY_NAME),
+    "transform": (*TRANSFORMS, "none"),
+}
+
 
 def specification(
-    x: list[str],
-    kernel: str,
-    covariates: list[str],
-    mean: str,
-    noise_sd: str | None,
-    solver: str,
-    likelihood: str,
-    transform: str | None,
-) -> tuple[GP, list[str]]:
-    """The model, and all its input columns. The kernel leaves out the covariates that are not among `x`."""
-    if covariates and mean != "constant":
+    x: list[str], kernel: str | None, covariates: list[str], texts: dict[str, str]
+) -> tuple[GP | Auto, list[str]]:
+    """The model, and all its input columns. `texts` has the options that were given for keywords of `GP`.
+
+    The kernel leaves out the covariates that are not among `x`.
+    """
+    if covariates and "mean" in texts:
         raise ValueError("--covariate sets the mean, so it does not go with --mean.")
-    gp = GP(
-        parse(kernel, "--kernel"),
-        covariates or parse(mean, "--mean", ("constant", "linear")),
-        solver=parse(solver, "--solver", ("auto",)),
-        noise_sd=None if noise_sd is None else parse(noise_sd, "--noise-sd"),
-        likelihood=parse(likelihood, "--likelihood", tuple(BY_NAME)),
-        transform=transform,
-    )
+    settings = {
+        key: parse(text, f"--{key.replace('_', '-')}", _WORDS.get(key, ())) for key, text in texts.items()
+    }
+    settings |= {"mean": covariates} if covariates else {}
+    if settings.get("transform") == "none":
+        settings["transform"] = None
+    if kernel is None or kernel.strip().lower() == "auto":
+        auto = Auto(settings)
+        return auto, [*x, *(name for name in covariate_names(auto.stand_in.mean) if name not in x)]
+    gp = GP(parse(kernel, "--kernel"), **settings)
     read = [
         *x,
         *sorted(name for name in gp.kernel.categorical_columns() if isinstance(name, str) and name not in x),
@@ -64,7 +71,7 @@ class Request:
 
     data: Path
     layout: Layout
-    gp: GP
+    model: GP | Auto
     x: list[str]
     y: str
     row_columns: dict[str, str]  # The column for each kind of row data, such as yerr.
@@ -86,6 +93,11 @@ class Request:
                 raise ValueError(f"The column {name!r} is given twice among {options} and --by.")
 
     @property
+    def gp(self) -> GP:
+        """As much of the model as is known before it is fitted."""
+        return self.model if isinstance(self.model, GP) else self.model.stand_in
+
+    @property
     def title(self) -> str:
         title = f"{self.y} against {', '.join(self.x)}"
         return f"{title}, by {', '.join(self.by)}" if self.by else title
@@ -97,14 +109,17 @@ class Request:
         for k, name in enumerate(self.x):
             kinds[name] = "category" if is_among(categorical, name, k, len(self.x)) else "quantity"
         kinds |= dict.fromkeys(self.categories, "category")
-        kinds[self.y] = "category" if self.gp.likelihood.classes else "number"
+        open_likelihood = isinstance(self.model, Auto) and "likelihood" not in self.model.held
+        kinds[self.y] = (
+            "category" if self.gp.likelihood.classes else "number or class" if open_likelihood else "number"
+        )
         kinds |= dict.fromkeys(self.row_columns.values(), "number")
         table, notes = read_table(self.data, kinds, self.layout)
         for name in self.categories:
             numbers = pd.to_numeric(table[name], errors="coerce")  # As numbers, 2 comes before 10.
             faithful = numbers.notna().all() and (numbers.astype(str) == table[name].astype(str)).all()
             table[name] = (numbers if faithful else table[name]).astype("category")
-        if self.gp.likelihood.classes:
+        if self.gp.likelihood.classes or table[self.y].dtype == "category":
             table[self.y] = _classes(table[self.y])
         return table, notes
 
@@ -148,20 +163,28 @@ def _stamp(request: Request, table: pd.DataFrame) -> str:
     contents = pd.util.hash_pandas_object(table).to_numpy().sum()
     names = [request.x, request.y, request.row_columns, request.by, *request.categories]
     return digest(
-        [contents, names, encode_specification(request.gp), request.method, request.options, request.prob]
+        [
+            contents,
+            names,
+            encode_specification(request.gp),
+            type(request.model).__name__,
+            request.method,
+            request.options,
+            request.prob,
+        ]
     )
 
 
 def _fit_table(request: Request, table: pd.DataFrame, notes: list[str], out: Path, cores: int | None) -> None:
     row_data = {key: table[name] for key, name in request.row_columns.items()}
     options = request.options | row_data | {"cores": cores, "progressbar": True}
-    fit = fit_by(request.method, request.gp, table[request.x], table[request.y], **options)
+    fit = fit_by(request.method, request.model, table[request.x], table[request.y], **options)
     if fit.interrupted and (out / "fit.nc").exists():
         raise KeyboardInterrupt  # A part of a run does not replace a whole one.
     fit.save(out / "fit.nc")
     for stale in ("predictions.csv", "report.html"):
         (out / stale).unlink(missing_ok=True)
-    print(fit.summary(request.prob), flush=True)
+    print(fit._for_command_line(repr(fit.summary(request.prob))), flush=True)
     if fit.interrupted:
         output.tell(f"Wrote the draws so far to {out / 'fit.nc'}.")
         raise KeyboardInterrupt
@@ -173,7 +196,10 @@ def _fit_table(request: Request, table: pd.DataFrame, notes: list[str], out: Pat
     output.write(
         output.predictions(fit, table, request.row_columns, prob=request.prob), out / "predictions.csv"
     )
-    write_atomically(out / "report.html", report.of_fit(fit, request.title, notes, request.prob).encode())
+    write_atomically(
+        out / "report.html",
+        report.of_fit(fit, request.title, notes, request.prob, request.data.name, out).encode(),
+    )
     output.tell(f"Wrote fit.nc, predictions.csv and report.html to {out}.")
 
 
@@ -205,8 +231,12 @@ def _fit_groups(
         "method": request.method,
         "cores": cores,
     }
-    fits = fit_many(request.gp, table, request.x, request.y, request.by, out=record.parent, **options)
+    fits = fit_many(request.model, table, request.x, request.y, request.by, out=record.parent, **options)
     summary = fits.summary()
+    summary["notes"] = [
+        fits[key]._for_command_line(text) if key in fits.paths else text
+        for key, text in summary["notes"].items()
+    ]
     summary["file"] = [f"fits/{fits.paths[key].name}" if key in fits.paths else "" for key in summary.index]
     summary = output.beside(summary.index.to_frame(), summary)
     write_atomically(record, stamp.encode())
@@ -217,7 +247,7 @@ def _fit_groups(
         output.write(
             pd.concat(effects, names=[*request.by, "effect"]).reset_index(), out / "coefficients.csv"
         )
-    page = report.of_groups(fits, summary, request.title, notes, request.prob)
+    page = report.of_groups(fits, summary, request.title, notes, request.prob, request.data.name, request.by)
     write_atomically(out / "report.html", page.encode())
     noted = sum(1 for fit in fits.values() if fit._warnings)
     print(

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bayesgp import comparison
@@ -13,45 +12,9 @@ from bayesgp._utils.errors import FitWarning
 from bayesgp.cli import output
 from bayesgp.cli.reading.layout import Kind, Layout
 from bayesgp.cli.reading.tables import read_table
-from bayesgp.data import Data
 from bayesgp.fit import Fit
 from bayesgp.loading import load
-
-_DAYS_IN_MONTH = 365.25 / 12
-
-
-def _on_the_calendar(dates: pd.DatetimeIndex, days: float, steps: int) -> pd.DatetimeIndex | None:
-    """Dates beyond the last, about `days` apart, in whole months or whole days on the local clock.
-
-    None unless all the dates have the same time of day.
-    """
-    clock = dates.tz_localize(None)
-    if len(set(clock.time)) > 1:
-        return None
-    months = round(days / _DAYS_IN_MONTH)
-    if months and clock.is_month_end.all():
-        step = pd.offsets.MonthEnd(months)
-    elif months and len(set(clock.day)) == 1:
-        step = pd.DateOffset(months=months)
-    else:
-        step = pd.DateOffset(days=round(days))
-    later = pd.DatetimeIndex([clock[-1] + k * step for k in range(1, steps + 1)])
-    return later.tz_localize(dates.tz, ambiguous=np.ones(steps, bool), nonexistent="shift_forward")
-
-
-def _ahead(data: Data, steps: int) -> pd.DataFrame:
-    """Rows beyond the last, at the usual gap."""
-    column = data.inputs.columns[0]
-    x = np.unique(data.X[:, 0])
-    if len(data.inputs.columns) > 1 or column.kind == "category" or len(x) < 2:
-        raise ValueError("--ahead needs a fit along one column of dates or numbers. Give a file of new rows.")
-    gap = np.quantile(np.diff(x), 0.5, method="lower")
-    values = pd.Index(column.decode(np.r_[x, x[-1] + gap * np.arange(1, steps + 1)]))
-    if column.kind == "date":
-        values = values.round("ms").tz_localize("UTC").tz_convert(column.timezone)
-        if (later := _on_the_calendar(values[:-steps], gap, steps)) is not None:
-            values = later
-    return pd.DataFrame({column.name: values[-steps:]})
+from bayesgp.results.future import future_rows
 
 
 def _read(
@@ -85,7 +48,7 @@ def predict(
     fit = load(path)
     notes: list[str] = []
     if isinstance(data, int):
-        rows = _ahead(fit.data, data)
+        rows = future_rows(fit.data, data)
     else:
         rows, notes = _read(fit, data, layout, row_columns)
     if average:
@@ -98,11 +61,9 @@ def predict(
         notes.append(
             f"The fit was given --{key}. Pass --{key} to predict new observations as well as the function."
         )
-    with warnings.catch_warnings(record=True, action="always", category=FitWarning) as raised:
-        table = output.predictions(fit, rows, row_columns, **options)
-    warned = [str(warning.message) for warning in raised if warning.category is FitWarning]
-    for note in notes + fit.notes + warned:
-        output.tell(f"Note: {note}")
+    table = output.predictions(fit, rows, row_columns, **options)
+    for note in notes + fit.notes:
+        output.tell(f"Note: {fit._for_command_line(note)}")
     return table
 
 

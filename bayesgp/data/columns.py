@@ -97,7 +97,28 @@ def label_codes(series: pd.Series, categories: tuple) -> np.ndarray:
         # A saved fit keeps labels of unusual types as their text, and a file has every label as text.
         by_text = {str(label): code for code, label in enumerate(categories)}
         codes[codes < 0] = [by_text.get(str(label), -1) for label in series[codes < 0]]
+    if (codes < 0).any() and pd.api.types.infer_dtype(label_index(categories)) in _DATES - {"period"}:
+        known, given = (
+            pd.to_datetime(labels, errors="coerce", utc=True, format="ISO8601")
+            for labels in (list(categories), series)
+        )
+        codes = np.where(codes < 0, pd.Index(known).get_indexer(given), codes)
     return codes
+
+
+def refuse_near_misses(new: pd.Series, categories: tuple, where: str) -> None:
+    """A label that differs from a known one only in case, spaces or zeros is more likely that one than a new group."""
+
+    def plain(label: Any) -> str:
+        return re.sub(r"^0+(?=\d)|\.0+$", "", str(label).strip().casefold())
+
+    known = {plain(label): label for label in categories}
+    for label in new:
+        if plain(label) in known:
+            raise ValueError(
+                f"{where} has the label {label!r}, and the fit has {known[plain(label)]!r}. Write it the same way, or for a "
+                "new group, choose a label that differs more."
+            )
 
 
 def _encode_categories(
@@ -105,7 +126,8 @@ def _encode_categories(
 ) -> tuple[np.ndarray, Column]:
     categories = categories or tuple(pd.Categorical(series.to_numpy()).categories.tolist())
     codes = label_codes(series, categories)
-    refuse_rows(codes < 0, series, where, f"a category that is not one of {list(categories[:30])}")
+    advice = "To allow for it, declare it in a pd.Categorical when you fit."
+    refuse_rows(codes < 0, series, where, f"a category that is not one of {list(categories[:30])}", advice)
     return codes.astype(float), Column(name, "category", categories)
 
 

@@ -87,6 +87,7 @@ class Data:
     inputs: Schema
     outputs: Schema
     originals: np.ndarray | None = None
+    row_labels: pd.Index | None = None  # Of a pandas X, until the fit is saved.
 
     def __post_init__(self) -> None:
         if len(self.X) != len(self.y):
@@ -108,7 +109,9 @@ class Data:
         require_one_order(X=X, y=y, **row_data)
         if any(column.kind in ("date", "duration") for column in outputs.columns):
             raise ValueError("y must hold numbers, not dates or durations.")
-        return cls(points, values, read_row_data(row_data, len(values)), inputs, outputs)
+        return cls(
+            points, values, read_row_data(row_data, len(values)), inputs, outputs, None, _row_labels(X)
+        )
 
     def like(self, X: Any, y: Any, row_data: Mapping[str, Any] | None = None) -> "Data":
         """Other rows with the same columns, and perhaps with new groups."""

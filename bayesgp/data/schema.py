@@ -9,7 +9,14 @@ import numpy as np
 import pandas as pd
 
 from bayesgp._utils.errors import suggestion
-from bayesgp.data.columns import Column, Role, encode_column, evident_categories, label_codes
+from bayesgp.data.columns import (
+    Column,
+    Role,
+    encode_column,
+    evident_categories,
+    label_codes,
+    refuse_near_misses,
+)
 
 
 def is_among(columns: Collection[str | int], name: str, position: int, count: int) -> bool:
@@ -151,6 +158,7 @@ class Schema:
             for k, part in enumerate(self._matched(table, argument)[0]):
                 if columns[k].role == "group":
                     new = part[label_codes(part, columns[k].categories) < 0].dropna().drop_duplicates()
+                    refuse_near_misses(new, columns[k].categories, f"{argument}, column {columns[k].name!r},")
                     columns[k] = replace(columns[k], categories=(*columns[k].categories, *new.tolist()))
         return replace(self, columns=tuple(columns))
 

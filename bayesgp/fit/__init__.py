@@ -2,15 +2,45 @@
 
 from typing import Any
 
+import xarray as xr
+
 from bayesgp._utils.checks import generator
 from bayesgp._utils.progress import reporting
 from bayesgp.fit.predicting import Predicting
 from bayesgp.fit.scoring import Scoring
 from bayesgp.inference.update import update
+from bayesgp.results.future import future_rows
 
 
 class Fit(Predicting, Scoring):
     """The result of `GP.find_MAP`, `GP.sample` or `GP.condition`. A point estimate is one draw."""
+
+    def forecast(self, steps: int, prob: float = 0.95, **options: Any) -> xr.Dataset:
+        """`predict` at so many steps past the last row.
+
+        A step is the usual gap between rows. Dates follow the calendar: months, month ends, quarters, working days and the
+        local clock. Where the rows have categories or groups, each series gets its own forecast.
+
+        Parameters
+        ----------
+        steps
+            How many.
+        prob, options
+            As in `predict`.
+
+        Returns
+        -------
+        xarray.Dataset
+            As from `predict`, with the future times as a coordinate.
+
+        Examples
+        --------
+        >>> months = pd.date_range("2020-01-31", periods=24, freq="ME")
+        >>> fit = bg.GP(bg.RandomWalk(sd=0.2), mean=0.0, noise_sd=0.1).condition(months, np.sin(np.arange(24) / 3))
+        >>> fit.forecast(2)["x"].dt.day.values.tolist()
+        [31, 28]
+        """
+        return self.predict(future_rows(self.data, steps), prob, **options)
 
     def update(
         self,
@@ -32,4 +62,7 @@ class Fit(Predicting, Scoring):
         row_data = {"yerr": yerr, "exposure": exposure, "trials": trials, "censored": censored}
         data = self.data.extended(self.data.like(X, y, row_data))
         with reporting(progressbar) as reporter:
-            return Fit._of(*update(self._draws, self._tree, data, generator(random_seed), reporter))
+            fit = Fit._of(*update(self._draws, self._tree, data, generator(random_seed), reporter))
+        if self.choices:
+            fit._tree.attrs["choices"] = self._tree.attrs["choices"]
+        return fit

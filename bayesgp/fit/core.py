@@ -16,7 +16,7 @@ from bayesgp._utils.progress import reporting
 from bayesgp.data import Data, Schema
 from bayesgp.model.problem import Anchors, Problem
 from bayesgp.model.pymc_model import build_model
-from bayesgp.results import loo, notes, summary
+from bayesgp.results import checks, loo, notes, summary
 from bayesgp.results.derived import derived
 from bayesgp.results.draws import Draws
 from bayesgp.results.idata import for_arviz
@@ -36,14 +36,14 @@ class FitCore:
         self._spec, self._data = problem.spec, problem.observations
 
     @classmethod
-    def _of(cls, problem: Problem, outcome: Outcome) -> Self:
-        """Check an outcome against its data, and raise its warnings."""
+    def _of(cls, problem: Problem, outcome: Outcome, chosen: bool = False) -> Self:
+        """Check an outcome against its data, and raise its warnings. A model that was `chosen` has had the remedies tried."""
         fit = cls(problem, to_tree(problem, outcome))
-        warnings, remarks = (
-            outcome.warnings + notes.on_fit(fit._draws),
-            outcome.remarks + notes.on_rows(problem),
-        )
-        errors = notes.approximation_errors(fit._draws, outcome.corrected)
+        conditional = problem.condition(fit._draws.middle)
+        found = checks.findings(problem, conditional, thorough=False, after_remedies=chosen)
+        warnings = outcome.warnings + notes.on_fit(problem, conditional) + [str(finding) for finding in found]
+        remarks = outcome.remarks + notes.on_rows(problem)
+        errors = notes.approximation_errors(fit._draws, conditional, outcome.corrected)
         if errors:
             fit._tree.attrs["approximation_error"] = errors[0].value
         for error in errors:
@@ -51,7 +51,8 @@ class FitCore:
         fit._tree.attrs |= {
             "notes": json.dumps(warnings + remarks),
             "warning_count": len(warnings),
-            "jitter": problem.jitter_at(fit._draws.middle),
+            "jitter": conditional.jitter,
+            "command_line_notes": json.dumps({finding: finding.for_command_line for finding in found}),
         }
         for message in warnings:
             warn(message)
@@ -103,6 +104,17 @@ class FitCore:
     def _warnings(self) -> list[str]:
         """The notes that call for action. A file of format 1 does not tell them from the rest."""
         return self.notes[: self._tree.attrs.get("warning_count")]
+
+    @property
+    def choices(self) -> list[str]:
+        """What `bg.auto` found in the data, and what it chose for that. It is empty for a model of your own."""
+        return json.loads(self._tree.attrs.get("choices", "[]"))
+
+    def _for_command_line(self, text: str) -> str:
+        """With each finding's remedy as an option."""
+        for in_python, as_option in json.loads(self._tree.attrs.get("command_line_notes", "{}")).items():
+            text = text.replace(in_python, as_option)
+        return text
 
     @property
     def jitter(self) -> float:
@@ -161,7 +173,7 @@ class FitCore:
             header.append("Converged" if self.converged else "NOT converged")
         if self._problem.likelihood.noise_free:
             header.append(f"Jitter {self.jitter:.2g}")
-        footer = [f"Note: {note}" for note in self.notes]
+        footer = [f"Chosen: {choice}" for choice in self.choices] + [f"Note: {note}" for note in self.notes]
         if len(self.modes) > 1:
             title = "Optima" if self.is_point else "Modes"
             footer.insert(0, f"{title}:\n{self.modes.head(8).T.to_string(float_format='{:.4g}'.format)}")

@@ -8,12 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from bayesgp._utils.checks import as_vector, check_count, check_prob, generator
-from bayesgp._utils.errors import warn
 from bayesgp.data import read_row_data, require_one_order
 from bayesgp.fit.core import FitCore
 from bayesgp.likelihoods.links import LINKS
 from bayesgp.likelihoods.rows import check_row_data
-from bayesgp.results import averages, notes, prediction, summary
+from bayesgp.results import averages, prediction, summary
 from bayesgp.results.coefficients import coefficients
 from bayesgp.solvers.base import require_joint_memory
 
@@ -82,9 +81,6 @@ class Predicting(FitCore):
                 )
                 array = xr.DataArray(matrices, dims=("output", "point", "other_point"))
                 result["latent_cov" if linked else "f_cov"] = array if len(matrices) > 1 else array[0]
-        if target.is_whole and not linked:
-            for message in notes.on_forecast(self.data, X, result["f_mean"].values):
-                warn(message)
         return result
 
     def relevance(self, draws: int | None = 50) -> pd.Series:

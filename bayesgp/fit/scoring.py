@@ -1,4 +1,4 @@
-"""How well a fit predicts rows that it has not seen."""
+"""How well a fit suits its data, and predicts rows that it has not seen."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +15,8 @@ from bayesgp.inference.validation import scores
 from bayesgp.inference.validation.folds import Fold, make_folds
 from bayesgp.inference.validation.scores import CrossValidation
 from bayesgp.likelihoods.rows import check_rows
-from bayesgp.results import loo, prediction
+from bayesgp.results import checks, loo, prediction
+from bayesgp.results.checks import Findings
 from bayesgp.results.draws import flatten
 
 
@@ -115,3 +116,25 @@ class Scoring(FitCore):
         chosen = self._thinned(scores.DRAWS)
         with reporting(len(folds) * scores.DRAWS * self._problem.cost[0] > PATIENCE) as reporter:
             return scores.cross_validate(chosen, self.method, folds, prob, generator(random_seed), reporter)
+
+    def check(self) -> Findings:
+        """Whether the model suits the data. Each finding is one sentence, with its remedy.
+
+        It looks for outliers; a y of counts, of classes or with a skew; noise that varies; a trend or a season that a
+        forecast would lose; replicates; longitudes that wrap; an input that spans decades; errors that are correlated;
+        intervals of the wrong width; and inputs that predict nothing. The cheap checks are in `notes` already.
+
+        Returns
+        -------
+        list of str
+            Empty if nothing was found. Each has a `kind`, such as "outliers", and `details`, such as their rows.
+
+        Examples
+        --------
+        >>> x = np.linspace(0, 10, 60)
+        >>> y = np.sin(x) + np.random.default_rng(0).normal(0, 0.1, 60)
+        >>> y[40] += 3
+        >>> bg.GP(bg.Matern52()).find_MAP(x, y).check()[0].details
+        {'rows': [40]}
+        """
+        return checks.findings(self._problem, self._problem.condition(self._draws.middle), thorough=True)

@@ -44,6 +44,7 @@ class Context:
     unit_variance: bool = False  # Whether a variance that is left out is 1, as another factor carries it.
     periodic_columns: frozenset[str] = frozenset()  # The columns along which another factor repeats.
     mean_learned: bool = False
+    within_groups: bool = False  # Whether each group has a function of its own.
     added_to_mean: bool = True  # Whether it is a plain term of the model, and not multiplied by anything.
 
     @property

@@ -39,7 +39,7 @@ class Group(Kernel):
         super().__init__(columns=columns, **keywords)
         if len(self.columns or ()) != 1:
             raise ValueError(
-                f"Group reads one column of labels, not {columns!r}. Add or multiply one for each."
+                f"Group reads one column of labels, not {columns!r}. Add one for each for crossed groups, or multiply them for nested ones."
             )
 
     def formula(self, x1: Variable, x2: Variable) -> Variable:
@@ -86,7 +86,13 @@ class _Labelled(Composite):
         return self.children[0].positions(schema)
 
     def bind(self, context: Context) -> Any:
-        factors = [self.children[0].bind(replace(context, added_to_mean=False))]
+        factors = [
+            self.children[0].bind(
+                replace(
+                    context, added_to_mean=False, within_groups=context.within_groups or self.by is not None
+                )
+            )
+        ]
         if self.by is not None:
             factors.append(Group(0)._with(_UNIT, columns=(context.schema.position(self.by),)))
         if self.related:

@@ -10,7 +10,7 @@ from pytensor.graph import Variable
 from bayesgp._utils.checks import as_covariance, show
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.binding import Context
-from bayesgp.priors import defaults
+from bayesgp.priors import Default, defaults
 from bayesgp.priors.hyperparameters import Parameter, is_learned
 from bayesgp.priors.scales import without_strays
 
@@ -51,6 +51,9 @@ class Linear(_DotProduct):
     While its variance and the GP's mean are both learned, x is measured from the centre of the data, columns
     without an `A` are weighed by their inverse variances, and as a factor it has an intercept too. Otherwise its
     functions pass through the origin.
+
+    With `by=`, it also learns the `pivot`, where the groups' lines are closest together, and their spread there, as
+    `intercept_ratio`. That is a random intercept and slope with any correlation.
     """
 
     round_off = 1.0
@@ -76,6 +79,12 @@ class Linear(_DotProduct):
             geometric_mean = pt.exp(pt.mean(pt.log(variances)))
             centred = centred._with(weights=geometric_mean / variances)
             variances = geometric_mean * pt.ones_like(variances)
+        if context.within_groups:  # With these two, intercepts and slopes may have any covariance.
+            X, add = without_strays(context.X), context.registry.add
+            around = Default(X.mean(axis=0), 2 * X.std(axis=0) + 1e-300, positive=False)
+            pivot = add(f"{context.prefix}pivot", None, around, context.column_coords)
+            ratio = add(f"{context.prefix}intercept_ratio", None, defaults.ratio(0.5))
+            return centred._with(origin=pivot, intercept=ratio * pt.sum(variances))
         if context.added_to_mean:  # The mean is its intercept.
             return centred
         # A line may be as far from zero at the centre as it moves within the data.

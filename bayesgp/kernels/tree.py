@@ -10,7 +10,7 @@ import numpy as np
 from bayesgp._utils.checks import show
 from bayesgp._utils.days import is_timed
 from bayesgp._utils.errors import suggestion
-from bayesgp.priors import Prior
+from bayesgp.priors import Around, Prior
 from bayesgp.priors.hyperparameters import Parameter, Setting, check_setting
 
 type Path = tuple[int, ...]  # The child numbers that lead from the root to a node.
@@ -102,7 +102,9 @@ class Node:
         return {key: value for key, value in self.settings.items() if key not in unused}
 
     def _learns(self) -> bool:
-        return any(value is None or isinstance(value, Prior) for value in self._active_settings().values())
+        return any(
+            value is None or isinstance(value, Prior | Around) for value in self._active_settings().values()
+        )
 
     # Changed copies
 

@@ -97,9 +97,9 @@ class GaussianLikelihood(BoundLikelihood):
         self.inputs, self.noise_terms = [self.row_noise, self.scale], [self.row_noise]
         self.extends, self.noise_free = self.noise.extends, self.noise.zero
 
-    def _in_other_units(self, columns: Sequence[int], factor: float = _OTHER_UNITS) -> list[int]:
+    def _in_other_units(self, columns: Sequence[int]) -> list[int]:
         variances = {k: defaults.category_variances(self._data.X[:, k], self.rough_residual) for k in columns}
-        return [k for k, each in variances.items() if each.max() > factor**2 * each.min()]
+        return [k for k, each in variances.items() if each.max() > _OTHER_UNITS**2 * each.min()]
 
     def _rounding_variance(self, scale: np.ndarray) -> float:
         """The least noise that the rounding of y implies. Known errors include it already."""
@@ -229,10 +229,4 @@ class GaussianLikelihood(BoundLikelihood):
                 f"The columns {names[self._sds.argmax()]!r} and {names[self._sds.argmin()]!r} of y differ in scale, "
                 "yet share the variance or noise that was set. Leave both out, and each gets a scale of its own."
             )
-        for k, column in enumerate(data.inputs.columns if learned and not self.noise_varies else ()):
-            if column.kind == "category" and column.role != "group" and self._in_other_units([k], _UNLIKE):
-                notes.append(
-                    f"The categories of {column.name!r} differ in scale, yet share one noise. To give each its own, "
-                    f"pass noise_sd=bg.VaryingNoise(columns={column.name!r})."
-                )
         return notes

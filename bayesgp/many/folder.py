@@ -13,7 +13,8 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.graph.traversal import toposort
 
-from bayesgp.data import ROW_DATA
+from bayesgp.automatic.search import Auto
+from bayesgp.data import ROW_DATA, Data
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
 from bayesgp.many.jobs import Job
@@ -56,11 +57,16 @@ def _behaviour(problem: Problem) -> list:
     ]
 
 
-def stamp(gp: GP, key: Any, job: Job) -> str:
+def stamp(model: GP | Auto, key: Any, job: Job) -> str:
     """A hash of all that decides the fit of one group."""
     options = dict(job.options)
-    data = gp._read(job.X, job.y, {name: options.pop(name, None) for name in ROW_DATA})
-    spec = encode_specification(gp)
+    row_data = {name: options.pop(name, None) for name in ROW_DATA}
+    if isinstance(model, GP):
+        gp, spec = model, encode_specification(model)
+        data = gp._read(job.X, job.y, row_data)
+    else:
+        gp, spec = model.stand_in, {"auto": sorted(model.held), **encode_specification(model.stand_in)}
+        data = Data.read(job.X, job.y, row_data, (), model.takes_classes(job.y, False))
     behaviour = _behaviour(Problem(gp, data)) if any(externals(spec)) else None
     return digest(
         [
@@ -83,7 +89,7 @@ def file_name(key: Any, stamp: str) -> str:
     return f"{label or 'group'}-{stamp[:16]}.nc"
 
 
-def reuse(path: Path, stamp: str, gp: GP) -> Fit | None:
+def reuse(path: Path, stamp: str, model: GP | Auto) -> Fit | None:
     """The saved fit with this stamp; None where the file is absent, damaged or another fit's."""
     try:
         stored = netcdf.read(path)
@@ -91,4 +97,5 @@ def reuse(path: Path, stamp: str, gp: GP) -> Fit | None:
         return None
     if stored.tree.attrs.get("stamp") != stamp:
         return None
+    gp = model if isinstance(model, GP) else model.chosen(stored.description["specification"])
     return Fit._unbuilt(gp, stored.data, stored.anchors(), stored.tree)

@@ -1,5 +1,6 @@
 """`fit_many`, and the `Fits` that it returns."""
 
+import copy
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from bayesgp._utils.errors import FitWarning, suggestion, warn
 from bayesgp._utils.files import write_atomically
 from bayesgp._utils.parallel import usable_cores
 from bayesgp._utils.progress import Reporter, reporting
+from bayesgp.automatic.search import Auto, split_options
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
 from bayesgp.many import folder, scheduling
@@ -54,6 +56,13 @@ class Fits(Mapping):
 
     def __len__(self) -> int:
         return len(self._fits)
+
+    def forecast(self, steps: int, prob: float = 0.95, **options: Any) -> pd.DataFrame:
+        """`Fit.forecast` for every group that was fitted, as one table, indexed by the group's label."""
+        # A copy, or thousands of fits would each keep the graph that it builds.
+        parts = [copy.copy(fit).forecast(steps, prob, **options).to_dataframe() for fit in self.values()]
+        labels = self._labels[[key in self._fits for key in self._labels]]
+        return pd.concat(parts).set_axis(labels.repeat([len(part) for part in parts]))
 
     def summary(self) -> pd.DataFrame:
         """A row for every group: its estimates, or posterior means and sds, and its notes or its error."""
@@ -115,7 +124,7 @@ def _seed_of_group(random_seed: int | None, key: Any) -> int | None:
 class _Batch:
     """The groups of one call of `fit_many`: the jobs to run, and the fit or the failure of each as it ends."""
 
-    def __init__(self, gp: GP, out: Path | None, reporter: Reporter) -> None:
+    def __init__(self, gp: GP | Auto, out: Path | None, reporter: Reporter) -> None:
         self._gp, self._out, self._reporter = gp, out, reporter
         self.jobs: dict[Any, Job] = {}
         self.fits: dict[Any, Fit] = {}
@@ -143,7 +152,9 @@ class _Batch:
         """Run the queued jobs: in this process if they are `quick`. Returns whether the user's executor broke."""
         if hasattr(executor, "get_executor"):  # A Dask client.
             executor = executor.get_executor(pure=False)
-        has_user_code = any(externals(encode_specification(self._gp)))
+        has_user_code = any(
+            externals(encode_specification(self._gp if isinstance(self._gp, GP) else self._gp.stand_in))
+        )
         if executor is None and quick and not has_user_code:
             for key, job in self.jobs.items():
                 self._finish(key, work(job))
@@ -156,12 +167,13 @@ class _Batch:
         else:
             if result.file is not None:
                 write_atomically(self.paths[key], result.file)
-            self.fits[key] = Fit._unbuilt(self._gp, result.data, result.anchors, result.tree)
+            gp = self._gp if isinstance(self._gp, GP) else self._gp.chosen(result.chosen or {})
+            self.fits[key] = Fit._unbuilt(gp, result.data, result.anchors, result.tree)
         self._reporter.advance()
 
 
 def fit_many(
-    gp: GP,
+    gp: GP | Auto | str,
     table: Any,
     x: str | Sequence[str],
     y: str | Sequence[str],
@@ -183,6 +195,8 @@ def fit_many(
 
     Parameters
     ----------
+    gp
+        A `GP`, or "auto" to choose a model for each group, as `bg.auto` does.
     x, y, by
         The names of the columns with the inputs, the outputs and the group labels.
     yerr, exposure, trials, censored
@@ -198,10 +212,13 @@ def fit_many(
     random_seed
         A group's own seed depends on this and on its label alone.
     options
-        More keywords for `GP.sample` or `GP.find_MAP`.
+        More keywords for `GP.sample` or `GP.find_MAP`, or for `bg.auto`.
     """
-    if not isinstance(gp, GP):
-        raise TypeError(f"gp must be a bg.GP, such as bg.GP(bg.Matern52()), not {gp!r}.")
+    model: Any = gp
+    if gp == "auto":
+        model, options = split_options(options)
+    if not isinstance(model, GP | Auto):
+        raise TypeError(f"gp must be a bg.GP, such as bg.GP(bg.Matern52()), or 'auto', not {gp!r}.")
     if random_seed is not None and not is_integer(random_seed):
         raise TypeError(f"random_seed must be a whole number or None, not {random_seed!r}.")
     method = check_method(method, options)
@@ -212,17 +229,20 @@ def fit_many(
     row_columns = {key: _names(name, table) for key, name in given.items() if name is not None}
     used = list(dict.fromkeys(chain(x, y, by, *row_columns.values())))
     table = table[used]
-    if gp.likelihood.classes:  # A group that has only one class must still know which of the two it is.
+    if isinstance(model, Auto) and model.takes_classes(table[y], bool(row_columns)):
+        model = Auto({"likelihood": "bernoulli", **model.held})
+    # A group that has only one class must still know which of the two it is.
+    if (model.stand_in if isinstance(model, Auto) else model).likelihood.classes:
         table = table.astype(dict.fromkeys(y, "category"))
     groups = split_groups(table, by)
-    pickled = cloudpickle.dumps(gp)
+    pickled = cloudpickle.dumps(model)
     if out is not None:
         out = Path(out).expanduser()
         out.mkdir(parents=True, exist_ok=True)
 
     # Threads that change the warning filters side by side can leave them changed; this puts them back.
     with reporting(progressbar) as reporter, warnings.catch_warnings(action="ignore", category=FitWarning):
-        batch = _Batch(gp, out, reporter)
+        batch = _Batch(model, out, reporter)
         reporter.stage(f"Preparing {len(groups):,} groups", len(groups))
         for key, rows in groups.items():
             group_options = {

@@ -15,6 +15,7 @@ from bayesgp.data import Data
 from bayesgp.methods import fit_by
 from bayesgp.model.problem import Anchors
 from bayesgp.storage import netcdf
+from bayesgp.storage.encoding import encode_specification
 
 # One copy of the specification in each worker, so that PyMC variables in it keep their compiled code.
 _specification = lru_cache(maxsize=8)(pickle.loads)
@@ -34,13 +35,14 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """A fit without its specification, which the caller has. The caller also writes `file`, so
+    """A fit, whose specification the caller has unless it was `chosen`. The caller also writes `file`, so
     workers need no shared disk."""
 
     data: Data
     anchors: Anchors
     tree: xr.DataTree
     file: bytes | None
+    chosen: dict[str, Any] | None  # Encoded.
 
 
 def describe(error: BaseException) -> str:
@@ -58,6 +60,8 @@ def work(job: Job) -> Result | str:
             if job.stamp is not None:
                 fit._tree.attrs["stamp"] = job.stamp
                 file = bytes(netcdf.to_bytes(fit._problem, fit._tree, fit.idata))
-        return Result(fit.data, fit._anchors, fit._tree, file)
+        return Result(
+            fit.data, fit._anchors, fit._tree, file, encode_specification(fit.gp) if fit.choices else None
+        )
     except Exception as error:
         return describe(error)

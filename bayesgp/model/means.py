@@ -112,11 +112,15 @@ def _spread(y: np.ndarray, least: float = 0.0) -> np.ndarray:
 
 
 def _rough_trend(X: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Least squares for a y of mean zero, held back by 1% so that an exact line leaves the kernel a scale."""
-    if len(X) <= 2 * (X.shape[1] + 1):
-        return np.zeros_like(y)
+    """Least squares for a y of mean zero, held back so that it leaves the residuals' true size. They scale the kernel."""
     design = (X - X.mean(axis=0)) / _spread(X)
-    return 0.99 * design @ np.linalg.lstsq(design, y)[0]
+    weights, _, rank, _ = np.linalg.lstsq(design, y)
+    if len(X) < rank + 5:
+        return np.zeros_like(y)
+    left = (y - design @ weights) * np.sqrt(len(X) / (len(X) - rank - 1))
+    return np.where(
+        left.std(axis=0) > 1e-12 * y.std(axis=0), y - left, 0.99 * y
+    )  # An exact line must leave some scale.
 
 
 def _bind_covariates(

@@ -323,9 +323,6 @@ class Problem:
     def _on_rows(self) -> Evaluator:
         return Evaluator([self.row_mean, self.jitter])
 
-    def jitter_at(self, point: Point) -> float:
-        return float(self._on_rows(self.values(point))[1])
-
     def condition(self, point: Point, near: Conditional | None = None) -> Conditional:
         """`near` is the conditional at a like point, from which an iteration may start."""
         values = self.values(point)

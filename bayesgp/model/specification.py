@@ -1,6 +1,8 @@
 """What a user says about a GP, before there are any data."""
 
 import copy
+import re
+import sys
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Self
@@ -15,13 +17,22 @@ from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.categories import column_roles
 from bayesgp.kernels.conversion import from_pymc
 from bayesgp.likelihoods.base import Likelihood
-from bayesgp.likelihoods.families import Gaussian, check_likelihood
+from bayesgp.likelihoods.families import BY_NAME, check_likelihood
 from bayesgp.likelihoods.noise import check_noise
 from bayesgp.likelihoods.rows import stand_in_rows
 from bayesgp.likelihoods.transformed import check_transform
 from bayesgp.model.context import ModelContext
 from bayesgp.model.means import check_mean, covariate_names
 from bayesgp.solvers.base import Solver
+
+_TEXT_OR_CLASS = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\b([A-Z]\w*)\("""
+
+
+def _qualified(match: re.Match) -> str:
+    """A call of one of the package's classes, with its module."""
+    if match[1] in (kind.__name__ for kind in BY_NAME.values()):
+        return f"bg.likelihoods.{match[0]}"
+    return f"bg.{match[0]}" if match[1] in sys.modules["bayesgp"].__all__ else match[0]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,7 +89,11 @@ class Specification:
 
     def _read(self, X: Any, y: Any, row_data: Mapping[str, Any] | None = None) -> Data:
         """With the columns that the kernel or the likelihood takes as categories."""
-        data = Data.read(X, y, row_data, self.kernel.categorical_columns(), self.likelihood.classes)
+        return self._with_roles(
+            Data.read(X, y, row_data, self.kernel.categorical_columns(), self.likelihood.classes)
+        )
+
+    def _with_roles(self, data: Data) -> Data:
         roles, covariates = column_roles(self.kernel, data.inputs), covariate_names(self.mean)
         # A new label has no coefficient.
         roles = {name: role for name, role in roles.items() if role != "group" or name not in covariates}
@@ -90,16 +105,15 @@ class Specification:
         return np.exp(y) if self.transform else y, row_data
 
     def __repr__(self) -> str:
-        parts = [repr(self.kernel), f"mean={show(list(covariate_names(self.mean)) or self.mean)}"]
-        if self.likelihood.has_noise:
-            noise = "noise_variance" if self.noise_sd is None else "noise_sd"
-            level = getattr(self, noise)
-            parts.append(f"{noise}={'<learned>' if level is None else show(level)}")
-        parts.append(f"solver={self.solver!r}")
-        if self.name:
-            parts.append(f"name={self.name!r}")
-        if type(self.likelihood) is not Gaussian:
-            parts.append(f"likelihood={self.likelihood!r}")
-        if self.transform:
-            parts.append(f"transform={self.transform!r}")
-        return f"GP({', '.join(parts)})"
+        """As code, for `import bayesgp as bg`. What has its default is left out."""
+        parts, defaults = (
+            [repr(self.kernel)],
+            {"mean": "'constant'", "solver": "'auto'", "likelihood": "Gaussian()"},
+        )
+        for key in ("mean", "noise_variance", "noise_sd", "solver", "name", "likelihood", "transform"):
+            value = getattr(self, key)
+            if value is not None and (
+                text := show(list(value) if isinstance(value, tuple) else value)
+            ) != defaults.get(key):
+                parts.append(f"{key}={text}")
+        return re.sub(_TEXT_OR_CLASS, _qualified, f"GP({', '.join(parts)})")

@@ -1,7 +1,7 @@
 """Hyperparameters and their priors: the user's own, and defaults that follow the data."""
 
-from bayesgp.priors.defaults import Default
+from bayesgp.priors.defaults import Around, Default
 from bayesgp.priors.prior import Prior
 from bayesgp.priors.scales import Scales
 
-__all__ = ["Default", "Prior", "Scales"]
+__all__ = ["Around", "Default", "Prior", "Scales"]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import polygamma
 
-from bayesgp._utils.checks import show
+from bayesgp._utils.checks import as_vector, show
 from bayesgp.priors.scales import Scales, bulk, without_strays
 
 
@@ -44,6 +44,43 @@ class Default:
         return f"{self.lower:.4g} + {prior}" if self.lower else prior
 
 
+@dataclass(frozen=True)
+class Around:
+    """A log-normal prior in the form of the defaults, for a positive hyperparameter whose rough size you know.
+
+    Unlike under `Prior("LogNormal", ...)`, `find_MAP` takes the mode of its logarithm, which is the median.
+
+    Parameters
+    ----------
+    median
+        In the data's units.
+    factor
+        Two thirds of the prior lie within this factor of the median, and 95% within its square.
+
+    Examples
+    --------
+    >>> bg.Matern32(lengthscale=bg.Around(30, factor=2))
+    Matern32(lengthscale=Around(30, factor=2))
+    """
+
+    median: float
+    factor: float = 3.0
+
+    def __post_init__(self) -> None:
+        for name, least in (("median", 0), ("factor", 1)):
+            value = float(as_vector(getattr(self, name), 1, f"{name} of Around")[0])
+            if not value > least:
+                raise ValueError(f"{name} of Around must be above {least}, not {value}.")
+            object.__setattr__(self, name, value)
+
+    @property
+    def default(self) -> Default:
+        return Default(np.log(self.median), np.log(self.factor))
+
+    def __repr__(self) -> str:
+        return f"Around({self.median:.12g}, factor={self.factor:.12g})"
+
+
 def _between(low: np.ndarray, high: np.ndarray) -> Default:
     """95% of the mass between two positive limits, or a factor e each way if they are closer than that."""
     return Default(np.log(low * high) / 2, np.maximum(np.log(high / low) / 4, 0.5))
@@ -62,6 +99,11 @@ def lengthscale(scales: Scales) -> Default:
     base = _between(low, high)
     growth = np.log(scales.X.shape[1]) / 2
     return Default(base.mu + growth, base.sigma + growth)
+
+
+def persistence(scales: Scales) -> Default:
+    """For how long a trend's slope lasts: from a few rows to far beyond the data."""
+    return _between(np.sqrt(scales.spacing * scales.span), 30 * scales.span)
 
 
 def period(scales: Scales) -> Default:

@@ -11,19 +11,21 @@ from pytensor.graph import Variable
 from bayesgp._compiler.graph import evaluate, is_random, sources, stand_ins
 from bayesgp._utils.checks import as_numbers, show
 from bayesgp.data import Column
-from bayesgp.priors.defaults import Default, shape_parameter
+from bayesgp.priors.defaults import Around, Default, shape_parameter
 from bayesgp.priors.prior import Prior
 from bayesgp.priors.scales import Scales
 
 type Domain = Literal["positive", "non-negative", "real"]
 type Role = Literal["variance", "lengthscale", "period", "noise", "other"]
-type Setting = None | np.ndarray | Prior | Variable
+type Setting = None | np.ndarray | Prior | Around | Variable
 type Coords = Mapping[str, Sequence]
 
 
 def check_setting(value: Any, what: str, domain: Domain) -> Setting:
     """None, a Prior and a PyMC variable pass as they are. Numbers must lie in the domain, and become an array."""
-    if value is None or isinstance(value, Prior | Variable):
+    if isinstance(value, Around) and domain == "real":
+        raise ValueError(f"{what} may be negative, so give it a bg.Prior, not {value}.")
+    if value is None or isinstance(value, Prior | Around | Variable):
         return value
     array = as_numbers(value, what)
     allowed = {"positive": array > 0, "non-negative": array >= 0, "real": True}[domain]
@@ -36,7 +38,7 @@ def is_learned(setting: Any) -> bool:
     """Whether a setting leaves its value to the data. A Python function does not count, whatever it reads."""
     if isinstance(setting, Variable):
         return any(map(is_random, sources([setting])))
-    return setting is None or isinstance(setting, Prior)
+    return setting is None or isinstance(setting, Prior | Around)
 
 
 @dataclass(frozen=True)
@@ -182,6 +184,9 @@ class Registry:
         The user's own expression is not collected: it stands for itself.
         """
         coords = {dim: labels for dim, labels in (coords or {}).items() if len(labels) > 1}
+        if isinstance(setting, Around):
+            default = replace(setting.default, lower=default.lower)
+            setting = None
         given_shape = self._shape_of(setting)
         _check_shape(name, given_shape, coords)
         if isinstance(setting, Variable):
@@ -206,7 +211,7 @@ class Registry:
         self._note_period(symbol, role, scales)
         return symbol
 
-    def _shape_of(self, setting: Setting) -> tuple[int, ...]:
+    def _shape_of(self, setting: None | np.ndarray | Prior | Variable) -> tuple[int, ...]:
         if setting is None:
             return ()
         if isinstance(setting, np.ndarray):

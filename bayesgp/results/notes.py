@@ -1,16 +1,15 @@
-"""Warnings that follow from a fit's hyperparameters, or from its predictions."""
+"""Warnings that follow from a fit's hyperparameters."""
 
 import numpy as np
 
-from bayesgp.data import Data
 from bayesgp.kernels.structure import columns_read, leaves
+from bayesgp.likelihoods.bound import Conditional
+from bayesgp.likelihoods.rows import sizes
 from bayesgp.model.means import covariate_names
 from bayesgp.model.problem import Problem
 from bayesgp.results import propagation_error
 from bayesgp.results.draws import Draws
 from bayesgp.solvers.base import ApproximationError
-
-_STEADY = 0.8  # The correlation of y with the input from which it has a trend.
 
 
 def _on_columns(problem: Problem) -> list[str]:
@@ -23,9 +22,39 @@ def _on_columns(problem: Problem) -> list[str]:
     if problem.mean.covariates and (collinear := problem.mean.covariates.collinear()):
         notes.append(
             f"The data cannot tell the effects of {collinear[:10]} from each other or from the level, so their coefficients "
-            "rest on the prior. Leave some out of the mean."
+            "rest on the prior. Leave some out of the mean, or if they are powers of one column, centre that first."
         )
-    return notes + _on_days(problem)
+    for column, codes in zip(data.inputs.columns, data.X.T, strict=True):
+        if (
+            column.role == "group"
+            and len(np.unique(codes)) == data.rows
+            and any(h.role == "noise" for h in problem.learned)
+        ):
+            notes.append(
+                f"Each {column.name!r} has one row, so only the priors tell the groups' variance from the noise."
+            )
+    return notes + _on_separation(problem) + _on_days(problem)
+
+
+def _on_separation(problem: Problem) -> list[str]:
+    """Where a category has no events, or nothing else, the likelihood rises for ever with its effect."""
+    data, likelihood = problem.data, problem.spec.likelihood
+    if problem.mean.covariates is None or not likelihood.discrete:
+        return []
+    most = np.inf if likelihood.link == "log" else sizes(likelihood, data.row_data, data.rows)
+    found = []
+    for k in np.unique(problem.mean.covariates.columns):
+        column, values = data.inputs.columns[k], np.unique(data.X[:, k])
+        for value, label in (
+            zip(values, column.decode(values), strict=True) if column.categories or len(values) == 2 else ()
+        ):
+            if any(np.all((data.y[:, 0] == bound)[data.X[:, k] == value]) for bound in (0, most)):
+                found.append(f"{column.name} = {label}")
+    if not found:
+        return []
+    return [
+        f"The rows with {', '.join(found[:5])} have no events or nothing else, so the size of that effect rests on the prior."
+    ]
 
 
 def _on_days(problem: Problem) -> list[str]:
@@ -66,38 +95,20 @@ def on_rows(problem: Problem) -> list[str]:
     return remarks
 
 
-def on_fit(draws: Draws) -> list[str]:
+def on_fit(problem: Problem, conditional: Conditional) -> list[str]:
     """At a typical draw."""
-    problem, point = draws.problem, draws.middle
     needed = not problem.likelihood.exact or (problem.likelihood.noise_free and problem.solver.exact)
-    conditional = problem.condition(point) if needed else None
-    on_noise = problem.likelihood.notes(problem.values(point), problem.jitter_at(point), conditional)
+    on_noise = problem.likelihood.notes(
+        conditional.values, conditional.jitter, conditional if needed else None
+    )
     return on_noise + _on_columns(problem)
 
 
-def approximation_errors(draws: Draws, corrected: bool) -> list[ApproximationError]:
+def approximation_errors(draws: Draws, conditional: Conditional, corrected: bool) -> list[ApproximationError]:
     """The solver's, and then the likelihood's, for each that is approximate."""
     problem, errors = draws.problem, []
     if not problem.solver.exact:
-        conditional = problem.condition(draws.middle)
         errors.append(conditional.factorization.approximation_error(conditional.residual))
     if not problem.likelihood.exact:
         errors.append(propagation_error.measure(draws, corrected))
     return errors
-
-
-def on_forecast(data: Data, X: np.ndarray, mean: np.ndarray) -> list[str]:
-    """Whether a forecast of a series with a steady trend turns back, by half the sd of the series."""
-    if data.X.shape[1] + data.y.shape[1] > 2 or data.rows < 20:
-        return []
-    x, y, new = data.X[:, 0], data.y[:, 0], X[:, 0]
-    ahead = (new > x.max()) & (new < x.max() + np.ptp(x))
-    if ahead.sum() < 6 or not y.std() or abs(trend := np.corrcoef(x, y)[0, 1]) < _STEADY:
-        return []
-    recent, later = y[x >= np.quantile(x, 0.9)].mean(), mean[ahead & (new >= np.median(new[ahead]))].mean()
-    if (recent - later) * np.sign(trend) < y.std() / 2:
-        return []
-    return [
-        f"y {'rises' if trend > 0 else 'falls'} steadily in the data, and the forecast turns back towards its "
-        "average, as a GP's does beyond its length scale. To carry the trend on, use bg.GP(kernel, mean='linear')."
-    ]

@@ -236,6 +236,10 @@ class Plan(ABC):
         rhs = rhs.copy()  # A variable of its own, so that the gradient takes no other path.
         return -pytensor.grad(self.log_density(X, noise, rhs), rhs)
 
+    def products(self, X: Variable, noise: Variable, rhs: Variable) -> Variable:
+        """rhsᵀS⁻¹rhs, which need not be differentiable."""
+        return rhs.T @ self.solve(X, noise, rhs)
+
     @abstractmethod
     def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
         """This, or the first use of the result, raises `LinAlgError` where S is not positive definite."""

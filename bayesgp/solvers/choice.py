@@ -8,6 +8,7 @@ from bayesgp.solvers.grouped.solver import Grouped
 from bayesgp.solvers.inducing.solver import Inducing
 from bayesgp.solvers.kronecker.solver import Kronecker
 from bayesgp.solvers.state_space.solver import StateSpace
+from bayesgp.solvers.vecchia.solver import Vecchia
 
 _FEW_ROWS = 300  # Below this, compiling another solver takes longer than it saves.
 _FEW_COLUMNS = 4  # Up to here, a row's neighbours hold most of what the data say about it.
@@ -24,16 +25,30 @@ def _fastest_exact(system: System) -> Solver:
     return min(usable, key=lambda solver: solver.cost(system)[0])
 
 
-def _approximation(system: System) -> str:
-    """The argument that selects a suitable approximate solver, for a message."""
+def _suitable_approximation(system: System) -> Solver:
     state_space = StateSpace().settled(system)
     if not state_space.exact and not state_space.objection(system):
-        return "solver=bg.StateSpace()"
+        return StateSpace()
     if not Grouped().objection(system):
-        return "solver=bg.Grouped(points=100)"
+        return Grouped(points=100)
     if len(columns_read(system.kernel, range(system.function.columns))) <= _FEW_COLUMNS:
-        return "solver=bg.Vecchia(neighbors=20)"
-    return "solver=bg.Inducing(points=500)"
+        return Vecchia(neighbors=20)
+    return Inducing(points=500)
+
+
+def _approximation(system: System) -> str:
+    """The argument that selects it, for a message."""
+    return f"solver=bg.{_suitable_approximation(system)}"
+
+
+def affordable(system: System, seconds: float) -> Solver:
+    """The fastest exact solver, unless a gradient takes it more than so many seconds and an approximation is far quicker."""
+    exact, other = _fastest_exact(system), _suitable_approximation(system).settled(system)
+    cost = exact.cost(system)[0] * (_SWEEPS if system.latent else 1)
+    worth = (
+        cost > seconds and not other.objection(system) and 3 * other.cost(system)[0] < exact.cost(system)[0]
+    )
+    return other if worth else exact
 
 
 def _hours(solver: Solver, system: System, evaluations: float = _EVALUATIONS) -> float:

@@ -61,19 +61,21 @@ class LowRankPlan(Plan):
     features: Features
     system: System
 
-    def _solved(self, X: Variable, noise: Variable, H: Variable, rhs: Variable) -> tuple[Variable, ...]:
-        """S⁻¹[rhs, H], the inverse of A's Cholesky factor, and the coefficients. They pass on no gradient."""
-        solved = self.inner.solve(X, *map(disconnected_grad, (noise, _beside(rhs, H))))
-        solved, count = disconnected_grad(solved), rhs.type.shape[1] or rhs.shape[1]
-        products, identity = disconnected_grad(H).T @ solved, pt.eye(H.shape[1])
+    def _coefficients(
+        self, X: Variable, noise: Variable, H: Variable, rhs: Variable
+    ) -> tuple[Variable, Variable]:
+        """The inverse of A's Cholesky factor, and the coefficients. They pass on no gradient."""
+        products = self.inner.products(X, *map(disconnected_grad, (noise, _beside(rhs, H))))
+        count, identity = rhs.type.shape[1] or rhs.shape[1], pt.eye(H.shape[1])
+        products = disconnected_grad(products)[count:]
         root = pt.linalg.cholesky(identity + products[:, count:])
         inverse_root = pt.linalg.solve_triangular(root, identity, lower=True)
-        return solved, inverse_root, inverse_root.T @ (inverse_root @ products[:, :count])
+        return inverse_root, inverse_root.T @ (inverse_root @ products[:, :count])
 
     def solve(self, X: Variable, noise: Variable, rhs: Variable) -> Variable:
         H, missed = self.features.symbolic(X)
-        solved, _, coefficients = self._solved(X, _with_missed(noise, missed), H, rhs)
-        return solved[:, : rhs.shape[1]] - solved[:, rhs.shape[1] :] @ coefficients
+        noise = _with_missed(noise, missed)
+        return self.inner.solve(X, noise, rhs - H @ self._coefficients(X, noise, H, rhs)[1])
 
     def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
         """It is the inner density of e - Hβ, less ½ (βᵀβ + log|A|), and is stationary in β.
@@ -83,7 +85,7 @@ class LowRankPlan(Plan):
         """
         H, missed = self.features.symbolic(X)
         noise = _with_missed(noise, missed)
-        _, inverse_root, coefficients = self._solved(X, noise, H, residual)
+        inverse_root, coefficients = self._coefficients(X, noise, H, residual)
         outputs, count = (pt.cast(part.shape[1], "float64") for part in (residual, H))
         columns = _beside(residual - H @ coefficients, pt.sqrt(outputs) * (H @ inverse_root.T))
         ratio = 1 + count / outputs

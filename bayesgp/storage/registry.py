@@ -24,6 +24,7 @@ from bayesgp.kernels.oscillator import SHO
 from bayesgp.kernels.periodic import Cosine, Periodic
 from bayesgp.kernels.spectral import SpectralMixture
 from bayesgp.kernels.stationary import ExpQuad, Matern12, Matern32, Matern52, RatQuad, Stationary
+from bayesgp.kernels.walks import IntegratedRandomWalk, RandomWalk
 from bayesgp.likelihoods.families import (
     Bernoulli,
     Binomial,
@@ -36,7 +37,7 @@ from bayesgp.likelihoods.families import (
 from bayesgp.likelihoods.known import FunctionValues
 from bayesgp.likelihoods.noise import VaryingNoise
 from bayesgp.model.specification import Specification
-from bayesgp.priors import Default
+from bayesgp.priors import Around, Default
 from bayesgp.solvers.dense.solver import Dense
 from bayesgp.solvers.grouped.solver import Grouped
 from bayesgp.solvers.inducing.solver import Inducing
@@ -87,6 +88,8 @@ KERNELS = [
     Saved("SpectralMixture", SpectralMixture, *_KERNEL, "components"),
     Saved("Linear", Linear, *_KERNEL, "A"),
     Saved("NeuralNetwork", NeuralNetwork, *_KERNEL),
+    Saved("RandomWalk", RandomWalk, *_KERNEL),
+    Saved("IntegratedRandomWalk", IntegratedRandomWalk, *_KERNEL),
     Saved("Constant", Constant, *_KERNEL),
     Saved("White", White, *_KERNEL),
     Saved("Coregion", Coregion, *_KERNEL, "B"),
@@ -117,6 +120,7 @@ RECORDS = [
     Saved("Column", Column, "name", "kind", "categories", "timezone", Field("role", default=None)),
     Saved("Schema", Schema, "columns", "named"),
     Saved("Default", Default, "mu", "sigma", "positive", "lower"),
+    Saved("Around", Around, "median", "factor"),
     Saved("Shift", Shift, "origin"),
     Saved("OntoCircles", OntoCircles, "period", "ls"),
     Saved("VaryingNoise", VaryingNoise, "knots", "columns"),

@@ -8,7 +8,9 @@ import pandas as pd
 
 from bayesgp.cli.reading.spelling import Spelling
 
-type Kind = Literal["number", "date", "duration", "category", "quantity"]  # A quantity is a number or a date.
+type Kind = Literal[
+    "number", "date", "duration", "category", "quantity", "number or class"
+]  # A quantity is a number or a date.
 
 
 @dataclass(frozen=True)

@@ -73,10 +73,12 @@ class _Column:
             return
         self.empty = text.map(means_missing).astype(bool)
         typed = pd.Series(False, text.index) if raw.typed is None else raw.typed[self.name]
-        if self.kind in ("number", "quantity"):
+        if self.kind in ("number", "quantity", "number or class"):
             spelling = spelling_of(text[~typed & ~self.declared], raw.sample, spelling)
         self.cells = Cells(text, typed, self.name, raw.where, spelling, raw.allows_decimal_comma)
-        if self.kind == "quantity" and (filled := self.cells.only(~self.empty & ~self.declared)).are_labels:
+        filled = self.cells.only(~self.empty & ~self.declared)
+        two_classes = self.kind == "number or class" and filled.text.str.casefold().nunique() == 2
+        if (self.kind == "quantity" or two_classes) and filled.are_labels:
             filled.refuse_case_variants()
             self.kind, self.cells, self.found_labels = "category", None, True
             self.empty &= text.str.lower() != "none"  # No treatment is a treatment.
@@ -89,6 +91,7 @@ class _Column:
         cells = self.cells.only(keep)
         readers = {
             "number": cells.numbers,
+            "number or class": cells.numbers,
             "date": cells.dates,
             "duration": cells.durations,
             "quantity": cells.numbers_or_dates,

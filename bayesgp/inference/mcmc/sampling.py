@@ -28,6 +28,7 @@ from bayesgp.results.outcome import Outcome, Points
 _TARGET_ACCEPTS = (0.9, 0.97, 0.995)
 _NUTS_GRADIENTS = 8.0  # For each effective draw, at best.
 _SMALL = 2e-4  # Seconds for a gradient, up to which NUTS ends in a few seconds.
+_FEW_DIMENSIONS = 7  # With more, it takes many gradients for each draw.
 _ENOUGH_POINTS = 8  # Effective points for each dimension, from which NUTS needs no pilot run.
 _PILOT_DRAWS = 200
 _RESTART = 2.5  # The cost of a new start, over the proposals that a run was expected to need.
@@ -202,6 +203,7 @@ class _Run:
         adaptation.run(settings.wanted, rounds=2)
         self.rugged = adaptation.is_rugged
         small = adaptation.modes_with_mass * (adaptation.objective.seconds + 2e-5) < _SMALL
+        small &= adaptation.objective.size <= _FEW_DIMENSIONS
         prefers_nuts = settings.sampler == "auto" and (small or settings.target_accept is not None)
         if settings.sampler == "nuts" or prefers_nuts or adaptation.objective.size > MOST_DIMENSIONS:
             adaptation.run(settings.wanted, rounds=2)

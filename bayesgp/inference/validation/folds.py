@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayesgp._utils.checks import check_count, is_integer
 from bayesgp._utils.days import is_timed, to_days
+from bayesgp.data import require_one_order
 from bayesgp.data.schema import read_table
 from bayesgp.kernels.structure import columns_read
 from bayesgp.results.draws import Draws
@@ -122,6 +123,8 @@ def make_folds(draws: Draws, groups: Any, horizon: Any, folds: int | None) -> li
         position = data.inputs.position(groups)
         codes, values = pd.factorize(data.X[:, position], sort=True)
         return _by_label(codes, list(data.inputs.columns[position].decode(values)), folds or _GROUP_FOLDS)
+    if data.row_labels is not None:
+        require_one_order(X=pd.Series(0, data.row_labels), groups=groups)
     table, schema = read_table(groups, "groups", categorical=[0])
     if table.shape != (data.rows, 1):
         raise ValueError(

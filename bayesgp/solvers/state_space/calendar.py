@@ -21,9 +21,9 @@ class Calendar:
     step: float
     periods: dict[Kernel, int]
 
-    def holds(self, times: np.ndarray) -> bool:
+    def holds(self, times: np.ndarray) -> np.ndarray:
         steps = (times - self.origin) / self.step
-        return bool(np.abs(steps - steps.round()).max() < _OFF_STEP)
+        return np.abs(steps - steps.round()) < _OFF_STEP
 
 
 def find_calendar(system: System) -> Calendar | None:
@@ -50,4 +50,4 @@ def find_calendar(system: System) -> Calendar | None:
         if count < _MOST_STEPS + 0.5 and abs(count - round(count)) * max(span / step / count, 1) < _OFF_STEP
     }
     calendar = Calendar(times[0], step, whole)
-    return calendar if whole and calendar.holds(times) else None
+    return calendar if whole and calendar.holds(times).all() else None

@@ -120,6 +120,24 @@ def forward(given: Any) -> Any:
     return squares, log_determinant, starts
 
 
+def products(given: Any) -> Any:
+    """eᵀS⁻¹e' for each pair of outputs, from their innovations."""
+    block, entries, result = (
+        np.zeros((2 + OUTPUTS, BLOCK)),
+        np.empty(ENTRIES * BLOCK),
+        np.zeros((OUTPUTS, OUTPUTS)),
+    )
+    state, half, factors = stack(STATE), stack(SQUARE), stack(FACTORS)
+    clear(STATE, state)
+    for b in range((len(given[1]) + BLOCK - 1) // BLOCK):
+        for j in range(_load(b, given, block, entries)):
+            _advance(state, half, at(entries, j))
+            _observe(state, at(block, BLOCK + j), factors)
+            for k in range(OUTPUTS):
+                add(OUTPUTS, at(result, k * OUTPUTS), factors[SIZE + k] * block[1, j], at(factors, SIZE))
+    return result
+
+
 def _workspace() -> Any:
     """Room for one block: its rows as `gather` gives them, the entries of A and Q, and the tape."""
     return np.zeros((2 + OUTPUTS, BLOCK)), np.empty(ENTRIES * BLOCK), np.empty(BLOCK * RECORD)
@@ -259,7 +277,7 @@ def solve(starts: Any, given: Any, solved: Any, precisions: Any) -> None:
 
 @cache
 def specialize(dynamics: Dynamics, outputs: int) -> types.SimpleNamespace:
-    """`forward`, `gradient` and `solve` for these dynamics."""
+    """`forward`, `products`, `gradient` and `solve` for these dynamics."""
     templates = Templates(dynamics, outputs)
     size = dynamics.size
     width = size + outputs
@@ -285,4 +303,6 @@ def specialize(dynamics: Dynamics, outputs: int) -> types.SimpleNamespace:
         _workspace,
     ):
         templates.helper(function)
-    return types.SimpleNamespace(**{f.__name__: templates.entry(f) for f in (forward, gradient, solve)})
+    return types.SimpleNamespace(
+        **{f.__name__: templates.entry(f) for f in (forward, products, gradient, solve)}
+    )

@@ -77,6 +77,28 @@ class _StateSpacePullback(Pullback):
         return jax.vjp(_jax_density(self.dynamics, *inputs[3:5]), *inputs[5:])[1](inputs[0])
 
 
+class StateSpaceProducts(CompiledOp):
+    """The same inputs -> residualᵀS⁻¹residual, in one pass of the filter. It has no gradient."""
+
+    __props__ = ("dynamics", "outputs")
+    dynamics: Dynamics
+    outputs: int
+    output_ndims = (2,)
+
+    def routine(self) -> Callable:
+        products = kalman.specialize(self.dynamics, self.outputs).products
+
+        def state_space_products(gaps: Any, order: Any, noise: Any, residual: Any, theta: Any) -> Any:
+            return products((gaps, order, noise, residual, theta))
+
+        return state_space_products
+
+    def perform_jax(self, *inputs: Any) -> Any:
+        import jax
+
+        return -inputs[3].T @ jax.grad(_jax_density(self.dynamics, *inputs[:2]), 1)(*inputs[2:])
+
+
 @dataclass(frozen=True)
 class StateSpaceSolve(CompiledSolve):
     """Its operands are gaps, order, theta, and the variance of the kernel's `White` part."""

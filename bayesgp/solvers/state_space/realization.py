@@ -23,10 +23,11 @@ from bayesgp.kernels.basic import Constant, White
 from bayesgp.kernels.oscillator import SHO, Oscillation, oscillation, polynomial
 from bayesgp.kernels.periodic import Cosine, Periodic
 from bayesgp.kernels.stationary import Matern12, Matern32, Matern52
+from bayesgp.kernels.walks import IntegratedRandomWalk, RandomWalk
 from bayesgp.solvers.state_space.dynamics import Dynamics, Entries, trace_dynamics
 
 _MATERN: dict[type, int] = {Matern12: 1, Matern32: 2, Matern52: 3}  # The size of the state.
-COVERED = (*_MATERN, SHO, Cosine, Periodic, Constant, White)
+COVERED = (*_MATERN, SHO, Cosine, Periodic, Constant, White, RandomWalk, IntegratedRandomWalk)
 _MOST_HARMONICS = 1000
 _SERIES_TERMS = 11  # Of a Poisson tail. Where the series is used, the rest is below round-off.
 
@@ -113,8 +114,13 @@ def state_size(kernel: Kernel, lags: Lags) -> tuple[int, int]:
     if size := _MATERN.get(type(kernel)):
         return size, size * (size + 1) // 2
     harmonics = lags.get(kernel, 1) // 2
-    others = {White: (0, 0), Constant: (1, 1), Periodic: (2 * harmonics + 1, 4 * harmonics + 1)}
-    return others.get(type(kernel), (2, 4))  # SHO and Cosine have a position and a velocity.
+    others = {
+        White: (0, 0),
+        Constant: (1, 1),
+        RandomWalk: (1, 1),
+        Periodic: (2 * harmonics + 1, 4 * harmonics + 1),
+    }
+    return others.get(type(kernel), (2, 4))  # The others have a position and a velocity.
 
 
 def compile_form(kernel: Kernel, lags: Lags) -> tuple[Realization, Dynamics, Variable]:
@@ -141,6 +147,10 @@ def realize(kernel: Kernel, gap: Variable, lags: Lags) -> Realization:
         return Realization({}, {}, np.zeros((0, 0)), [], [], [], pt.zeros(()), kernel.variance)
     if kind is Constant:
         return _single(kernel, _entries(np.eye(1)), {}, np.eye(1))
+    if kind is RandomWalk:  # A walk has no stationary covariance. In its place stands that at its origin.
+        return _single(kernel, _entries(np.eye(1)), {(0, 0): gap}, np.zeros((1, 1)))
+    if kind is IntegratedRandomWalk:
+        return _single(kernel, *_damped_trend(gap, settings["lengthscale"]), np.diag([0.0, 1.0]))
     if size := _MATERN.get(kind):
         return _single(kernel, *_matern(gap * (np.sqrt(2 * size - 1) / settings["lengthscale"]), size))
     phase = gap * (2 * np.pi / settings["period"])  # type: ignore[operator]
@@ -201,6 +211,32 @@ def _matern(u: Variable, size: int) -> tuple[Entries, Entries, np.ndarray]:
     transition = {(i, j): diagonals[j - i] for i in range(size) for j in range(i, size)}
     process_noise = {(i, j): p * tails[depths[i] + depths[j]] for (i, j), p in _entries(stationary).items()}
     return transition, process_noise, stationary
+
+
+def _damped_trend(gap: Variable, lengthscale: Variable) -> tuple[Entries, Entries]:
+    """A and Q for a level, and its slope, which is an Ornstein-Uhlenbeck process of variance 1."""
+    u = gap * (1 / lengthscale)
+    decay = pt.exp(-u)
+    (once,) = _poisson_tails(u, decay, 1)  # 1 - decay
+    # The level's noise is 2u - 3 + 4 decay - decay², which starts at u³.
+    series = (
+        u
+        * u
+        * u
+        * polynomial(
+            [(-1) ** k * (2 ** (k + 3) - 4) / math.factorial(k + 3) for k in range(9)],
+            pt.switch(u < 0.0625, u, 0.0),
+        )
+    )
+    level = pt.switch(u < 0.0625, series, 2 * (u - once) - once * once)
+    transition = _entries(np.diag([1.0, 0.0])) | {(0, 1): lengthscale * once, (1, 1): decay}
+    cross = lengthscale * once * once
+    return transition, {
+        (0, 0): pt.sqr(lengthscale) * level,
+        (0, 1): cross,
+        (1, 0): cross,
+        (1, 1): once * (1 + decay),
+    }
 
 
 def _oscillator(phase: Variable, damping: Variable) -> tuple[Entries, Entries]:

@@ -12,7 +12,8 @@ from bayesgp._compiler.backend import plain
 from bayesgp._compiler.graph import Evaluator, Values
 from bayesgp._utils.checks import check_count
 from bayesgp.kernels.periodic import Periodic
-from bayesgp.kernels.structure import leaves
+from bayesgp.kernels.structure import leaves, terms
+from bayesgp.kernels.walks import Walk
 from bayesgp.solvers.base import (
     ApproximationError,
     CompiledSolve,
@@ -27,7 +28,7 @@ from bayesgp.solvers.base import (
 from bayesgp.solvers.state_space import kalman, smoother
 from bayesgp.solvers.state_space.calendar import find_calendar
 from bayesgp.solvers.state_space.dynamics import BLOCK
-from bayesgp.solvers.state_space.ops import StateSpaceLogDensity, StateSpaceSolve
+from bayesgp.solvers.state_space.ops import StateSpaceLogDensity, StateSpaceProducts, StateSpaceSolve
 from bayesgp.solvers.state_space.realization import (
     COVERED,
     Lags,
@@ -54,7 +55,7 @@ def _periodic_lengthscales(system: System) -> list[Variable]:
 
 @dataclass(frozen=True, repr=False)
 class StateSpace(Solver):
-    """Exact, for sums and products of Matern, SHO, Cosine, Constant and White kernels on one column.
+    """Exact, for sums and products of Matern, SHO, Cosine, Constant and White kernels on one column, plus random walks.
 
     Time and memory grow as the rows. Periodic is exact too if its period is fixed at a whole number of steps, up to
     60, of a regular calendar. Otherwise it enters as a harmonic series, and makes the fit approximate.
@@ -110,6 +111,11 @@ class StateSpace(Solver):
         if others := [type(leaf).__name__ for leaf, _ in found if type(leaf) not in COVERED]:
             covered = ", ".join(kind.__name__ for kind in COVERED)
             return f"{others[0]} has no state-space form (sums and products of {covered} do)"
+        walks = [(leaf, own) for leaf, own in found if isinstance(leaf, Walk)]
+        if not {leaf for leaf, _ in walks} <= set(terms(system.kernel)):
+            return "a random walk has a state-space form only as a term of its own"
+        if any(system.data.X[:, own].min() != leaf.first for leaf, own in walks):
+            return "a random walk has to start at the first row"
         columns = {column for _, own in found for column in own}
         if len(columns) > 1:
             return f"it takes one input column, and the kernel reads {len(columns)}"
@@ -126,7 +132,7 @@ class StateSpace(Solver):
         size, entries = state_size(system.kernel, self.lags(system))
         rows, outputs = system.data.rows, system.outputs
         width = size + outputs
-        seconds = 1e-5 + rows * (2.5e-8 + 1e-9 * (entries + size) * width)
+        seconds = 1e-5 + rows * (2.5e-8 + 1e-9 * (entries + size) * width * (1 + size / 8))
         return seconds, 8.0 * (rows * (8 + 4 * outputs) + (rows / BLOCK + 2 * BLOCK) * size * width)
 
     def prepare(self, system: System) -> Plan:
@@ -152,11 +158,16 @@ class _StateSpacePlan(Plan):
         self.coefficients = Evaluator([self._theta, pt.as_tensor(self.form.white)])
         self._whites: dict[Target, Evaluator] = {}
 
-    def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
+    def _filtered(self, kind: type, noise: Variable, rhs: Variable) -> Any:
         if isinstance(self.form.white, Variable):
             noise = noise + self.form.white
-        op = StateSpaceLogDensity(self.filter_dynamics, self.system.outputs)
-        return op(*self._symbols, noise, residual, self._theta)[0]
+        return kind(self.filter_dynamics, self.system.outputs)(*self._symbols, noise, rhs, self._theta)
+
+    def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
+        return self._filtered(StateSpaceLogDensity, noise, residual)[0]
+
+    def products(self, X: Variable, noise: Variable, rhs: Variable) -> Variable:
+        return self._filtered(StateSpaceProducts, noise, rhs)
 
     def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
         return _Filtered(self, values, noise)
@@ -314,18 +325,19 @@ class _Filtered(Factorization):
             self._smoother.backward_variances(tuple(chain), root, variances, covariances)
             yield stretch, chain, means, variances, covariances
 
-    def _off_calendar(self, target: Target, X: np.ndarray) -> bool:
-        """A whole period's state is exact only at the calendar's steps."""
-        calendar = self._plan.calendar
-        return calendar is not None and (
-            target.derivative is not None or not calendar.holds(X[:, self._plan.column])
-        )
+    def _stateless(self, target: Target, X: np.ndarray) -> np.ndarray:
+        """The points that have no state: off the calendar of a whole period, or before the start of a walk."""
+        plan, times = self._plan, X[:, self._plan.column]
+        found = (times < plan.times[0]) & self.system.kernel.has(Walk)
+        if plan.calendar is not None:
+            found |= (target.derivative is not None) | ~plan.calendar.holds(times)
+        return found
 
     def sums(
         self, target: Target, X: np.ndarray, weights: np.ndarray, rhs: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """A sum's error is linear in the z of each point, which the chain's links carry from one to the next."""
-        if self._off_calendar(target, X):
+        if self._stateless(target, X).any():
             return super().sums(target, X, weights, rhs)
         points, places = self._points(X)
         merged = np.zeros((len(points), len(weights)))
@@ -341,8 +353,17 @@ class _Filtered(Factorization):
         return weights @ self.mean(target, X, rhs), variances
 
     def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if self._off_calendar(target, X):
-            return super().conditional(target, X, rhs)
+        stateless, mean, variance = (
+            self._stateless(target, X),
+            np.empty((len(X), rhs.shape[1])),
+            np.empty(len(X)),
+        )
+        for chosen, method in ((stateless, super().conditional), (~stateless, self._smoothed)):
+            if chosen.any():
+                mean[chosen], variance[chosen] = method(target, X[chosen], rhs)
+        return mean, variance
+
+    def _smoothed(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points, places = self._points(X)
         parts = []
         variance = np.empty(len(points))
@@ -354,7 +375,7 @@ class _Filtered(Factorization):
         return mean, variance[places] + self._plan.white(target, self.values)
 
     def joint(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if self._off_calendar(target, X):
+        if self._stateless(target, X).any():
             return super().joint(target, X, rhs)
         points, places = self._points(X)
         covariance = np.empty((len(points), len(points)))
@@ -373,7 +394,7 @@ class _Filtered(Factorization):
     def sample(
         self, target: Target, X: np.ndarray, rhs: np.ndarray, count: int, rng: np.random.Generator
     ) -> np.ndarray:
-        if self._off_calendar(target, X):
+        if self._stateless(target, X).any():
             return super().sample(target, X, rhs, count, rng)
         points, places = self._points(X)
         parts = []

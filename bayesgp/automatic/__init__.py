@@ -1,0 +1,1 @@
+"""`bg.auto`: a model chosen from the data."""

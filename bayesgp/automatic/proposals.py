@@ -1,0 +1,184 @@
+"""Where the search for a model starts, and what it tries next."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesgp.automatic.recipe import Recipe
+from bayesgp.automatic.series import Season, likeliest_shift
+from bayesgp.data import Data
+from bayesgp.data.calendar import usual_gap
+from bayesgp.kernels.metrics import geographic_columns
+from bayesgp.kernels.stationary import Matern12, Matern32, Matern52
+from bayesgp.likelihoods.families import check_likelihood
+from bayesgp.results.checks import noise, structure
+from bayesgp.results.checks.residuals import Residuals
+
+_FEWEST_TIMES = 6
+_MOST_SEASONS, _MOST_SHIFTS = 3, 2
+_WIDE_DEGREES = 15  # Over such a range, a map's distortion matters.
+# In nats of log evidence: how much better a model must be than the one that it would replace.
+_SLIGHT, _CLEAR = 1.0, 4.0
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """Changes to a recipe, and the gain in log evidence that would justify them."""
+
+    changes: dict[str, Any]
+    hurdle: float = _SLIGHT
+
+
+def has_two_classes(y: Any) -> bool:
+    """Labels or booleans, or 0 and 1. Two other numbers are numbers."""
+    if np.ndim(y) > 1 and np.shape(y)[1] > 1:
+        return False
+    values = pd.Series(np.ravel(np.asarray(y, dtype=object))).infer_objects().dropna()
+    return values.nunique() == 2 and (
+        not pd.api.types.is_numeric_dtype(values) or bool(values.isin([0, 1]).all())
+    )
+
+
+def _could_be_counts(data: Data) -> bool:
+    y = data.y
+    whole = (
+        y.shape[1] == 1
+        and y.min() >= 0
+        and not np.any(y % 1)
+        and not {"yerr", "censored"} & data.row_data.keys()
+    )
+    return bool(whole and (y.min() == 0 or np.median(y) < 30))
+
+
+def _time_and_series(data: Data, recipe: Recipe) -> tuple[str | None, str | None]:
+    """The only column of dates or else the only quantity, and a column that tells apart series with the same times."""
+    names, groups = recipe.columns(data)
+    columns = [data.inputs.columns[data.inputs.position(name)] for name in names + groups]
+    quantities = [c.name for c in columns if c.kind == "date"] or [
+        c.name for c in columns if not c.categories
+    ]
+    if len(quantities) != 1 or data.y.shape[1] > 1:
+        return None, None
+    x = data.X[:, data.inputs.position(quantities[0])]
+    if len(np.unique(x)) < _FEWEST_TIMES:
+        return None, None
+    for column in (c for c in columns if c.categories and len(np.unique(x)) < 0.7 * len(x)):
+        if (
+            not pd.DataFrame({"x": x, "label": data.X[:, data.inputs.position(column.name)]})
+            .duplicated()
+            .any()
+        ):
+            return quantities[0], column.name
+    return quantities[0], None
+
+
+def _is_regular(x: np.ndarray) -> bool:
+    steps = np.diff(np.unique(x)) / usual_gap(x)
+    return bool(np.abs(steps - steps.round()).max() < 0.15)
+
+
+def first_recipe(data: Data, classes: bool, held: Mapping[str, Any]) -> Recipe:
+    """What the kinds of the columns settle before any fit."""
+    recipe, likelihood = Recipe(held), "gaussian"
+    if classes or "trials" in data.row_data:
+        likelihood = "bernoulli" if classes else "binomial"
+    elif "exposure" in data.row_data or (
+        _could_be_counts(data)
+        and np.mean(data.y == 0) > 0.1
+        and not held.keys() & {"noise_sd", "noise_variance"}
+    ):
+        likelihood = "negative_binomial"
+    recipe = replace(recipe, likelihood="gaussian" if "likelihood" in held else likelihood)
+    globe = geographic_columns(data.inputs, data.X)
+    if (
+        globe
+        and np.ptp(data.X[:, globe], axis=0).max() > _WIDE_DEGREES
+        and np.ptp(data.X[:, globe], axis=0).all()
+    ):
+        recipe = replace(recipe, sphere=tuple(data.inputs.subset(globe).names))
+    time, by = _time_and_series(data, recipe)
+    if time is None:
+        return recipe
+    column, x = data.inputs.columns[data.inputs.position(time)], data.X[:, data.inputs.position(time)]
+    if column.kind != "date" and not _is_regular(x):
+        return recipe
+    # Months and quarters nearly always have a season, too weak though it may be to detect.
+    yearly = column.kind == "date" and usual_gap(x) > 27 and 365.25 in structure.expected_periods(column, x)
+    return replace(recipe, time=time, by=by, seasons=(Season(365.25),) if yearly else ())
+
+
+def _on_target(recipe: Recipe, data: Data, r: Residuals) -> list[Proposal]:
+    held, found = recipe.held.keys(), []
+    own_noise = not held & {"noise_sd", "noise_variance"}
+    in_units = held & {"transform", "noise_sd", "noise_variance"} or not isinstance(
+        recipe.held.get("mean", ""), str | list | tuple
+    )
+    if not check_likelihood(recipe.held.get("likelihood", recipe.likelihood)).has_noise:
+        return []
+    if not in_units and recipe.transform is None and data.y.min() > 0 and data.y.max() > 1.15 * data.y.min():
+        found.append(Proposal({"transform": "log"}, 2 * _SLIGHT))
+    if (
+        "likelihood" not in held
+        and recipe.likelihood == "gaussian"
+        and _could_be_counts(data)
+        and not in_units
+    ):
+        # A density at whole numbers is close to their probability, so the two evidences compare.
+        found.append(
+            Proposal({"likelihood": "negative_binomial", "transform": None, "noise_columns": ()}, -_CLEAR)
+        )
+    if own_noise and not recipe.noise_columns and (varying := noise.varying_noise(r)):
+        found.append(Proposal({"noise_columns": tuple(varying.details["columns"])}, _CLEAR))
+    if not recipe.replicates and noise.replicates(r):
+        found.append(Proposal({"replicates": True}, -_SLIGHT))
+    return found
+
+
+def _on_series(recipe: Recipe, data: Data, r: Residuals) -> list[Proposal]:
+    assert recipe.time is not None
+    found, position = [], data.inputs.position(recipe.time)
+    if len(recipe.seasons) < _MOST_SEASONS and (season := structure.lost_season(r)):
+        new = Season(season.details["period"], season.details["exact"])
+        if all(abs(new.period / other.period - 1) > 0.05 for other in recipe.seasons):
+            found.append(Proposal({"seasons": (*recipe.seasons, new)}, 0.0 if new.exact else _CLEAR))
+    if len(recipe.shifts) < _MOST_SHIFTS and not recipe.by and (shift := likeliest_shift(r, position)):
+        found.append(
+            Proposal({"shifts": (*recipe.shifts, shift)}, np.log(data.rows))
+        )  # Its place was searched for.
+    if not (recipe.seasons or recipe.shifts) and (
+        data.inputs.columns[position].kind != "date" or recipe.columns(data)[0]
+    ):
+        found.append(
+            Proposal({"time": None, "by": None}, _CLEAR)
+        )  # Evenly spaced numbers may be no series at all.
+    return found
+
+
+def _on_smooth(recipe: Recipe, data: Data, r: Residuals) -> list[Proposal]:
+    names, found = recipe.columns(data)[0], []
+    quantities = [k for k in map(data.inputs.position, names) if not data.inputs.columns[k].categories]
+    if not quantities:
+        return []
+    plain = [k for k in quantities if data.inputs.names[k] not in recipe.sphere]
+    if not recipe.logged and (wide := structure.spanning_decades(data.inputs.columns, data.X, plain)):
+        found.append(Proposal({"logged": tuple(data.inputs.subset(wide).names)}))
+    if rougher := {Matern52: Matern32, Matern32: Matern12}.get(recipe.smooth):
+        found.append(Proposal({"smooth": rougher}))
+    if recipe.time is None:
+        if "mean" not in recipe.held and not recipe.linear and (trend := structure.lost_trend(r)):
+            found.append(Proposal({"linear": tuple(trend.details["columns"])}, -_CLEAR))
+        time, by = _time_and_series(data, recipe)
+        if time and not recipe.logged and (season := structure.lost_season(r)):
+            seasons = (Season(season.details["period"], season.details["exact"]),)
+            found.append(Proposal({"time": time, "by": by, "seasons": seasons, "linear": ()}))
+    return found
+
+
+def proposals(recipe: Recipe, r: Residuals) -> list[Proposal]:
+    """The remedies for what the checks find in a fit of this recipe, and the alternatives that are always worth a trial."""
+    data = r.problem.data
+    found = _on_target(recipe, data, r) + _on_smooth(recipe, data, r)
+    return found + (_on_series(recipe, data, r) if recipe.time else [])

@@ -1,0 +1,105 @@
+"""Kernels whose functions wander for ever, so that a forecast's band never stops widening."""
+
+from typing import Any, Self
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from bayesgp.data import Schema
+from bayesgp.kernels.base import Kernel
+from bayesgp.kernels.binding import Context
+from bayesgp.priors import defaults
+from bayesgp.priors.hyperparameters import Parameter
+
+
+class Walk(Kernel):
+    """A function of one column that is zero at the data's first value, the `origin`, and has stationary increments."""
+
+    origin: Variable | float = 0.0
+    first: float  # The origin's value, once bound.
+
+    def semivariogram(self, lag: Variable) -> Variable:
+        """Half the variance of an increment, at unit variance. `lag` is not negative."""
+        raise NotImplementedError
+
+    def formula(self, x1: Variable, x2: Variable) -> Variable:
+        first, second = x1[..., 0] - self.origin, x2[..., 0] - self.origin
+        return (
+            self.semivariogram(abs(first))
+            + self.semivariogram(abs(second))
+            - self.semivariogram(abs(x1 - x2)[..., 0])
+        )
+
+    def positions(self, schema: Schema) -> list[int]:
+        positions = super().positions(schema)
+        if len(positions) != 1:
+            names = schema.subset(positions).names
+            raise ValueError(
+                f"{type(self).__name__} runs along one column, and it reads {names}. Give it `columns`."
+            )
+        return positions
+
+    def _bind(self, context: Context) -> Self:
+        name = "_".join(["walk_origin", *map(str, context.path)])
+        first = np.asarray(context.registry.anchor(name, context.X.min(axis=0)))
+        started = self._with(origin=context.registry.array(name, first[0]), first=float(first[0]))
+        return started._bind_parameters(context)._bind_variance(context)
+
+
+class RandomWalk(Walk):
+    """Brownian motion: min(x, x'), with x measured from the data's first value.
+
+    It is a level that moves at random and stays where it has got to. Before the first row it runs backwards.
+
+    Parameters
+    ----------
+    variance, sd
+        Of the change over one unit of the column, which along dates is a day.
+    columns, by, name
+        As for every `Kernel`. It reads one column.
+
+    Examples
+    --------
+    >>> nile = bg.datasets.nile()
+    >>> forecast = bg.GP(bg.RandomWalk()).find_MAP(nile[["year"]], nile["volume"]).forecast(50)
+    >>> bool((forecast["f_sd"].diff("point") > 0).all())
+    True
+    """
+
+    def semivariogram(self, lag: Variable) -> Variable:
+        return lag / 2
+
+
+class IntegratedRandomWalk(Walk):
+    """A trend whose slope wanders: g(x) + g(x') - g(x - x'), with g(d) = ℓ|d| - ℓ²(1 - exp(-|d|/ℓ)).
+
+    x is measured from the data's first value. The slope is a random walk that is drawn back towards zero over the length
+    scale ℓ, so a forecast carries the recent slope on and then levels off: a damped trend. A long ℓ gives a straight line.
+
+    Parameters
+    ----------
+    lengthscale
+        How long a slope lasts.
+    variance, sd
+        Of the slope, for one unit of the column.
+    columns, by, name
+        As for every `Kernel`. It reads one column.
+
+    Examples
+    --------
+    >>> x = np.arange(40.0)
+    >>> y = 0.5 * x + np.random.default_rng(0).normal(0, 0.3, 40)
+    >>> forecast = bg.GP(bg.IntegratedRandomWalk()).find_MAP(x, y).forecast(5)
+    >>> round(forecast["f_mean"][-1].item())
+    22
+    """
+
+    lengthscale = Parameter(defaults.persistence)
+
+    def __init__(self, lengthscale: Any = None, **keywords: Any) -> None:
+        super().__init__(lengthscale=lengthscale, **keywords)
+
+    def semivariogram(self, lag: Variable) -> Variable:
+        u = lag * (1 / self.lengthscale)
+        return pt.sqr(self.lengthscale) * (u + pt.expm1(-u))
