@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from bayesgp.data import require_one_order
+from bayesgp.decisions.predictor import Predictor
 from bayesgp.gp import GP
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.stationary import Matern52
@@ -112,6 +113,9 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if return_std and return_cov:
             raise ValueError("Ask for return_std or return_cov, not both.")
         X = _new_inputs(self, X)
+        if not (return_cov or include_noise or self.transform_y):
+            mean, sd = Predictor(self.fit_._kept())(X)
+            return (mean, sd) if return_std else mean
         result = self.fit_.predict(X, covariance=return_cov)
         if return_cov and "f_cov" not in result:
             raise ValueError(
@@ -191,7 +195,7 @@ class GPClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """rows × classes. With more than two, each class's probability against the rest is divided by their sum."""
         X = _new_inputs(self, X)
-        chances = np.column_stack([fit.predict(X)["f_mean"].values for fit in self.fits_])
+        chances = np.column_stack([Predictor(fit._kept())(X)[0] for fit in self.fits_])
         if len(self.fits_) == 1:
             return np.column_stack([1 - chances, chances])
         return chances / chances.sum(axis=1, keepdims=True)

@@ -7,18 +7,28 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesgp._utils.checks import as_vector, check_count, check_prob, generator
+from bayesgp._utils.checks import as_vector, check_count, check_prob, generator, is_count
 from bayesgp._utils.errors import warn
 from bayesgp.data import read_row_data, require_one_order
 from bayesgp.fit.core import FitCore
 from bayesgp.likelihoods.links import LINKS
 from bayesgp.likelihoods.rows import check_row_data
-from bayesgp.results import averages, notes, prediction, summary
+from bayesgp.results import averages, ensemble, notes, prediction, summary
 from bayesgp.results.coefficients import coefficients
 from bayesgp.solvers.base import require_joint_memory
 
 
 class Predicting(FitCore):
+    def _kept(self, draws: Any = None) -> ensemble.Ensemble:
+        """The draws that `predict` averages over, with any factorisations from its last call."""
+        if draws is None:
+            draws = self._tree.attrs.get("prediction_draws")
+        elif isinstance(draws, str) and draws == "all":
+            draws = None
+        elif not is_count(draws):
+            raise ValueError(f"draws must be a whole number of 1 or more, or 'all', not {draws!r}.")
+        return ensemble.shared(self._draws, draws, self._thinned)
+
     def predict(
         self,
         X_new: Any,
@@ -32,7 +42,7 @@ class Predicting(FitCore):
         centered: bool = False,
         covariance: bool = False,
         threshold: float | None = None,
-        draws: int | None = None,
+        draws: int | str | None = None,
     ) -> xr.Dataset:
         """The predictive distribution at new points, averaged over the posterior.
 
@@ -55,7 +65,8 @@ class Predicting(FitCore):
         threshold
             A level, to add `f_above` and `y_above`: the chances that the function and an observation exceed it.
         draws
-            Average over so many evenly spaced draws, not over all.
+            The number of evenly spaced draws to average over, or "all". By default, 256 of those that `gp.sample` made,
+            and all that were given to `gp.condition`. Their factorisations are kept for the next call.
 
         Returns
         -------
@@ -64,7 +75,7 @@ class Predicting(FitCore):
         `y_mean`, `y_median`, `y_sd`, `y_lower` and `y_upper` for a new observation. If the data came with `yerr`,
         `exposure` or `trials`, those last need the same for the new points.
         """
-        (X, inputs), chosen = self._points(X_new), self._thinned(draws)
+        (X, inputs), chosen = self._points(X_new), self._kept(draws)
         target = self._target(component, derivative, centered)
         given = {"yerr": yerr, "exposure": exposure, "trials": trials}
         require_one_order(X_new=X_new, **given)
@@ -86,20 +97,6 @@ class Predicting(FitCore):
             for message in notes.on_forecast(self.data, X, result["f_mean"].values):
                 warn(message)
         return result
-
-    def relevance(self, draws: int | None = 50) -> pd.Series:
-        """The share of the prediction's variance in which each column has a part, largest first.
-
-        Unlike length scales, these compare across units. They are Sobol's total effects, so interactions count
-        for every column in them. The columns vary independently, each as it does in the data.
-        It prints with standard errors, which cover the integration and what the data leave open about the
-        function. They are also in `attrs["standard_error"]`.
-        """
-        from bayesgp.results.relevance import total_effects  # It imports scipy.stats, which is slow.
-
-        chosen = self._thinned(draws)
-        with self._reporting(chosen, 2000 * self.data.X.shape[1]) as reporter:
-            return total_effects(chosen, reporter)
 
     def draw(
         self,

@@ -55,7 +55,7 @@ def _same_hyperparameters(old: Problem, new: Problem) -> bool:
 
 
 def update(
-    old: Draws, tree: xr.DataTree, data: Data, rng: np.random.Generator, reporter: Reporter
+    old: Draws, tree: xr.DataTree, data: Data, rng: np.random.Generator, reporter: Reporter, starts: int | None = None
 ) -> tuple[Problem, Outcome]:
     """`data` has the old rows and the new."""
     before, method = old.problem, tree.attrs["method"]
@@ -73,7 +73,7 @@ def update(
         resume = {name: values[close] for name, values in modes.items()}
     kind = POINT_KINDS.get(method, "posterior")
     search, optima = find_optima(
-        problem, kind, None, rng, reporter, adapt_solver=kind != "posterior", resume=resume
+        problem, kind, starts, rng, reporter, adapt_solver=kind != "posterior", resume=resume
     )
     if kind != "posterior":
         return search.objective.problem, point.estimate(search, optima)

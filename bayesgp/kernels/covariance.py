@@ -6,6 +6,7 @@ from itertools import combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Variable, graph_replace
 
@@ -153,15 +154,32 @@ class Covariance:
         evaluator = self._evaluators[part]
         return evaluator({**values, x1: X, x2: X, same: X[:, 0]}) if evaluator.outputs else []
 
-    def _side(self, part: str, values: Values, X: np.ndarray) -> np.ndarray:
-        """As `_stacked`, in numbers."""
+    def side(self, part: str, values: Values, X: np.ndarray) -> np.ndarray:
+        """The numeric "left" or "right": the columns of X and then the features, one in each row."""
         blocks = [v.reshape(len(X), -1).T for v in self._evaluate(part, values, X)]
         return np.ascontiguousarray(np.concatenate([X.T, *blocks]))
 
     def arrays(self, values: Values, X: np.ndarray, X2: np.ndarray) -> tuple[np.ndarray, ...]:
         """The numeric `left`, `right` and `theta` for one set of hyperparameter values."""
-        theta = np.concatenate([np.zeros(0), *self._evaluate("theta", values, X[:1])], axis=None)
-        return self._side("left", values, X), self._side("right", values, X2), theta
+        return self.side("left", values, X), self.side("right", values, X2), self.theta(values, X)
+
+    def theta(self, values: Values, X: np.ndarray) -> np.ndarray:
+        return np.concatenate([np.zeros(0), *self._evaluate("theta", values, X[:1])], axis=None)
+
+    @property
+    def has_features(self) -> bool:
+        return bool(self._trace.left or self._trace.right)
+
+    @cached_property
+    def _left_pullback(self) -> tuple[Variable, Evaluator]:
+        weights, x1 = pt.dmatrix(), self._trace.arguments[0]
+        blocks = [v[:, None] if v.ndim == 1 else v.flatten(2) for v in (x1, *self._trace.left)]
+        return weights, Evaluator([pytensor.grad(pt.sum(weights.T * pt.concatenate(blocks, axis=1)), x1)])
+
+    def left_pullback(self, values: Values, X: np.ndarray, d_left: np.ndarray) -> np.ndarray:
+        """The gradient for the points X, from that for their `left`."""
+        (x1, x2, same), (weights, evaluator) = self._trace.arguments, self._left_pullback
+        return evaluator({**values, x1: X, x2: X, same: X[:, 0], weights: d_left})[0]
 
     def triangle(self, values: Values, X: np.ndarray) -> np.ndarray:
         """The matrix of X against itself, with only its upper triangle set."""

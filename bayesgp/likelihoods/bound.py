@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -32,6 +32,10 @@ class Conditional:
     @property
     def values(self) -> Values:
         return self.factorization.values
+
+    def compact(self) -> Self:
+        """The same, in the form to keep between calls."""
+        return replace(self, factorization=self.factorization.compact())
 
     def _is_known(self, target: Target) -> bool:
         """Whether the hyperparameters leave nothing of it open."""

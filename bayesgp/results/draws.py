@@ -51,7 +51,7 @@ class Draws:
         _, first, index = np.unique(table, axis=0, return_index=True, return_inverse=True)
         return cls(problem, [{name: v[k] for name, v in flat.items()} for k in first], index.reshape(shape))
 
-    @property
+    @cached_property
     def weights(self) -> np.ndarray:
         each = None if self.log_weights is None else softmax(self.log_weights, axis=None).ravel()
         totals = np.bincount(self.index.ravel(), each)
@@ -76,16 +76,19 @@ class Draws:
             return None
         return self.problem.condition(self.middle)
 
+    def conditional(self, k: int) -> Conditional:
+        return self.problem.condition(self.points[k], self._near)
+
     def each(self, work: Callable[[int, Conditional], None], reporter: Reporter, only: Any = None) -> None:
         """Call `work` with the number and the conditional of each distinct draw, on all cores."""
-        near = self._near
+        _ = self._near  # Before the threads start, so that it is found only once.
 
         def run(k: int) -> None:
-            work(k, self.problem.condition(self.points[k], near))
+            work(k, self.conditional(k))
             reporter.advance()
 
         chosen = range(len(self.points)) if only is None else only
-        thread_map(run, chosen, usable_cores(None, self.problem.cost[1]))
+        thread_map(run, chosen, usable_cores(None, self.problem.cost[1]) if len(chosen) > 1 else 1)
 
     def stack(
         self, of: Callable[[int, Conditional], list[Predictive]], reporter: Reporter

@@ -13,6 +13,9 @@ from bayesgp.model.problem import Problem
 
 type Points = dict[str, np.ndarray]  # By name, with the points along the first axes.
 
+# The sampled draws that `predict` averages over by default. Its error is then a few per cent of the predictive sd.
+PREDICTION_DRAWS = 256
+
 METHODS = {
     "ML": "type-II maximum likelihood",
     "MAP": "MAP",
@@ -97,6 +100,8 @@ def to_tree(problem: Problem, outcome: Outcome) -> xr.DataTree:
         "interrupted": int(outcome.interrupted),
         "notes": json.dumps(outcome.warnings + outcome.remarks),
     }
+    if outcome.method in ("NUTS", "independence"):  # A file keeps it, and so goes on predicting the same.
+        tree.attrs["prediction_draws"] = PREDICTION_DRAWS
     if outcome.corrected:
         tree.attrs["corrected"] = 1
     return tree

@@ -20,6 +20,7 @@ from bayesgp.likelihoods.links import LINKS, Link
 from bayesgp.likelihoods.normal import Normal
 from bayesgp.model.problem import Problem
 from bayesgp.results.draws import Draws
+from bayesgp.results.ensemble import Ensemble
 from bayesgp.results.outcome import per_output
 from bayesgp.results.slopes import check_slope
 from bayesgp.solvers.base import Target, require_joint_memory
@@ -49,9 +50,16 @@ def _chunks(
     size = max(1, _CHUNK_ENTRIES // (count * problem.data.y.shape[1]))
     reporter.stage(f"Predicting at {len(X):,} points from {count:,} draws", count * -(-len(X) // size))
 
-    def distributions(rows: slice, _: int, conditional: Conditional) -> list[Predictive]:
-        mean, variance = conditional.moments(target, X[rows])
-        mean = mean + problem.mean_at(target, conditional.values, X[rows])
+    known = None
+    if isinstance(draws, Ensemble) and target is problem.function and draws.stacks(len(X)):
+        known = draws.function.moments(X)
+
+    def distributions(rows: slice, k: int, conditional: Conditional) -> list[Predictive]:
+        if known is None:
+            mean, variance = conditional.moments(target, X[rows])
+            mean = mean + problem.mean_at(target, conditional.values, X[rows])
+        else:
+            mean, variance = known[0][k, rows], conditional.scale**2 * known[1][k, rows, None]
         latent = Normal(mean, variance)
         found = [latent, linked(latent, link_of(problem, target, conditional.values))]
         if observed:
@@ -128,15 +136,6 @@ def _dataset(
     return xr.Dataset(
         {name: (dims, per_output(values)) for name, values in named.items()}, coords, {"prob": prob}
     )
-
-
-def mean(draws: Draws, target: Target, X: np.ndarray, reporter: Reporter) -> np.ndarray:
-    """The predictive mean alone, on the GP's own scale: points × outputs."""
-
-    def of(conditional: Conditional) -> np.ndarray:
-        return conditional.mean(target, X) + draws.problem.mean_at(target, conditional.values, X)
-
-    return draws.average(of, len(X) * draws.problem.data.y.shape[1], reporter)
 
 
 def covariance(

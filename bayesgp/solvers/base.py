@@ -7,7 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
@@ -188,6 +188,14 @@ class Factorization(ABC):
         require_joint_memory(len(X))
         return gaussian_draws(*self.joint(target, X, rhs), count, rng)
 
+    def mean_function(self, target: Target, rhs: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """`mean` as a function of the points, which holds no more than it needs."""
+        return partial(self.mean, target, rhs=rhs)
+
+    def compact(self) -> "Factorization":
+        """The same, in the form to keep between calls."""
+        return self
+
     def refined_solver(self, rhs: np.ndarray) -> "Solver | None":
         """An approximate solver better adapted to these hyperparameters, if that is worth a second search."""
         return None
@@ -271,6 +279,10 @@ class Solver(ABC):
     @abstractmethod
     def cost(self, system: System) -> tuple[float, float]:
         """Rough seconds on one core, and bytes, for one value and gradient."""
+
+    def kept_bytes(self, system: System) -> float:
+        """At most what a compact factorisation holds."""
+        return self.cost(system)[1]
 
     @abstractmethod
     def prepare(self, system: System) -> Plan:

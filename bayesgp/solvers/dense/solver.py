@@ -1,6 +1,6 @@
 """The exact solver for any kernel: one Cholesky factorisation of the whole matrix."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,9 +21,11 @@ from bayesgp.solvers.base import (
     require_definite,
     unexplained,
 )
+from bayesgp.solvers.dense import packed
 from bayesgp.solvers.dense.ops import DenseLogDensity, DenseSolve
 
 _BLOCK_POINTS = 512  # New points at a time: enough for BLAS, and few enough to stay in the cache.
+_BOOKKEEPING_BYTES = 4000
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,11 @@ class Dense(Solver):
             1 / 2e8 + system.outputs / 1e10
         )  # To factorise and invert, and to fill the matrix.
         return seconds, 8.0 * n * (n + _BLOCK_POINTS + 8 * system.outputs)
+
+    def kept_bytes(self, system: System) -> float:
+        n = system.data.rows
+        factor = n * n if system.coefficients else 4 * packed.size(n)  # Under covariates it stays square.
+        return 8.0 * (factor + n * (system.function.columns + 2 * system.outputs + 10)) + _BOOKKEEPING_BYTES
 
     def prepare(self, system: System) -> Plan:
         return _DensePlan(system)
@@ -62,13 +69,28 @@ class _DensePlan(Plan):
         return DenseSolve(self.system.covariance.program), self.system.covariance.operands(X)
 
 
+def _blocks(
+    target: Target, values: Values, X: np.ndarray, rows: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Some of the points at a time, with their covariances with the rows."""
+    for start in range(0, len(X), _BLOCK_POINTS):
+        block = slice(start, start + _BLOCK_POINTS)
+        yield block, target.cross.matrix(values, X[block], rows)
+
+
 class _Cholesky(Factorization):
     def __init__(self, system: System, values: Values, noise: np.ndarray) -> None:
         super().__init__(system, values, noise)
-        self._X = system.data.X
-        self._factor = system.covariance.triangle(values, self._X)
-        self._log_determinant = lapack.cholesky(self._factor, plain(noise))
+        self._square = system.covariance.triangle(values, system.data.X)
+        self._log_determinant = lapack.cholesky(self._square, plain(noise))
         require_definite(self._log_determinant)
+
+    @property
+    def _factor(self) -> np.ndarray:
+        return self._square
+
+    def compact(self) -> Factorization:
+        return PackedCholesky(self)
 
     def terms(self, rhs: np.ndarray) -> tuple[float, float]:
         return lapack.solve_rows(self._factor, rhs.T.copy()) / 2, rhs.shape[1] * self._log_determinant / 2
@@ -79,33 +101,42 @@ class _Cholesky(Factorization):
         return solved.T
 
     def leave_one_out(self, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        require_memory(self._factor.nbytes, "Leaving out each row")
+        require_memory(8 * len(rhs) ** 2, "Leaving out each row")
         inverse = self._factor.copy()
         lapack.invert_factor(inverse)
         return from_precision(self.solve(rhs), lapack.row_squares(inverse))
 
-    def _blocks(self, target: Target, X: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """Some of the points at a time, with their covariances with the rows."""
-        for start in range(0, len(X), _BLOCK_POINTS):
-            block = slice(start, start + _BLOCK_POINTS)
-            yield block, target.cross.matrix(self.values, X[block], self._X)
+    def mean_function(self, target: Target, rhs: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        values, rows, solved = self.values, self.system.data.X, self.solve(rhs)
+        return lambda X: np.vstack([cross @ solved for _, cross in _blocks(target, values, X, rows)])
 
     def mean(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> np.ndarray:
-        solved = self.solve(rhs)
-        return np.vstack([cross @ solved for _, cross in self._blocks(target, X)])
+        return self.mean_function(target, rhs)(X)
 
     def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        solved = self.solve(rhs)
+        solved, factor = self.solve(rhs), self._factor
         mean = np.empty((len(X), rhs.shape[1]))
         explained = np.empty(len(X))
-        for block, cross in self._blocks(target, X):
+        for block, cross in _blocks(target, self.values, X, self.system.data.X):
             mean[block] = cross @ solved
-            lapack.whiten_by_substitution(self._factor, cross)
+            lapack.whiten_by_substitution(factor, cross)
             explained[block] = np.vecdot(cross, cross)
         return mean, unexplained(target.prior.diagonal(self.values, X), explained)
 
     def joint(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        cross = target.cross.matrix(self.values, X, self._X)
+        cross = target.cross.matrix(self.values, X, self.system.data.X)
         mean = cross @ self.solve(rhs)
         lapack.whiten_by_substitution(self._factor, cross)
         return mean, target.prior.matrix(self.values, X) - cross @ cross.T
+
+
+class PackedCholesky(_Cholesky):
+    """A factorisation that is kept between calls. A `Stack` reads its `streams`, and other work unpacks them."""
+
+    def __init__(self, whole: _Cholesky) -> None:
+        Factorization.__init__(self, whole.system, whole.values, whole.noise)
+        self.streams, self._log_determinant = packed.pack(whole._factor), whole._log_determinant
+
+    @property
+    def _factor(self) -> np.ndarray:
+        return packed.unpack(self.streams, self.system.data.rows)
