@@ -8,7 +8,7 @@ pivoted Cholesky factor on anchor points, which is exact where its rank is finit
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,9 @@ from scipy.linalg.lapack import dpstrf
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from bayesgp._compiler import loops
+from bayesgp._compiler import vector_math
+from bayesgp._compiler.backend import jit, plain
 from bayesgp._compiler.graph import Evaluator, Values
-from bayesgp._compiler.trace import trace_scalars
 from bayesgp.data import Data
 from bayesgp.decisions import spectra
 from bayesgp.kernels import base, metrics
@@ -53,10 +53,20 @@ class Term(ABC):
         """So many functions of mean zero, whose products f(x) f(x') average to the kernel."""
 
 
-@cache
-def _cosine_loop() -> Any:
-    x = pt.dscalar()
-    return loops.along(trace_scalars([pt.cos(x)], x, []))
+@jit(fastmath={"contract"})
+def _waves(points: np.ndarray, frequencies: np.ndarray, phases: np.ndarray, amplitudes: np.ndarray) -> Any:
+    waves = np.empty((len(points), len(phases)))
+    for i in range(len(points)):
+        row = waves[i]
+        for j in range(len(row)):
+            row[j] = phases[j]
+        for k in range(points.shape[1]):
+            coordinate, along = points[i, k], frequencies[k]
+            for j in range(len(row)):
+                row[j] += coordinate * along[j]
+        for j in range(len(row)):
+            row[j] = amplitudes[j] * vector_math.cos(row[j])
+    return waves
 
 
 def _signs(rng: np.random.Generator, shape: Any) -> np.ndarray:
@@ -144,16 +154,7 @@ class _Fourier(Term):
         frequencies = directions * radii.exceeded_by(rng.uniform(low, high)) / np.linalg.norm(directions, axis=0)
         phases = rng.uniform(0, 2 * np.pi, count)
         amplitudes = np.sqrt(2 * count * (high - low) * self.variance(values, self.origin))
-
-        def field(X: np.ndarray, _: np.ndarray) -> np.ndarray:
-            angles = (self.embed(values, X) - origin) @ frequencies
-            angles += phases
-            waves = np.empty(angles.shape)
-            _cosine_loop()(waves.ravel(), angles.ravel(), np.zeros(0), angles.size)
-            waves *= amplitudes
-            return waves
-
-        return field
+        return lambda X, _: _waves(plain(self.embed(values, X) - origin), frequencies, phases, amplitudes)
 
 
 @dataclass

@@ -17,7 +17,7 @@ from bayesgp.model.problem import Problem
 from bayesgp.results.draws import Draws
 from bayesgp.results.outcome import per_output
 
-_FEATURES = 1024
+_FEATURES, _FEWEST_FEATURES = 16_384, 256  # Over all sets, and in each.
 _FEWEST_SETS, _MOST_SETS = 16, 100  # Of features. The paths of one set share its error, and its hyperparameters.
 _BLOCK_POINTS = 256
 _MOST_MISSED = 0.1  # Of the posterior variance.
@@ -28,14 +28,14 @@ class _Set:
     """Paths that have the same hyperparameters and the same features, each with its own weights."""
 
     def __init__(
-        self, problem: Problem, conditional: Conditional, expansion: Expansion, count: int, rng: Any
+        self, problem: Problem, conditional: Conditional, expansion: Expansion, features: int, count: int, rng: Any
     ) -> None:
         self._problem, self.values, self._scale = problem, conditional.values, conditional.scale
         self._columns = columns = count * len(self._scale)
         self._fields: list[tuple[Any, np.ndarray | None]] = []
         for term in expansion.terms:
-            weights = None if term.normal else rng.standard_normal((_FEATURES, columns)) / np.sqrt(_FEATURES)
-            self._fields.append((term.draw(self.values, columns if term.normal else _FEATURES, rng), weights))
+            weights = None if term.normal else rng.standard_normal((features, columns)) / np.sqrt(features)
+            self._fields.append((term.draw(self.values, columns if term.normal else features, rng), weights))
         if (covariates := problem.mean.covariates) is not None:
             self._fields.append((lambda X, _: covariates.of(X), rng.standard_normal((len(covariates), columns))))
         rows, factorization = problem.data.rows, conditional.factorization
@@ -80,7 +80,8 @@ class Paths:
         self._expansion = Expansion(problem.kernel, problem.data, typical, white)
         self._missed = [term.missed(typical) for term in self._expansion.anchored]
         sets = min(count, max(_FEWEST_SETS, min(len(draws.points), _MOST_SETS)))
-        entries = count * outputs * (problem.data.rows + _FEATURES * len(self._expansion.terms))
+        self._features = max(_FEATURES // max(sets, _FEWEST_SETS), _FEWEST_FEATURES)
+        entries = count * outputs * (problem.data.rows + self._features * len(self._expansion.terms))
         held = 0.0 if problem.solver.kept_bytes(problem.system) < problem.cost[1] else sets * problem.cost[1]
         require_memory(16 * entries + held, f"{count:,} paths", "Draw fewer.")
 
@@ -92,7 +93,7 @@ class Paths:
 
         def work(k: int, conditional: Conditional) -> None:
             for s in np.flatnonzero(picked == k):
-                made[s] = _Set(problem, conditional, self._expansion, len(self._rows[s]), streams[s])
+                made[s] = _Set(problem, conditional, self._expansion, self._features, len(self._rows[s]), streams[s])
 
         reporter.stage("Drawing functions", len(np.unique(picked)))
         draws.each(work, reporter, only=np.unique(picked).tolist())
@@ -167,7 +168,7 @@ class Paths:
         X, squares = rng.permutation(self._read(X_new))[:_TRIAL_POINTS], []
         for point in self._points:
             conditional = problem.condition(point)
-            trial = _Set(problem, conditional, self._expansion, -(-_TRIAL_PATHS // len(self._sets)), rng)
+            trial = _Set(problem, conditional, self._expansion, self._features, -(-_TRIAL_PATHS // len(self._sets)), rng)
             mean, variance = conditional.moments(problem.function, X)
             gaps = trial(X, latent=True) - mean - problem.mean_at(problem.function, conditional.values, X)
             squares.append((np.mean(gaps**2, axis=0) + 1e-300) / (variance + 1e-300))

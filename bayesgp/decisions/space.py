@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -107,13 +108,18 @@ def _read_margin(given: Any, column: Column, observed: np.ndarray) -> tuple[Marg
     entries = list(given) if pd.api.types.is_list_like(given) else [given]
     if not entries:
         raise ValueError(f"{where} has no values.")
+    scale = entries[2] if is_range and len(entries) == 3 else None
+    if is_range and column == Column(column.name) and all(isinstance(end, Real) for end in entries[:2]):
+        if not np.isfinite(entries[:2]).all():
+            raise ValueError(f"{where} needs finite bounds, not {given!r}.")
+        return _range(float(entries[0]), float(entries[1]), scale, where), column
     series = pd.Series(entries[:2] if is_range else entries)
     schema = Schema((column,), named=False).including(series, where)
     values = schema.read(series, where)[:, 0]
     if is_range:
-        if len(entries) == 3 and column.kind != "number":
+        if scale and column.kind != "number":
             raise ValueError(f"{where} takes plain bounds, since the column holds {column.kind}s.")
-        return _range(values[0], values[1], entries[2] if len(entries) == 3 else None, where), column
+        return _range(values[0], values[1], scale, where), column
     whole = column.kind == "number" and series.dtype.kind in "iu"
     return replace(_one_of(np.unique(values)), whole=whole), schema.columns[0]
 

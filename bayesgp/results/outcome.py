@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.metadata import version
 
 import numpy as np
@@ -42,6 +43,11 @@ class Outcome:
     converged: bool = True
     interrupted: bool = False
     corrected: bool = False  # Whether the draws were reweighted for the error of expectation propagation.
+
+
+@cache
+def _version() -> str:
+    return version("bayesgp")
 
 
 def row_dims(problem: Problem) -> tuple[tuple[str, ...], dict]:
@@ -92,7 +98,7 @@ def to_tree(problem: Problem, outcome: Outcome) -> xr.DataTree:
     tree = xr.DataTree.from_dict(groups)
     tree.attrs = {  # netCDF takes only numbers and text.
         "inference_library": "bayesgp",
-        "inference_library_version": version("bayesgp"),
+        "inference_library_version": _version(),
         "method": outcome.method,
         "solver": repr(problem.solver),
         "exact": int(problem.exact),
