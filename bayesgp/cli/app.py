@@ -256,6 +256,43 @@ def compare(
         output.write(saved.compare(fits, evidence, **design), out)
 
 
+@app.command()
+def suggest(
+    fit: Annotated[Path, _file("A saved fit.")],
+    goal: Annotated[str, _option("minimize, maximize or learn.", "GOAL")] = "minimize",
+    count: Annotated[int, _option("The number of runs.", "N", min=1)] = 1,
+    input: Annotated[
+        list[str] | None,
+        _option(
+            "Such as speed=0..5, rate=0.01..1:log, n=1..8:int or alloy=a,b. By default, as in the data.",
+            "SPEC",
+        ),
+    ] = None,
+    candidates: Annotated[Path | None, _option("A file of rows to choose from.", exists=True)] = None,
+    pending: Annotated[Path | None, _option("A file of runs that have no result yet.", exists=True)] = None,
+    y: Annotated[str | None, _option("Which output, if the fit has several.", "COLUMN")] = None,
+    seed: Annotated[int, _option("The random seed.", "N", min=0)] = 0,
+    out: Output = None,
+    overwrite: Overwrite = False,
+    sep: Sep = None,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
+) -> None:
+    """Write the runs to make next, as CSV."""
+    from bayesgp.cli import output, suggest
+    from bayesgp.cli.reading.layout import Layout
+    from bayesgp.cli.reading.spelling import Spelling
+
+    layout = Layout(sep, encoding, spelling=Spelling(decimal, None, date_format), sheet=sheet)
+    settings = {"goal": goal, "count": count, "output": y, "random_seed": seed}
+    with output.reserved(
+        [out] if out else [], lambda: overwrite, [p for p in (fit, candidates, pending) if p]
+    ):
+        output.write(suggest.suggest(fit, input or [], candidates, pending, layout, **settings), out)
+
+
 def _fail(message: str, status: int = 1) -> int:
     """Print the error on one line, and return the exit status."""
     print("Error:", " ".join(message.split()), file=sys.stderr)

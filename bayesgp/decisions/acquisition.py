@@ -24,7 +24,9 @@ def log_improvement(t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ratio = np.where(size < 1e4, 1 - size * mills, 1 / (size**2 + 3))
     density, positive = np.exp(log_density), t > 0
     rest = np.where(positive, size + density * ratio, ratio)
-    return np.log(rest) + np.where(positive, 0.0, log_density), np.where(positive, 1 - density * mills, mills) / rest
+    return np.log(rest) + np.where(positive, 0.0, log_density), np.where(
+        positive, 1 - density * mills, mills
+    ) / rest
 
 
 class Acquisition(ABC):
@@ -39,7 +41,9 @@ class Acquisition(ABC):
         self._at_references = self._function.moments(references)
         covariance, first = ensemble.problem.system.covariance, references[:1]
         smooth = np.array([covariance.matrix(values, first, first)[0] for values in self._function.values])
-        self._white = np.array([covariance.diagonal(values, first) for values in self._function.values]) - smooth
+        self._white = (
+            np.array([covariance.diagonal(values, first) for values in self._function.values]) - smooth
+        )
         self._floor = _ROUND_OFF * smooth + 1e-300  # Like `_white`, it is draws × 1.
 
     def _eigen(self, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -134,7 +138,9 @@ class VarianceReduction(Acquisition):
         loadings = covariance[..., : self._pending] @ self._whitener
         with_region = covariance[..., self._pending :] - loadings @ self._explained
         squares = np.vecdot(with_region, with_region)[..., None] + 1e-300
-        observed = (np.maximum(variance - np.vecdot(loadings, loadings), self._floor) + self._noise)[..., None]
+        observed = (np.maximum(variance - np.vecdot(loadings, loadings), self._floor) + self._noise)[
+            ..., None
+        ]
 
         def pullback(shares: np.ndarray) -> Moments:
             d_region, d_observed = 2 * shares * (with_region / squares), -shares / observed

@@ -151,7 +151,9 @@ class _Fourier(Term):
         origin, strata = self.embed(values, self.origin), rng.permutation(count)
         low, high = (strata / count) ** _TAIL_POWER, ((strata + 1) / count) ** _TAIL_POWER
         directions = rng.standard_normal((origin.shape[1], count))
-        frequencies = directions * radii.exceeded_by(rng.uniform(low, high)) / np.linalg.norm(directions, axis=0)
+        frequencies = (
+            directions * radii.exceeded_by(rng.uniform(low, high)) / np.linalg.norm(directions, axis=0)
+        )
         phases = rng.uniform(0, 2 * np.pi, count)
         amplitudes = np.sqrt(2 * count * (high - low) * self.variance(values, self.origin))
         return lambda X, _: _waves(plain(self.embed(values, X) - origin), frequencies, phases, amplitudes)
@@ -233,7 +235,9 @@ class Expansion:
         if kind is Changepoint:
             side = (x[:, kernel.along] - kernel.location) / kernel.width
             sides = zip(kernel.signs, kernel.children, strict=True)
-            return [term for sign, child in sides for term in self._times(pt.sigmoid(sign * side), inner(child))]
+            return [
+                term for sign, child in sides for term in self._times(pt.sigmoid(sign * side), inner(child))
+            ]
         if kind in (base.Warped, base.Logarithmic):
             return self._expand(kernel.children[0], lambda p: kernel._warp(kernel.select(warp(p))), normal)
         if kind is base.Constant:

@@ -18,7 +18,10 @@ from bayesgp.results.draws import Draws
 from bayesgp.results.outcome import per_output
 
 _FEATURES, _FEWEST_FEATURES = 16_384, 256  # Over all sets, and in each.
-_FEWEST_SETS, _MOST_SETS = 16, 100  # Of features. The paths of one set share its error, and its hyperparameters.
+_FEWEST_SETS, _MOST_SETS = (
+    16,
+    100,
+)  # Of features. The paths of one set share its error, and its hyperparameters.
 _BLOCK_POINTS = 256
 _MOST_MISSED = 0.1  # Of the posterior variance.
 _TRIAL_PATHS, _TRIAL_POINTS = 4096, 256
@@ -28,7 +31,13 @@ class _Set:
     """Paths that have the same hyperparameters and the same features, each with its own weights."""
 
     def __init__(
-        self, problem: Problem, conditional: Conditional, expansion: Expansion, features: int, count: int, rng: Any
+        self,
+        problem: Problem,
+        conditional: Conditional,
+        expansion: Expansion,
+        features: int,
+        count: int,
+        rng: Any,
     ) -> None:
         self._problem, self.values, self._scale = problem, conditional.values, conditional.scale
         self._columns = columns = count * len(self._scale)
@@ -37,7 +46,9 @@ class _Set:
             weights = None if term.normal else rng.standard_normal((features, columns)) / np.sqrt(features)
             self._fields.append((term.draw(self.values, columns if term.normal else features, rng), weights))
         if (covariates := problem.mean.covariates) is not None:
-            self._fields.append((lambda X, _: covariates.of(X), rng.standard_normal((len(covariates), columns))))
+            self._fields.append(
+                (lambda X, _: covariates.of(X), rng.standard_normal((len(covariates), columns)))
+            )
         rows, factorization = problem.data.rows, conditional.factorization
         observed = self._prior(problem.data.X, np.arange(1, rows + 1, dtype=np.uint64))
         observed += np.sqrt(factorization.noise)[:, None] * rng.standard_normal(observed.shape)
@@ -76,7 +87,9 @@ class Paths:
         self._count, self._latent, self._read = count, latent, PointReader(problem.data.inputs)
         self._typical = draws.middle
         typical, outputs = problem.values(self._typical), problem.data.y.shape[1]
-        problem.mean_at(problem.function, typical, problem.data.X[:1])  # A mean that does not extend is refused.
+        problem.mean_at(
+            problem.function, typical, problem.data.X[:1]
+        )  # A mean that does not extend is refused.
         self._expansion = Expansion(problem.kernel, problem.data, typical, white)
         self._missed = [term.missed(typical) for term in self._expansion.anchored]
         sets = min(count, max(_FEWEST_SETS, min(len(draws.points), _MOST_SETS)))
@@ -93,7 +106,9 @@ class Paths:
 
         def work(k: int, conditional: Conditional) -> None:
             for s in np.flatnonzero(picked == k):
-                made[s] = _Set(problem, conditional, self._expansion, self._features, len(self._rows[s]), streams[s])
+                made[s] = _Set(
+                    problem, conditional, self._expansion, self._features, len(self._rows[s]), streams[s]
+                )
 
         reporter.stage("Drawing functions", len(np.unique(picked)))
         draws.each(work, reporter, only=np.unique(picked).tolist())
@@ -128,7 +143,9 @@ class Paths:
         if not self._missed:
             return
         blocks = np.array_split(X, -(-len(X) // 4096))
-        shares = np.max([np.concatenate([missed(block) for block in blocks]) for missed in self._missed], axis=0)
+        shares = np.max(
+            [np.concatenate([missed(block) for block in blocks]) for missed in self._missed], axis=0
+        )
         if shares.max() < 1e-8:
             return
         problem, worst = self._problem, X[[shares.argmax()]]
@@ -168,7 +185,14 @@ class Paths:
         X, squares = rng.permutation(self._read(X_new))[:_TRIAL_POINTS], []
         for point in self._points:
             conditional = problem.condition(point)
-            trial = _Set(problem, conditional, self._expansion, self._features, -(-_TRIAL_PATHS // len(self._sets)), rng)
+            trial = _Set(
+                problem,
+                conditional,
+                self._expansion,
+                self._features,
+                -(-_TRIAL_PATHS // len(self._sets)),
+                rng,
+            )
             mean, variance = conditional.moments(problem.function, X)
             gaps = trial(X, latent=True) - mean - problem.mean_at(problem.function, conditional.values, X)
             squares.append((np.mean(gaps**2, axis=0) + 1e-300) / (variance + 1e-300))

@@ -17,13 +17,17 @@ _NODES = np.linspace(-12, 12, 385)
 _NODE_WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
 
 
-def _linked_slopes(link: Link, mean: np.ndarray, variance: np.ndarray, centre: np.ndarray) -> list[np.ndarray]:
+def _linked_slopes(
+    link: Link, mean: np.ndarray, variance: np.ndarray, centre: np.ndarray
+) -> list[np.ndarray]:
     """The slopes of E g(f) and of E (g(f) - centre)² / 2, each along the mean and then the variance of a normal f."""
     sd = np.sqrt(variance) + 1e-150
     f = mean + sd * _NODES[:, None, None]
     slope = link.slope(f)
     rules = _NODE_WEIGHTS, _NODE_WEIGHTS * _NODES
-    first, second = ([np.tensordot(r, g, 1) for r in rules] for g in (slope, slope * (link.inverse(f) - centre)))
+    first, second = (
+        [np.tensordot(r, g, 1) for r in rules] for g in (slope, slope * (link.inverse(f) - centre))
+    )
     return [first[0], first[1] / (2 * sd), second[0], second[1] / (2 * sd)]
 
 
@@ -39,7 +43,10 @@ class Predictor:
     def __init__(self, ensemble: Ensemble, latent: bool = False) -> None:
         problem = ensemble.problem
         self._function, self._read = ensemble.function, PointReader(problem.data.inputs)
-        self._weights, self._squared_scales = ensemble.weights[:, None, None], self._function.scales[:, None] ** 2
+        self._weights, self._squared_scales = (
+            ensemble.weights[:, None, None],
+            self._function.scales[:, None] ** 2,
+        )
         self._links = []
         if not latent and problem.likelihood.link is not LINKS["identity"]:
             self._links = [problem.likelihood.link_at(values) for values in self._function.values]

@@ -39,7 +39,9 @@ def _ask(feasible: Callable | None, table: pd.DataFrame) -> np.ndarray:
     if answer.shape != (len(table),):
         answer = np.array([feasible(row) for _, row in table.astype(object).iterrows()])
     if answer.shape != (len(table),) or pd.api.types.infer_dtype(answer) != "boolean":
-        raise TypeError("feasible must give True or False for each row, as in lambda x: x['a'] + x['b'] <= 1.")
+        raise TypeError(
+            "feasible must give True or False for each row, as in lambda x: x['a'] + x['b'] <= 1."
+        )
     return answer.astype(bool)
 
 
@@ -65,7 +67,9 @@ class Domain(ABC):
 class Candidates(Domain):
     """The rows of a table."""
 
-    def __init__(self, given: Any, inputs: Schema, feasible: Callable | None, rng: np.random.Generator) -> None:
+    def __init__(
+        self, given: Any, inputs: Schema, feasible: Callable | None, rng: np.random.Generator
+    ) -> None:
         self.inputs, self._feasible = inputs.including(given, "inputs"), feasible
         X = self.inputs.read(given, "inputs")
         table = given if isinstance(given, pd.DataFrame) else as_table(self.inputs, X)
@@ -147,8 +151,13 @@ class Box(Domain):
             values, gradient = acquisition.with_gradient(X)
             return -values.sum(), -(gradient * (above - below) / (around[2] - around[1]))[:, free].ravel()
 
-        first, options = starts[:, free].ravel(), {"maxiter": _ITERATIONS, "maxfun": 2 * _ITERATIONS, "ftol": 1e-6}
-        found = minimize(loss, first, jac=True, method="L-BFGS-B", bounds=[(0, 1)] * len(first), options=options)
+        first, options = (
+            starts[:, free].ravel(),
+            {"maxiter": _ITERATIONS, "maxfun": 2 * _ITERATIONS, "ftol": 1e-6},
+        )
+        found = minimize(
+            loss, first, jac=True, method="L-BFGS-B", bounds=[(0, 1)] * len(first), options=options
+        )
         levels[:, free] = found.x.reshape(len(levels), -1)
         if (outside := ~self._is_feasible(space.at(levels))).any():
             good, bad = starts[outside], levels[outside]

@@ -1,7 +1,6 @@
 """Sobol's indices and main effects, of the predictive mean and of the functions that the posterior allows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -149,15 +148,18 @@ def relevance(draws: Draws, reporter: Reporter) -> Relevance:
     return result
 
 
-@dataclass(frozen=True)
-class MainEffect:
-    """The function's average over the other columns: `curves` is paths × `values` of this one × outputs."""
+def ranked(paths: Paths, space: Space, output: int, rng: np.random.Generator) -> list[int]:
+    """The columns that vary, by rough total indices, largest first."""
+    columns = len(space.margins)
+    points = _design(space, _levels(qmc.Sobol(2 * columns, rng=rng), _RELEVANCE_POINTS), np.arange(columns))
+    totals = _on_design(lambda X: paths.at(X)[..., [output]].mean(axis=0), points)[_TOTAL, :, 0]
+    return [int(k) for k in np.argsort(-totals, kind="stable") if np.ptp(points[0, :, k])]
 
-    values: np.ndarray
-    curves: np.ndarray
 
-
-def main_effect(paths: Paths, space: Space, column: int, rng: np.random.Generator) -> MainEffect:
+def main_effect(
+    paths: Paths, space: Space, column: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Values of one column, and at each the function's average over the others: paths × values × outputs."""
     margin = space.margins[column]
     values = np.unique(margin.bounded().quantile(np.linspace(0, 1, _CURVE_POINTS)))
     if space.inputs.columns[column].kind == "category":
@@ -167,4 +169,4 @@ def main_effect(paths: Paths, space: Space, column: int, rng: np.random.Generato
     points = np.tile(others, (len(values), 1, 1))
     points[..., column] = values[:, None]
     curves = paths.at(np.concatenate(points)).reshape(len(paths), *points.shape[:2], -1).mean(axis=2)
-    return MainEffect(values, curves)
+    return values, curves

@@ -14,7 +14,9 @@ from bayesgp.data import Column, Data, Schema
 
 _TAIL = 1e-3  # The mass that a search leaves out of an unbounded tail.
 _GRID = (np.arange(1024) + 0.5) / 1024
-_FORMS = "(low, high), (low, high, 'log'), (low, high, 'int'), a list of values, one value or a SciPy distribution"
+_FORMS = (
+    "(low, high), (low, high, 'log'), (low, high, 'int'), a list of values, one value or a SciPy distribution"
+)
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,9 @@ class Space:
         if len(by_position) < len(given):
             raise ValueError("inputs has a column twice, by its name and by its position.")
         if missing := [name for k, name in enumerate(inputs.names) if k not in by_position]:
-            raise ValueError(f"inputs lacks the columns {missing}. To hold one fixed, give it a single value.")
+            raise ValueError(
+                f"inputs lacks the columns {missing}. To hold one fixed, give it a single value."
+            )
         parts = [_read_margin(by_position[k], c, data.X[:, k]) for k, c in enumerate(inputs.columns)]
         margins, columns = zip(*parts, strict=True)
         return cls(replace(inputs, columns=columns), margins)

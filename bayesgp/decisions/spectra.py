@@ -37,7 +37,9 @@ type Spectrum = Callable[[Values], Radii | None]  # None where the kernel cannot
 
 def _defines_both(kernel: Kernel, method: str) -> bool:
     """Whether its `spectrum` was written for this method, and not inherited from a kernel with another."""
-    owners = [next(kind for kind in type(kernel).__mro__ if name in vars(kind)) for name in (method, "spectrum")]
+    owners = [
+        next(kind for kind in type(kernel).__mro__ if name in vars(kind)) for name in (method, "spectrum")
+    ]
     return owners[0] is owners[1]
 
 
@@ -58,7 +60,7 @@ def _from_density(density: Variable, grid: np.ndarray, columns: int, least: floa
 def _from_profile(kernel: Stationary, columns: int) -> Spectrum:
     """A profile that is valid in any dimension is a mixture of Gaussians (Schoenberg 1938). This finds the weights."""
     evaluator = Evaluator([kernel.profile(pt.constant(_DISTANCES**2))])
-    gaussians = np.exp(-np.outer(_DISTANCES, _PRECISIONS) ** 2 / 2)
+    gaussians = np.exp(-(np.outer(_DISTANCES, _PRECISIONS) ** 2) / 2)
     scaled = _SMOOTH_GRID[:, None] / _PRECISIONS
     log_chi = columns * np.log(scaled) - scaled**2 / 2
     each = np.exp(log_chi - log_chi.max(axis=0))
@@ -69,7 +71,11 @@ def _from_profile(kernel: Stationary, columns: int) -> Spectrum:
         if not np.isfinite(profile).all() or abs(profile[0] - 1) > _TOLERANCE:
             return None
         weights = nnls(gaussians, profile, maxiter=10_000)[0]
-        return Radii(_SMOOTH_GRID, each @ weights) if np.abs(gaussians @ weights - profile).max() < _TOLERANCE else None
+        return (
+            Radii(_SMOOTH_GRID, each @ weights)
+            if np.abs(gaussians @ weights - profile).max() < _TOLERANCE
+            else None
+        )
 
     return spectrum
 

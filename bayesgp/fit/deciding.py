@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from bayesgp.decisions.paths import Paths
 
 _MEMORY = 1e9
-_DENSE_ROWS = 600  # Up to here, a dense factor is the fastest way to a few points, whichever solver made the fit.
+_DENSE_ROWS = (
+    600  # Up to here, a dense factor is the fastest way to a few points, whichever solver made the fit.
+)
 _CONTROL_DRAWS = 4
 
 
@@ -54,7 +56,9 @@ class Deciding(FitCore):
             )
         return ensemble
 
-    def predictor(self, draws: int | None = 100, *, latent: bool = False, memory: float = _MEMORY) -> Predictor:
+    def predictor(
+        self, draws: int | None = 100, *, latent: bool = False, memory: float = _MEMORY
+    ) -> Predictor:
         """A fast function from points to the predictive mean and sd, for loops, optimisers and servers.
 
         It factorises once, takes points as `predict` does, and is safe to call from several threads.

@@ -55,7 +55,12 @@ def _same_hyperparameters(old: Problem, new: Problem) -> bool:
 
 
 def update(
-    old: Draws, tree: xr.DataTree, data: Data, rng: np.random.Generator, reporter: Reporter, starts: int | None = None
+    old: Draws,
+    tree: xr.DataTree,
+    data: Data,
+    rng: np.random.Generator,
+    reporter: Reporter,
+    starts: int | None = None,
 ) -> tuple[Problem, Outcome]:
     """`data` has the old rows and the new."""
     before, method = old.problem, tree.attrs["method"]

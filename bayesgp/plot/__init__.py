@@ -9,6 +9,7 @@ from bayesgp.plot.checks import calibration, reliability, residuals
 from bayesgp.plot.functions import bands, components, fit, posterior_draws, prior_draws
 from bayesgp.plot.kernels import covariance, kernel
 from bayesgp.plot.likelihood import hyperparameters, profile, surface
+from bayesgp.plot.sensitivity import main_effects, sensitivity
 
 __all__ = [
     "bands",
@@ -18,10 +19,12 @@ __all__ = [
     "fit",
     "hyperparameters",
     "kernel",
+    "main_effects",
     "posterior_draws",
     "prior_draws",
     "profile",
     "reliability",
     "residuals",
+    "sensitivity",
     "surface",
 ]
