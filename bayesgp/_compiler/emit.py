@@ -26,6 +26,7 @@ _COMPARISONS = {ps.LT: "<", ps.LE: "<=", ps.GT: ">", ps.GE: ">=", ps.EQ: "=="}
 _BUILT_IN = {ps.Sqrt: "llvm.sqrt", ps.Abs: "llvm.fabs", ps.Exp: "llvm.exp", ps.Log: "llvm.log"}
 _VECTORISED = {
     ps.Exp: vector_math.exp,
+    ps.Expm1: vector_math.expm1,
     ps.Log: vector_math.log,
     ps.Log1p: vector_math.log1p,
     ps.Pow: vector_math.power,

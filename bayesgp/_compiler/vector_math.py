@@ -41,6 +41,7 @@ _PI_HIGH, _PI_LOW = math.pi, 1.2246467991473532e-16
 _LARGEST_ANGLE = 1.65  # After reduction: π/2, and room for the rounding of x/π.
 _EXP = _shortened([1 / math.factorial(k) for k in range(16)], 12, -0.35, 0.35)
 _EXP_ODD, _EXP_EVEN = _EXP[::2], _EXP[1::2]
+_EXPM1 = _shortened([1 / math.factorial(k + 1) for k in range(16)], 12, -0.35, 0.35)
 # These three are polynomials in the square of the argument.
 _SIN = _shortened([(-1) ** k / math.factorial(2 * k + 1) for k in range(13)], 9, 0, _LARGEST_ANGLE**2)
 _COS = _shortened([(-1) ** k / math.factorial(2 * k) for k in range(13)], 9, 0, _LARGEST_ANGLE**2)
@@ -102,6 +103,11 @@ def exp(x: float) -> float:
     exponent_bits = (_bits(shifted) << 52) + _select(x < 0.0, (_BIAS + 54) << 52, (_BIAS - 1) << 52)
     result = series * _float(exponent_bits) * _select(x < 0.0, 2.0**-54, 2.0)
     return _select(x > 710.0, np.inf, _select(x < -745.2, 0.0, result))
+
+
+@_inline
+def expm1(x: float) -> float:
+    return _select(abs(x) < 0.35, x * horner(_EXPM1, x), exp(x) - 1.0)
 
 
 @_inline

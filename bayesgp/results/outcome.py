@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.metadata import version
 
 import numpy as np
@@ -12,6 +13,9 @@ from bayesgp.model import anchors
 from bayesgp.model.problem import Problem
 
 type Points = dict[str, np.ndarray]  # By name, with the points along the first axes.
+
+# The sampled draws that `predict` averages over by default. Its error is then a few per cent of the predictive sd.
+PREDICTION_DRAWS = 256
 
 METHODS = {
     "ML": "type-II maximum likelihood",
@@ -39,6 +43,11 @@ class Outcome:
     converged: bool = True
     interrupted: bool = False
     corrected: bool = False  # Whether the draws were reweighted for the error of expectation propagation.
+
+
+@cache
+def _version() -> str:
+    return version("bayesgp")
 
 
 def row_dims(problem: Problem) -> tuple[tuple[str, ...], dict]:
@@ -89,7 +98,7 @@ def to_tree(problem: Problem, outcome: Outcome) -> xr.DataTree:
     tree = xr.DataTree.from_dict(groups)
     tree.attrs = {  # netCDF takes only numbers and text.
         "inference_library": "bayesgp",
-        "inference_library_version": version("bayesgp"),
+        "inference_library_version": _version(),
         "method": outcome.method,
         "solver": repr(problem.solver),
         "exact": int(problem.exact),
@@ -97,6 +106,8 @@ def to_tree(problem: Problem, outcome: Outcome) -> xr.DataTree:
         "interrupted": int(outcome.interrupted),
         "notes": json.dumps(outcome.warnings + outcome.remarks),
     }
+    if outcome.method in ("NUTS", "independence"):  # A file keeps it, and so goes on predicting the same.
+        tree.attrs["prediction_draws"] = PREDICTION_DRAWS
     if outcome.corrected:
         tree.attrs["corrected"] = 1
     return tree
