@@ -29,6 +29,7 @@ PRIORS = {
     "noise": (0.62, 2.0),
 }
 _MOST_STEPS, _HARMONICS = 24, 6  # A longer season is a few harmonics, which keeps its state small.
+_SHORT_ROWS = 200
 _SHIFT_ROWS, _SHIFT_CHANCE = 1500, 1.0
 
 
@@ -51,6 +52,12 @@ class Shift:
 def _around(name: str, scale: float) -> Around:
     median, factor = PRIORS[name]
     return Around(float(f"{median * scale:.3g}"), factor)
+
+
+def _length(name: str, scale: float, rows: int) -> Around | float:
+    """A short series says next to nothing about these, and each one that is fixed makes sampling quicker."""
+    prior = _around(name, scale)
+    return prior if rows > _SHORT_ROWS else prior.median
 
 
 def _scales(
@@ -79,7 +86,7 @@ def _scales(
 def _season(season: Season, sd: float, x: np.ndarray, column: str, shorter: Sequence[Season]) -> Kernel:
     period, steps = season.period, season.period / usual_gap(x)
     drift = Matern12(
-        _around("season_length", period if season.exact else period / 4),
+        _length("season_length", period, len(x)) if season.exact else _around("season_length", period / 4),
         sd=_around("season", sd),
         columns=column,
     )
@@ -126,7 +133,7 @@ def series_terms(
         IntegratedRandomWalk(
             _around("trend_length", step), sd=_around("trend", slope_sd), name="trend", **where
         ),
-        Matern12(_around("memory_length", step), sd=_around("memory", irregular), name="memory", **where),
+        Matern12(_length("memory_length", step, len(x)), sd=_around("memory", irregular), name="memory", **where),
     ]
     for k, (season, sd) in enumerate(zip(seasons, season_sds, strict=True)):
         term = _season(season, np.hypot(sd, irregular / 3), x, column, seasons[:k])._with(by=by)
