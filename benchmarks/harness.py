@@ -17,6 +17,7 @@ OWN_PYTHON = {
     "GPyTorch": "old_python",
     "BoTorch": "old_python",
     "ptgp": "ptgp_python",
+    **dict.fromkeys(("AutoETS", "Theta", "AutoARIMA", "Prophet"), "forecast_python"),
 }  # Their pins clash with ours.
 
 
@@ -25,6 +26,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     result.add_argument("--data", type=Path, help="the folder of real data sets")
     result.add_argument("--old-python", help="a Python with GPy, GPyTorch and BoTorch")
     result.add_argument("--ptgp-python", help="a Python with ptgp")
+    result.add_argument("--forecast-python", help="a Python with statsforecast and Prophet")
     return result
 
 

@@ -133,7 +133,9 @@ def series_terms(
         IntegratedRandomWalk(
             _around("trend_length", step), sd=_around("trend", slope_sd), name="trend", **where
         ),
-        Matern12(_length("memory_length", step, len(x)), sd=_around("memory", irregular), name="memory", **where),
+        Matern12(
+            _length("memory_length", step, len(x)), sd=_around("memory", irregular), name="memory", **where
+        ),
     ]
     for k, (season, sd) in enumerate(zip(seasons, season_sds, strict=True)):
         term = _season(season, np.hypot(sd, irregular / 3), x, column, seasons[:k])._with(by=by)

@@ -9,10 +9,11 @@ import xarray as xr
 
 from bayesgp._utils.checks import as_vector, check_count, check_prob, generator, is_count
 from bayesgp.data import read_row_data, require_one_order
+from bayesgp.decisions import averages
 from bayesgp.fit.core import FitCore
 from bayesgp.likelihoods.links import LINKS
 from bayesgp.likelihoods.rows import check_row_data
-from bayesgp.results import averages, ensemble, prediction, summary
+from bayesgp.results import ensemble, prediction, summary
 from bayesgp.results.coefficients import coefficients
 from bayesgp.solvers.base import require_joint_memory
 
@@ -122,8 +123,8 @@ class Predicting(FitCore):
     ) -> pd.DataFrame:
         """Weighted sums of the function, with their uncertainty: the mean over an area, or a contrast.
 
-        The sums are of `f_*`, so after any inverse link or transform. Their sd and interval then come from 4,000
-        simulations, on at most 600 of a sum's points, which errs a little on the wide side. Otherwise they are exact.
+        The sums are of `f_*`, so after any inverse link or transform. Their sd and interval then come from
+        draws of the function, which beyond 2,000 points are `paths`, and are good to a few per cent. Otherwise they are exact.
 
         Parameters
         ----------

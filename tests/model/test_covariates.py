@@ -131,3 +131,17 @@ def test_faults_are_named():
         bg.GP(fixed().kernel, ["doze"], 0.04).condition(X, y)
     with pytest.raises(ValueError, match="category that is not one of"):
         fixed(noise_sd=0.2).condition(X, y).predict(X.assign(soil="z"))
+
+
+def test_a_huge_effect_changes_no_other_result():
+    X, y = table(20)
+    fits = [
+        bg.GP(bg.Matern32(columns="t"), ["dose", "soil"]).find_MAP(X, y + k * X["dose"]) for k in (1, 1e4)
+    ]
+    np.testing.assert_allclose(*(fit.coefficients()["sd"] for fit in fits), rtol=0.1)
+
+
+def test_a_category_without_events_is_named():
+    X, y = table()
+    with pytest.warns(bg.FitWarning, match="soil = c have no events"):
+        fixed(likelihood="poisson").condition(X, np.round(y) * (X["soil"] != "c"))

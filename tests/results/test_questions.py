@@ -26,7 +26,7 @@ def test_averages_follow_from_the_covariance(solver):
     )
 
 
-@pytest.mark.parametrize("points", [40, 1500])
+@pytest.mark.parametrize("points", [40, 2100])
 def test_an_average_after_a_transform_is_that_of_a_lognormal_field(points):
     fit, new = bg.GP(KERNEL, 3.0, 0.04, transform="log").condition(x, np.exp(y)), np.linspace(-1, 11, points)
     joint, found = (
@@ -86,3 +86,12 @@ def test_leaving_out_groups_shows_what_leaving_out_rows_hides():
     }
     table = bg.compare(fits, evidence=False, groups="site", folds=4)
     assert table.loc["sites", "rmse"] > 2 * fits["sites"].loo_predictive()["residual"].std()
+
+
+def test_a_contrast_between_many_pairs_of_points_keeps_its_pairs():
+    X = pd.DataFrame({"id": np.arange(60) // 4, "x": x})
+    fit = bg.GP(bg.Group("id", variance=0.3), ["x"], 0.04, transform="log").condition(X, np.exp(y))
+    pairs = pd.DataFrame({"id": 100 + np.tile(np.arange(1100), 2), "x": np.repeat([5.0, 5.1], 1100)})
+    found, slope = fit.average(pairs, np.repeat([-1, 1], 1100) / 1100), fit.coefficients()
+    level = fit.predict(pairs[:1])["f_mean"].item()
+    assert found["sd"].item() == pytest.approx(0.1 * level * slope["sd"].item(), rel=0.15)

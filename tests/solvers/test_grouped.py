@@ -123,3 +123,21 @@ def test_categories_get_related_functions_and_offsets(labels):
     assert fit.data.inputs.columns[1].kind == "category"
     beyond = fit.predict(pd.DataFrame({"unused": 0, "kind": [labels[1]], "t": 8.0}))
     assert beyond["f_mean"].item() == pytest.approx(np.sin(8) + 3, abs=0.2)
+
+
+def test_a_line_for_each_group_may_fan_out_from_a_baseline():
+    rng, who = np.random.default_rng(0), np.repeat(np.arange(60), 4)
+    X = pd.DataFrame({"id": who, "t": np.tile([0.0, 3, 6, 10], 60)})
+    level, slope = rng.normal(0, 0.3, (2, 60))
+    y = level[who] + slope[who] * X["t"] + 0.1 * rng.standard_normal(240)
+    fit = bg.GP(bg.Linear(columns="t", by="id"), ["t"]).find_MAP(X, y, starts=2)
+    found = fit.predict({"id": ["new", "new"], "t": [0, 10]})["f_sd"]
+    np.testing.assert_allclose(found, [level.std(), (level + 10 * slope).std()], rtol=0.12)
+
+
+def test_a_label_in_another_spelling_is_never_a_new_group():
+    gp, y = bg.GP(bg.Group("id", variance=1.0), 0.0, 0.1), [1.0, 1.1, -1.0, -1.1]
+    days = gp.condition({"id": pd.to_datetime(["2020-01-04"] * 2 + ["2020-01-05"] * 2)}, y)
+    assert days.predict({"id": ["2020-01-04"]})["f_mean"].item() == pytest.approx(1.0)
+    with pytest.raises(ValueError, match="the fit has '003'"):
+        gp.condition({"id": ["003", "003", "004", "004"]}, y).predict({"id": [3]})

@@ -11,10 +11,11 @@ from bayesgp.likelihoods.bound import Conditional, Predictive
 from bayesgp.likelihoods.links import LINKS
 from bayesgp.likelihoods.normal import Normal
 from bayesgp.results.draws import Draws
-from bayesgp.results.prediction import link_of
+from bayesgp.results.prediction import draw_functions, link_of
 from bayesgp.solvers.base import Target
 
-_SIMULATIONS, _SIMULATED_POINTS = 4000, 600
+_JOINT_POINTS = 2000  # Up to here the draws are exact. Beyond, they are paths.
+_JOINT_DRAWS, _PATHS = 4000, 2000
 
 
 def read_weights(weights: Any, points: int) -> tuple[np.ndarray, list]:
@@ -51,46 +52,30 @@ def _exact(
     return [*mixture.moments(shares), *mixture.quantiles(shares, ends)]
 
 
-def _representatives(weights: np.ndarray, sizes: np.ndarray, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Points and weights that stand for one sum: its own, or a systematic sample in proportion to each one's part."""
-    used = np.flatnonzero(weights)
-    if len(used) <= _SIMULATED_POINTS:
-        return used, weights[used]
-    used = used[np.lexsort([*X[used].T, weights[used] > 0])]
-    totals = np.cumsum(np.abs(weights[used]) * sizes[used])
-    # A random place within each stratum, since even steps could keep time with a grid.
-    marks = (
-        np.arange(_SIMULATED_POINTS) + np.random.default_rng(0).random(_SIMULATED_POINTS)
-    ) / _SIMULATED_POINTS
-    picked, counts = np.unique(used[totals.searchsorted(marks * totals[-1])], return_counts=True)
-    return picked, np.sign(weights[picked]) * counts * totals[-1] / (_SIMULATED_POINTS * sizes[picked])
-
-
 def _simulated(
     draws: Draws, target: Target, X: np.ndarray, weights: np.ndarray, ends: list[float], reporter: Reporter
 ) -> list:
-    """After an inverse link a sum is not Gaussian. Its mean is exact, and its spread comes from joint draws."""
-    problem, outputs = draws.problem, draws.problem.data.y.shape[1]
-    counts = np.ceil(_SIMULATIONS * draws.weights).astype(int)
-    means, simulations = np.empty((len(counts), len(weights), outputs)), [np.empty(0)] * len(counts)
+    """After an inverse link a sum is not Gaussian. Its mean is exact, and its spread comes from draws of the function."""
+    problem, rng = draws.problem, np.random.default_rng(0)
 
-    def work(k: int, conditional: Conditional) -> None:
-        link, level = (
-            link_of(problem, target, conditional.values),
-            problem.mean_at(target, conditional.values, X),
-        )
+    def mean_of(conditional: Conditional) -> np.ndarray:
         mean, variance = conditional.moments(target, X)
-        expected, spread = link.moments(level + mean, variance)
-        means[k], rng, parts = weights @ expected, np.random.default_rng(k), []
-        for row in weights:
-            points, own = _representatives(row, np.sqrt(spread).mean(axis=1) + 1e-150, X)
-            values = link.inverse(level[points] + conditional.sample(target, X[points], counts[k], rng))
-            parts.append(own @ (values - expected[points]))
-        simulations[k] = means[k] + np.stack(parts, axis=1)
+        mean = mean + problem.mean_at(target, conditional.values, X)
+        return weights @ link_of(problem, target, conditional.values).moments(mean, variance)[0]
 
-    draws.each(work, reporter)
-    values = np.concatenate(simulations)
-    return [np.tensordot(draws.weights, means, 1), values.std(axis=0), *np.quantile(values, ends, axis=0)]
+    mean = draws.average(mean_of, len(weights) * problem.data.y.shape[1], reporter)
+    if len(X) <= _JOINT_POINTS:
+        values = weights @ draw_functions(draws, target, X, _JOINT_DRAWS, rng, reporter).reshape(
+            _JOINT_DRAWS, len(X), -1
+        )
+    else:
+        from bayesgp.decisions.paths import Paths  # It imports scipy.stats, which is slow.
+
+        paths, values = Paths(draws, _PATHS, rng, reporter, False), np.zeros((_PATHS, *mean.shape))
+        paths.check(X)
+        for block in (slice(start, start + _JOINT_POINTS) for start in range(0, len(X), _JOINT_POINTS)):
+            values += weights[:, block] @ paths.at(X[block]).reshape(_PATHS, len(X[block]), -1)
+    return [mean, values.std(axis=0), *np.quantile(values, ends, axis=0)]
 
 
 def average(

@@ -1,0 +1,83 @@
+"""`bg.auto` applies the remedies, and forecasts."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from misfits import misfit
+
+import bayesgp as bg
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesgp._utils.errors.FitWarning")
+MONTHS = pd.date_range("2010-01-01", periods=84, freq="MS")
+
+
+def auto(X, y, **options):
+    return bg.auto(X, y, method="map", random_seed=0, progressbar=False, **options)
+
+
+def sales(seed):
+    """With a trend, and a season that grows with it. The second result is without noise."""
+    t = np.arange(84)
+    truth = 100 * np.exp(0.015 * t + 0.2 * np.sin(np.pi * t / 6) + 0.15 * (t % 12 == 11))
+    return truth * np.exp(0.02 * np.random.default_rng(seed).standard_normal(84)), truth
+
+
+def test_a_growing_season_carries_on_and_the_model_prints_as_code(tmp_path):
+    y, truth = sales(0)
+    fit = auto(MONTHS[:72], y[:72])
+    found = fit.forecast(12)
+    assert (found["x"].values == MONTHS[72:]).all() and fit.gp.transform == "log"
+    np.testing.assert_allclose(found["y_mean"], truth[72:], rtol=0.07)
+    assert found["latent_sd"][-1] > 1.3 * found["latent_sd"][0]
+    pasted = eval(repr(fit.gp), {"bg": bg}).find_MAP(MONTHS[:72], y[:72])
+    np.testing.assert_allclose(pasted.forecast(12)["y_mean"], found["y_mean"], rtol=1e-3)
+    fit.save(tmp_path / "fit.nc")
+    assert bg.load(tmp_path / "fit.nc").choices == fit.choices and "every year" in " ".join(fit.choices)
+
+
+def test_many_series_are_forecast_and_reused(tmp_path):
+    table = pd.concat(
+        [pd.DataFrame({"shop": k, "month": MONTHS[:72], "sales": sales(k)[0][:72]}) for k in range(2)]
+    )
+    options = {"method": "map", "out": tmp_path, "progressbar": False}
+    first, again = (bg.fit_many("auto", table, "month", "sales", "shop", **options) for _ in range(2))
+    assert again.reused == [0, 1]
+    pd.testing.assert_frame_equal(again.forecast(3), first.forecast(3))
+    np.testing.assert_allclose(first.forecast(3).loc[1, "y_mean"], sales(1)[1][72:75], rtol=0.07)
+
+
+def test_a_straight_line_goes_on():
+    found = auto(*misfit("trend")).predict([89])
+    assert found["f_lower"] < 54.5 < found["f_upper"] and abs(found["f_mean"] - 54.5) < 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "sign"),
+    [
+        ("skewed", "transform='log'"),
+        ("decades", "warp('log'"),
+        ("longitudes", "metric='sphere'"),
+        ("replicates", "'replicates'"),
+    ],
+)
+def test_the_remedy_is_applied(kind, sign):
+    fit = auto(*misfit(kind))
+    assert sign in repr(fit.gp) and not fit.check()
+
+
+def test_what_the_user_settles_stands():
+    assert auto(*misfit("skewed"), transform=None).gp.transform is None
+
+
+@pytest.mark.parametrize(
+    ("dates", "following"),
+    [
+        (pd.date_range("2020-01-31", periods=13, freq="ME"), "2021-02-28"),
+        (pd.date_range("2020-01-01", periods=8, freq="QS"), "2022-01-01"),
+        (pd.bdate_range("2024-01-01", periods=20), "2024-01-29"),
+        (pd.date_range("2024-01-01", periods=30, freq="h").delete([3, 9]), "2024-01-02 06:00"),
+    ],
+)
+def test_a_forecast_follows_the_calendar(dates, following):
+    fit = bg.GP(bg.Matern52(30.0, variance=1.0), 0.0, 0.01).condition(dates, np.sin(np.arange(len(dates))))
+    assert fit.forecast(1)["x"].values[0] == pd.Timestamp(following)
