@@ -145,15 +145,13 @@ def _on_series(recipe: Recipe, data: Data, r: Residuals) -> list[Proposal]:
         if all(abs(new.period / other.period - 1) > 0.05 for other in recipe.seasons):
             found.append(Proposal({"seasons": (*recipe.seasons, new)}, 0.0 if new.exact else _CLEAR))
     if len(recipe.shifts) < _MOST_SHIFTS and not recipe.by and (shift := likeliest_shift(r, position)):
-        found.append(
-            Proposal({"shifts": (*recipe.shifts, shift)}, np.log(data.rows))
-        )  # Its place was searched for.
+        # Its place was searched for.
+        found.append(Proposal({"shifts": (*recipe.shifts, shift)}, np.log(data.rows)))
     if not (recipe.seasons or recipe.shifts) and (
         data.inputs.columns[position].kind != "date" or recipe.columns(data)[0]
     ):
-        found.append(
-            Proposal({"time": None, "by": None}, _CLEAR)
-        )  # Evenly spaced numbers may be no series at all.
+        # Evenly spaced numbers may be no series at all.
+        found.append(Proposal({"time": None, "by": None}, _CLEAR))
     return found
 
 

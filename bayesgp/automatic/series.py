@@ -161,9 +161,8 @@ def likeliest_shift(r: Residuals, position: int) -> Shift | None:
     times, ranks = np.unique(r.X[:, position], return_inverse=True)
     if not 16 <= len(times) <= len(ranks) <= _SHIFT_ROWS:
         return None
-    scores = np.cumsum(np.bincount(ranks, r.errors / r.variances)[::-1])[
-        ::-1
-    ]  # Of a step that starts at each time.
+    # Of a step that starts at each time.
+    scores = np.cumsum(np.bincount(ranks, r.errors / r.variances)[::-1])[::-1]
     first = 3 + int(np.abs(scores[3:-2]).argmax())
     step = 1.0 * (ranks >= first)[:, None]
     if len(times) * r.chance_of_pattern(step) > _SHIFT_CHANCE:

@@ -56,9 +56,8 @@ def reserved(
                 raise ValueError(
                     f"Another command is writing {path}. Wait for it to end, or choose another --out."
                 ) from error
-        _refuse_to_replace(
-            paths, may_replace(), inputs
-        )  # Another command may have ended since the first look.
+        # Another command may have ended since the first look.
+        _refuse_to_replace(paths, may_replace(), inputs)
         yield
 
 
@@ -106,9 +105,8 @@ def predictions(
     """The rows, with a column beside them for each variable of `fit.predict` and each output."""
     row_data = {key: rows[name] for key, name in row_columns.items() if key != "censored"}
     result = fit.predict(rows[fit.data.inputs.names], **row_data, **options)
-    if (
-        fit.gp.likelihood.link == "identity" and not fit.gp.transform
-    ):  # These would repeat the function's columns, or nearly.
+    # These would repeat the function's columns, or nearly.
+    if (fit.gp.likelihood.link == "identity" and not fit.gp.transform):
         result = result.drop_vars(["latent_mean", "latent_sd", "y_mean", "y_median"], errors="ignore")
     suffixes = [f"[{name}]" for name in fit.data.outputs.names] if "output" in result.dims else [""]
     columns = {}

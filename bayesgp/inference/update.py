@@ -129,9 +129,8 @@ def _reweight(
     masses, mixture = np.zeros(len(optima)), laplace_mixture(search, optima)
     masses[mixture.modes] = mixture.weights
     shares[mixture.modes] = mixture.responsibilities(draws) @ softmax(lp - old_lp, axis=None).ravel()
-    sunk = (
-        lp.max() < optima[0].value - objective.size - 3
-    )  # A posterior's draws lie about size / 2 below its top.
+    # A posterior's draws lie about size / 2 below its top.
+    sunk = (lp.max() < optima[0].value - objective.size - 3)
     if sunk or np.any((masses > _NOTABLE) & (shares < masses / 3)):
         return "the new rows have brought up a mode that they miss"
     modes = objective.constrain(np.array([optimum.point for optimum in optima]))

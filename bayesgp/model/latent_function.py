@@ -19,9 +19,8 @@ from bayesgp.model.pymc_model import add_priors
 from bayesgp.model.specification import Specification
 from bayesgp.solvers.dense.solver import Dense
 
-_JITTER = (
-    1e-8  # Of the kernel's variance. NUTS needs a Cholesky factor that is smooth in the hyperparameters.
-)
+# Of the kernel's variance. NUTS needs a Cholesky factor that is smooth in the hyperparameters.
+_JITTER = 1e-8
 
 
 def _problem(spec: Specification, X: Any) -> Problem:

@@ -118,9 +118,8 @@ def _rough_trend(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     if len(X) < rank + 5:
         return np.zeros_like(y)
     left = (y - design @ weights) * np.sqrt(len(X) / (len(X) - rank - 1))
-    return np.where(
-        left.std(axis=0) > 1e-12 * y.std(axis=0), y - left, 0.99 * y
-    )  # An exact line must leave some scale.
+    # An exact line must leave some scale.
+    return np.where(left.std(axis=0) > 1e-12 * y.std(axis=0), y - left, 0.99 * y)
 
 
 def _bind_covariates(

@@ -34,9 +34,8 @@ class _Frame:
             self.aspect = 1 / np.cos(np.radians(min(abs(np.median(latitude)), 80.0)))
             around = np.unique(longitude % 360)
             gaps = np.diff(around, append=around[0] + 360)
-            if (
-                360 - gaps.max() < np.ptp(longitude) - 90
-            ):  # The rows lie across the meridian where the numbers jump.
+            # The rows lie across the meridian where the numbers jump.
+            if (360 - gaps.max() < np.ptp(longitude) - 90):
                 self._west = around[gaps.argmax()] + gaps.max() / 2
         elif all(inputs.columns[k].kind == "number" and inputs.columns[k].role is None for k in self.varying):
             parts = leaves(view.problem.kernel, range(len(inputs.columns)))
@@ -110,9 +109,8 @@ def draw_maps(
         mesh = _paint(ax, columns, points, values, colours)
         meaning = escape(f"{statistic} of {shown.name(data, output)}")
         ax.figure.colorbar(mesh, ax=ax, label=meaning + (", without noise" if statistic == "sd" else ""))
-        ax.set(
-            xlim=ax.get_xlim(), ylim=ax.get_ylim(), aspect=frame.aspect or "auto"
-        )  # The dots must not widen the map.
+        # The dots must not widen the map.
+        ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim(), aspect=frame.aspect or "auto")
         if statistic == "mean" and (plane.contains_rows or grid is not None) and shown.is_whole:
             style: dict[str, Any] = {
                 "cmap": colours,

@@ -165,9 +165,8 @@ class Slice:
             and not np.any(x % 1)
             and len(inside) > max(5, np.ptp(x.clip(low, high)) / 2)
         ):
-            return np.unique(
-                even.round()
-            )  # Along a calendar of many days or steps, only those mean anything.
+            # Along a calendar of many days or steps, only those mean anything.
+            return np.unique(even.round())
         return np.union1d(even, inside) if len(inside) <= 100 else even
 
     def points(self, *grids: np.ndarray) -> np.ndarray:

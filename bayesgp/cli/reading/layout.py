@@ -8,9 +8,8 @@ import pandas as pd
 
 from bayesgp.cli.reading.spelling import Spelling
 
-type Kind = Literal[
-    "number", "date", "duration", "category", "quantity", "number or class"
-]  # A quantity is a number or a date.
+# A quantity is a number or a date.
+type Kind = Literal["number", "date", "duration", "category", "quantity", "number or class"]
 
 
 @dataclass(frozen=True)

@@ -78,9 +78,8 @@ def find_codes(numbers: pd.Series, trusted: Sequence[float] | np.ndarray = ()) -
     for outermost_first in (distinct, distinct[::-1]):
         for size in range(1, min(_MOST_CODES, len(distinct) - 1) + 1):
             group, rest = outermost_first[:size], outermost_first[size:]
-            if len(rest) > 1 and _is_conventional_code(
-                rest[-1]
-            ):  # A code at the far end would widen the spread.
+            # A code at the far end would widen the spread.
+            if len(rest) > 1 and _is_conventional_code(rest[-1]):
                 rest = rest[:-1]
             if all(_stands_apart(value, np.sort(rest)) for value in group):
                 codes += [value for value in group if value not in trusted]

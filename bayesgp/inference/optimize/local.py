@@ -18,12 +18,10 @@ _ROUGH_TOLERANCE = 1e-3  # In nats, before polishing.
 _SAME_MODE = 0.02  # Nats by which the path between two optima may sink, if they are to count as one.
 _NEIGHBORS = 12  # An optimum is compared with so many others.
 _PATH_FRACTIONS = np.array([0.5, 0.8, 0.1, 0.97])  # Where that path is tested.
-_COSTLY_SECONDS = (
-    0.02  # For an evaluation. From here, a run keeps its estimate of the curvature for the next.
-)
-_INVALID_LOSS = (
-    1e3  # Where the density is zero. A finite loss makes the line search step back; infinity ends it.
-)
+# For an evaluation. From here, a run keeps its estimate of the curvature for the next.
+_COSTLY_SECONDS = 0.02
+# Where the density is zero. A finite loss makes the line search step back; infinity ends it.
+_INVALID_LOSS = 1e3
 _MIN_CURVATURE = 0.4  # In units of the starts' spread: no direction counts as much flatter than the prior.
 
 
@@ -37,9 +35,8 @@ class Optimum:
     converged: bool
     starts: int = 1  # How many starts ended here.
     axes: np.ndarray | None = None  # Columns: steps of about one sd, from L-BFGS's estimate of the curvature.
-    round_off: float = (
-        0.0  # The numerical error of the value, which is large where the noise is at its floor.
-    )
+    # The numerical error of the value, which is large where the noise is at its floor.
+    round_off: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

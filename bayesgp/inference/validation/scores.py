@@ -145,9 +145,8 @@ def cross_validate(
     of_all_rows = draws.log_likelihoods(Reporter()) if draws.index.size > 1 else None
     rows, summaries = [], []
     for fold in folds:
-        if not fold.test[
-            draws.problem.observations.counted_rows
-        ].any():  # It has only copies of other folds' rows.
+        # It has only copies of other folds' rows.
+        if not fold.test[draws.problem.observations.counted_rows].any():
             continue
         posterior, how = _without_fold(draws, of_all_rows, method, fold, rng)
         table = _fold_rows(posterior, draws.problem, fold, prob, rng)

@@ -27,9 +27,8 @@ def kind_of_y(r: Residuals) -> Finding | None:
         return Finding(
             "counts", problem, "use likelihood='negative_binomial'", "pass --likelihood negative_binomial"
         )
-    if np.quantile(y, 0.1) > 0.6 * np.median(
-        y
-    ):  # The bulk is far from zero, so outliers have widened the intervals.
+    # The bulk is far from zero, so outliers have widened the intervals.
+    if np.quantile(y, 0.1) > 0.6 * np.median(y):
         return None
     if y.min() > 0:
         return Finding(
