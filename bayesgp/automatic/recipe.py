@@ -107,6 +107,8 @@ class Recipe:
             ]
             terms.append(Matern12(lengths, columns=along, name="replicates"))
         if not terms:
+            if data.rows == 1:
+                raise ValueError("There is only one row, which is too little to choose a model from.")
             raise ValueError(
                 f"Every input is constant or a covariate, which leaves a GP nothing to read: {data.inputs.names}."
             )

@@ -24,11 +24,7 @@ def _calendar_step(clock: pd.DatetimeIndex, days: float) -> pd.DateOffset | None
         return pd.DateOffset(months=months)
     if round(days) == 1 and clock.day_of_week.max() < 5 and (clock[-1] - clock[0]).days > 14:
         return pd.offsets.BusinessDay()
-    if (
-        months
-        and abs(days / months - _DAYS_IN_MONTH) < 2.5
-        and np.ptp(np.diff(clock.normalize())) > np.timedelta64(0)
-    ):
+    if months and np.all(np.diff(clock.year * 12 + clock.month) == months) and np.ptp(clock.day) < 4:
         return pd.DateOffset(months=months)  # Such as the first working day of each month.
     return pd.DateOffset(days=round(days))
 
@@ -38,7 +34,7 @@ def later_values(column: Column, values: np.ndarray, steps: int) -> pd.Index:
     x, gap = np.unique(values), usual_gap(values)
     multiples = np.diff(x) / gap
     # Rounded values, such as 1949.08, would add up their error.
-    if (np.abs(multiples - multiples.round()).max() < 0.1):
+    if np.abs(multiples - multiples.round()).max() < 0.1:
         gap = np.ptp(x) / multiples.round().sum()
     found = pd.Index(column.decode(np.r_[x, x[-1] + gap * np.arange(1, steps + 1)]))
     if column.kind != "date":

@@ -20,16 +20,12 @@ class Walk(Kernel):
     first: float  # The origin's value, once bound.
 
     def semivariogram(self, lag: Variable) -> Variable:
-        """Half the variance of an increment, at unit variance. `lag` is not negative."""
+        """Half the variance of an increment, at unit variance."""
         raise NotImplementedError
 
     def formula(self, x1: Variable, x2: Variable) -> Variable:
         first, second = x1[..., 0] - self.origin, x2[..., 0] - self.origin
-        return (
-            self.semivariogram(abs(first))
-            + self.semivariogram(abs(second))
-            - self.semivariogram(abs(x1 - x2)[..., 0])
-        )
+        return self.semivariogram(first) + self.semivariogram(second) - self.semivariogram((x1 - x2)[..., 0])
 
     def positions(self, schema: Schema) -> list[int]:
         positions = super().positions(schema)
@@ -68,7 +64,7 @@ class RandomWalk(Walk):
     """
 
     def semivariogram(self, lag: Variable) -> Variable:
-        return lag / 2
+        return abs(lag) / 2
 
 
 class IntegratedRandomWalk(Walk):
@@ -101,5 +97,6 @@ class IntegratedRandomWalk(Walk):
         super().__init__(lengthscale=lengthscale, **keywords)
 
     def semivariogram(self, lag: Variable) -> Variable:
-        u = lag * (1 / self.lengthscale)
+        # The offset is far below round-off in the value. It gives the slope its variance, which |lag| would make zero.
+        u = pt.sqrt(pt.sqr(lag * (1 / self.lengthscale)) + 1e-21)
         return pt.sqr(self.lengthscale) * (u + pt.expm1(-u))

@@ -61,7 +61,8 @@ def in_a_loop(function, *arrays):
 
 
 @pytest.mark.parametrize(
-    ("name", "reference"), [("exp", np.exp), ("log", np.log), ("log1p", np.log1p), ("sigmoid", expit)]
+    ("name", "reference"),
+    [("exp", np.exp), ("expm1", np.expm1), ("log", np.log), ("log1p", np.log1p), ("sigmoid", expit)],
 )
 def test_exponentials_and_logarithms_match_numpy(name, reference):
     x = arguments(0)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from misfits import misfit
 
 import bayesgp as bg
 from bayesgp._utils.files import claimed
@@ -30,7 +31,8 @@ def folder(tmp_path_factory):
 
 
 def fit(folder, out, *options, data="data.csv"):
-    return main(["fit", str(folder / data), "--x", "day", "--y", LEVEL, "--out", str(folder / out), *options])
+    columns = ["--x", "day", "--y", LEVEL, "--kernel", "Matern52()"]
+    return main(["fit", str(folder / data), *columns, "--out", str(folder / out), *options])
 
 
 def error(capsys):
@@ -47,10 +49,37 @@ def test_fit_writes_the_fit_its_predictions_and_a_report(folder):
     np.testing.assert_allclose(table["y_upper"], saved.predict(table[["day"]]).y_upper)
     assert table.columns[1] == f"'{LEVEL}"
     page = (folder / "run/report.html").read_text()
-    assert re.findall("<h2>(.*)</h2>", page) == ["Fit", "Posterior", "Diagnostics", "Calibration"]
+    assert re.findall("<h2>(.*)</h2>", page) == [
+        "What was fitted",
+        "The fit",
+        "Forecast",
+        "How well it predicts",
+        "What the model learned",
+        "For specialists",
+    ]
+    assert "40 rows of data.csv" in page
     assert re.findall('(?:src|href)="(.{10})', page) == ["data:image"] * 3
     assert "<script" not in page
     assert "&lt;script&gt;$x_$" in page
+
+
+def test_without_a_kernel_the_model_is_chosen_and_with_one_it_is_checked(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    x, y = misfit("trend")
+    pd.DataFrame({"x": x, "y": y}).to_csv("line.csv", index=False)
+    arguments = ["fit", "line.csv", "--x", "x", "--y", "y", "--method", "map"]
+    assert main([*arguments, "--out", "chosen"]) == 0
+    assert (
+        bg.load("chosen/fit.nc").choices
+        and "<div class=good>" in (tmp_path / "chosen/report.html").read_text()
+    )
+    assert main([*arguments, "--out", "plain", "--kernel", "Matern52()"]) == 0
+    page = (tmp_path / "plain/report.html").read_text()
+    assert (
+        "<div class=bad>" in page
+        and "pass --mean linear" in page
+        and "pass --mean linear" in capsys.readouterr().out
+    )
 
 
 def test_predict(folder, capsys):

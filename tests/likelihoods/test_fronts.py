@@ -120,7 +120,17 @@ def test_the_command_line_and_many_fits(table, tmp_path):
     table.to_csv(tmp_path / "data.csv", index=False)
 
     def run(out, *options):
-        arguments = [str(tmp_path / "data.csv"), "--x", "x", "--method", "map", "--out", str(tmp_path / out)]
+        arguments = [
+            str(tmp_path / "data.csv"),
+            "--x",
+            "x",
+            "--kernel",
+            "Matern52()",
+            "--method",
+            "map",
+            "--out",
+            str(tmp_path / out),
+        ]
         assert main(["fit", *arguments, *options]) == 0
         return pd.read_csv(tmp_path / out / "predictions.csv")
 
