@@ -56,16 +56,18 @@ def _rounds(fit, seed, **options):
         fit = fit.update(row, [(yield row[0])], random_seed=rng, **options)
 
 
-def point_fit(X, y, seed):
+def manual(X, y, seed):
+    """The loop of docs/decisions.md, with the prior of Hvarfner et al. (2024), which is BoTorch's default too."""
     import bayesgp as bg
 
-    return _rounds(bg.GP(bg.Matern52()).find_MAP(X, y, random_seed=seed), seed, starts=1)
+    prior = bg.Prior("LogNormal", mu=np.sqrt(2) + np.log(X.shape[1]) / 2, sigma=np.sqrt(3))
+    return _rounds(bg.GP(bg.Matern52(prior)).find_MAP(X, y, random_seed=seed), seed, starts=1)
 
 
-def posterior(X, y, seed):
+def default_priors(X, y, seed):
     import bayesgp as bg
 
-    return _rounds(bg.GP(bg.Matern52()).sample(X, y, random_seed=seed, progressbar=False), seed, starts=1)
+    return _rounds(bg.GP(bg.Matern52()).find_MAP(X, y, random_seed=seed), seed, starts=2)
 
 
 def run(contender, name, noisy, seed, steps=STEPS):

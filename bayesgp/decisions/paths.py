@@ -3,6 +3,7 @@
 A path is a function from the prior, plus the conditional mean of what that function and fresh noise miss on the rows.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from bayesgp.likelihoods.bound import Conditional
 from bayesgp.model.problem import Problem
 from bayesgp.results.draws import Draws
 from bayesgp.results.outcome import per_output
+from bayesgp.solvers.dense.solver import Dense
 
 _FEATURES, _FEWEST_FEATURES = 16_384, 256  # Over all sets, and in each.
 _FEWEST_SETS, _MOST_SETS = (
@@ -95,7 +97,8 @@ class Paths:
         sets = min(count, max(_FEWEST_SETS, min(len(draws.points), _MOST_SETS)))
         self._features = max(_FEATURES // max(sets, _FEWEST_SETS), _FEWEST_FEATURES)
         entries = count * outputs * (problem.data.rows + self._features * len(self._expansion.terms))
-        held = 0.0 if problem.solver.kept_bytes(problem.system) < problem.cost[1] else sets * problem.cost[1]
+        needs_factors = problem.solver != Dense() or problem.mean.covariates is not None
+        held = sets * problem.solver.kept_bytes(problem.system) if needs_factors else 0.0
         require_memory(16 * entries + held, f"{count:,} paths", "Draw fewer.")
 
         # A systematic sample of the draws, in random order, so that any part of the paths is a fair sample too.
@@ -106,7 +109,7 @@ class Paths:
 
         def work(k: int, conditional: Conditional) -> None:
             for s in np.flatnonzero(picked == k):
-                made[s] = _Set(
+                made[int(s)] = _Set(
                     problem, conditional, self._expansion, self._features, len(self._rows[s]), streams[s]
                 )
 
@@ -129,7 +132,7 @@ class Paths:
     def at(self, X: np.ndarray) -> np.ndarray:
         """Paths × points × outputs, at points that are numbers already."""
         shape = self._count, len(X), self._problem.data.y.shape[1]
-        require_memory(12 * np.prod(shape), f"{self._count:,} paths at {len(X):,} points", "Go in parts.")
+        require_memory(12 * math.prod(shape), f"{self._count:,} paths at {len(X):,} points", "Go in parts.")
         result = np.empty(shape)
 
         def work(s: int) -> None:

@@ -29,15 +29,16 @@ def _among(X: np.ndarray, others: np.ndarray) -> np.ndarray:
     return found
 
 
-def _ask(feasible: Callable | None, table: pd.DataFrame) -> np.ndarray:
+def _ask(feasible: Callable, table: pd.DataFrame) -> np.ndarray:
     """The user's function takes a table, or failing that, one row."""
-    assert feasible is not None
     try:
-        answer = np.asarray(feasible(table))
+        answer = feasible(table)
     except (ValueError, TypeError):  # What `and`, `if` and `math` raise for a whole column.
         answer = np.empty(0)
-    if answer.shape != (len(table),):
-        answer = np.array([feasible(row) for _, row in table.astype(object).iterrows()])
+    by_column = isinstance(answer, pd.Series) and answer.index.equals(table.columns)  # As from x.sum().
+    if by_column or np.shape(answer) != (len(table),):
+        answer = [feasible(row) for _, row in table.iterrows()]
+    answer = np.asarray(answer)
     if answer.shape != (len(table),) or pd.api.types.infer_dtype(answer) != "boolean":
         raise TypeError(
             "feasible must give True or False for each row, as in lambda x: x['a'] + x['b'] <= 1."

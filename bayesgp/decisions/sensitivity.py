@@ -118,7 +118,7 @@ def sobol(
     centres = samples.mean(axis=-1)
     samples += errors[..., None] * rng.standard_t(_REPLICATES - 1, samples.shape)
     lower, upper = np.quantile(samples, [(1 - prob) / 2, (1 + prob) / 2], axis=-1)
-    table = {}
+    table: dict[str, np.ndarray] = {}
     for kind, name in ((_FIRST, "first"), (_TOTAL, "total")):
         table |= {name: centres[kind], f"{name}_lower": lower[kind], f"{name}_upper": upper[kind]}
     return pd.DataFrame(table, pd.Index(space.inputs.names, name="column")).clip(0.0, 1.0)

@@ -78,7 +78,7 @@ def _range(low: float, high: float, scale: str | None, where: str) -> Margin:
 def _distribution(given: Any, column: Column, where: str) -> Margin:
     if column.kind != "number":
         raise ValueError(f"{where} is a distribution of numbers, and the column holds {column.kind} values.")
-    if isinstance(given, stats.rv_continuous | stats.rv_discrete) and getattr(given, "numargs", 0):
+    if isinstance(given, stats.rv_continuous | stats.rv_discrete) and given.numargs:
         raise ValueError(f"{where} is a family of distributions. Give its parameters, as in stats.gamma(2).")
     inverse, least = getattr(given, "ppf", None) or given.icdf, given.support()[0]
     if np.ndim(least) or not np.isfinite(quantiles := inverse(_GRID)).all():

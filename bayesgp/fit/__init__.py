@@ -61,7 +61,7 @@ class Fit(Predicting, Scoring, Deciding):
         The search for optima runs as in a fresh fit. Draws are then reweighted, if they cover every mode
         and the Pareto k and the remaining ESS allow; otherwise the posterior is sampled again.
         `starts` is as for `find_MAP`, and the earlier optima are always starts too. In a loop that adds a row at a time,
-        `starts=1` is several times as fast.
+        one or two save most of the search.
         """
         check_count(starts, "starts")
         row_data = {"yerr": yerr, "exposure": exposure, "trials": trials, "censored": censored}

@@ -118,7 +118,9 @@ def main_effects(
     if columns is None:
         chosen = sensitivity.ranked(paths, space, position, rng)[:_MOST_PANELS]
     else:
-        chosen = [space.inputs.position(name) for name in ([columns] if np.isscalar(columns) else columns)]  # type: ignore[list-item]
+        chosen = [
+            space.inputs.position(name) for name in ([columns] if isinstance(columns, str | int) else columns)
+        ]
     if not len(chosen):
         raise ValueError(
             "There is no column to draw: `columns` is empty, or every column of inputs is fixed."

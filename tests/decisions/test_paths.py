@@ -97,9 +97,10 @@ def test_groups_covariates_and_a_transform():
 
 @pytest.fixture(scope="module")
 def ishigami():
+    """At the hyperparameters that find_MAP gives."""
     X = pd.DataFrame(np.pi * (2 * stats.qmc.LatinHypercube(3, rng=0).random(300) - 1), columns=[*"abc"])
     y = np.sin(X.a) + 7 * np.sin(X.b) ** 2 + 0.1 * X.c**4 * np.sin(X.a)
-    return bg.GP(bg.ExpQuad([2.5, 1.7, 5], sd=100), mean=0, noise_sd=0.01).condition(X, y)
+    return bg.GP(bg.ExpQuad([2.7, 2.1, 2.9], variance=4200), mean=2.7, noise_sd=0.0016).condition(X, y)
 
 
 def test_the_published_indices_of_ishigamis_function(ishigami):

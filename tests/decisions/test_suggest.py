@@ -99,7 +99,9 @@ def test_it_finds_the_largest_expected_improvement(sign, goal):
     assert plain_improvement(row.values)[0] >= 0.999 * plain_improvement(GRID).max()
 
 
-@pytest.mark.parametrize("feasible", [lambda x: x["a"] + x["b"] <= 1, lambda x: x.a < 2 and x.a + x.b <= 1])
+@pytest.mark.parametrize(
+    "feasible", [lambda x: x["a"] + x["b"] <= 1, lambda x: x.a < 2 and x.a + x.b <= 1, lambda x: x.sum() <= 1]
+)
 def test_a_constraint_for_a_table_or_for_one_row(feasible):
     rows = given().suggest(BOX, count=2, feasible=feasible, random_seed=1)
     assert (rows.sum(axis=1) <= 1).all() and rows.sum(axis=1)[0] > 0.99
