@@ -139,6 +139,8 @@ def main_effects(
             panel.plot(x, mean)
         if space.margins[k].logarithmic:
             panel.set_xscale("log")
+        else:
+            panel.locator_params(axis="x", nbins=4)
         label(panel.xaxis, column)
         panel.set_ylabel(escape(f"average {fit.data.output_name(position)}"))
     equalize_y_limits(axes)
