@@ -101,7 +101,10 @@ def sobol(_):
             f"Ishigami, {kernel.__name__}: largest error {np.median(errors):.4f} in the median design and "
             f"{max(errors):.4f} in the worst (target 0.01); coverage {np.mean(covered):.2f}"
         )
-    # Functions from the model's own prior, on a grid, where the true indices are plain averages.
+
+
+def coverage(_):
+    """Of functions from the model's own prior, on a grid, where the true indices are plain averages."""
     gp, values, covered = (
         bg.GP(bg.Matern52([0.3, 0.6], variance=1), mean=0, noise_sd=0.1),
         np.linspace(0, 1, 16),
@@ -154,7 +157,7 @@ def optimization(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (prediction, paths, sobol, optimization)}
+    parts = {part.__name__: part for part in (prediction, paths, sobol, coverage, optimization)}
     parser = harness.parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--seeds", type=int, default=10)
