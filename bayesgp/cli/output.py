@@ -106,7 +106,7 @@ def predictions(
     row_data = {key: rows[name] for key, name in row_columns.items() if key != "censored"}
     result = fit.predict(rows[fit.data.inputs.names], **row_data, **options)
     # These would repeat the function's columns, or nearly.
-    if (fit.gp.likelihood.link == "identity" and not fit.gp.transform):
+    if fit.gp.likelihood.link == "identity" and not fit.gp.transform:
         result = result.drop_vars(["latent_mean", "latent_sd", "y_mean", "y_median"], errors="ignore")
     suffixes = [f"[{name}]" for name in fit.data.outputs.names] if "output" in result.dims else [""]
     columns = {}

@@ -38,7 +38,7 @@ def later_values(column: Column, values: np.ndarray, steps: int) -> pd.Index:
     x, gap = np.unique(values), usual_gap(values)
     multiples = np.diff(x) / gap
     # Rounded values, such as 1949.08, would add up their error.
-    if (np.abs(multiples - multiples.round()).max() < 0.1):
+    if np.abs(multiples - multiples.round()).max() < 0.1:
         gap = np.ptp(x) / multiples.round().sum()
     found = pd.Index(column.decode(np.r_[x, x[-1] + gap * np.arange(1, steps + 1)]))
     if column.kind != "date":

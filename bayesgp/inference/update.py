@@ -130,7 +130,7 @@ def _reweight(
     masses[mixture.modes] = mixture.weights
     shares[mixture.modes] = mixture.responsibilities(draws) @ softmax(lp - old_lp, axis=None).ravel()
     # A posterior's draws lie about size / 2 below its top.
-    sunk = (lp.max() < optima[0].value - objective.size - 3)
+    sunk = lp.max() < optima[0].value - objective.size - 3
     if sunk or np.any((masses > _NOTABLE) & (shares < masses / 3)):
         return "the new rows have brought up a mode that they miss"
     modes = objective.constrain(np.array([optimum.point for optimum in optima]))

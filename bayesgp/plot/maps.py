@@ -35,7 +35,7 @@ class _Frame:
             around = np.unique(longitude % 360)
             gaps = np.diff(around, append=around[0] + 360)
             # The rows lie across the meridian where the numbers jump.
-            if (360 - gaps.max() < np.ptp(longitude) - 90):
+            if 360 - gaps.max() < np.ptp(longitude) - 90:
                 self._west = around[gaps.argmax()] + gaps.max() / 2
         elif all(inputs.columns[k].kind == "number" and inputs.columns[k].role is None for k in self.varying):
             parts = leaves(view.problem.kernel, range(len(inputs.columns)))

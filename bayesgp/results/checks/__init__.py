@@ -34,9 +34,11 @@ def findings(
 ) -> Findings:
     """At one set of hyperparameters. `after_remedies`, only what no other model would mend is left to say."""
     found: dict[str, Finding] = {}
-    if problem.likelihood.observed and problem.data.rows >= _FEWEST_ROWS:
+    if problem.likelihood.observed:
+        # Too few rows are left out all the same, so that nothing is left to compile as `update` adds more.
+        checks = _CHEAP + (_COSTLY if thorough else ()) if problem.data.rows >= _FEWEST_ROWS else ()
         for residuals in Residuals.of_outputs(problem, conditional)[:_MOST_OUTPUTS]:
-            for check in _CHEAP + (_COSTLY if thorough else ()):
+            for check in checks:
                 if (finding := check(residuals)) is not None:
                     found.setdefault(finding.kind, finding)
     if after_remedies:
