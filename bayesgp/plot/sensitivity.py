@@ -118,7 +118,9 @@ def main_effects(
     if columns is None:
         chosen = sensitivity.ranked(paths, space, position, rng)[:_MOST_PANELS]
     else:
-        chosen = [space.inputs.position(name) for name in ([columns] if np.isscalar(columns) else columns)]  # type: ignore[list-item]
+        chosen = [
+            space.inputs.position(name) for name in ([columns] if isinstance(columns, str | int) else columns)
+        ]
     if not len(chosen):
         raise ValueError(
             "There is no column to draw: `columns` is empty, or every column of inputs is fixed."
@@ -137,6 +139,8 @@ def main_effects(
             panel.plot(x, mean)
         if space.margins[k].logarithmic:
             panel.set_xscale("log")
+        else:
+            panel.locator_params(axis="x", nbins=4)
         label(panel.xaxis, column)
         panel.set_ylabel(escape(f"average {fit.data.output_name(position)}"))
     equalize_y_limits(axes)
