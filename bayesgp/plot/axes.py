@@ -1,6 +1,7 @@
 """Panels, and axes that speak the user's terms: names, dates and categories."""
 
 import math
+import textwrap
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -22,6 +23,11 @@ def escape(text: object) -> str:
     """Text that Matplotlib neither reads as mathematics nor hides from a legend."""
     escaped = str(text).replace("$", r"\$")
     return f" {escaped}" if escaped.startswith("_") else escaped
+
+
+def wrapped(text: object) -> str:
+    """As `escape`, in lines that fit beside a panel."""
+    return "\n".join(escape(line) for line in textwrap.wrap(str(text), 32))
 
 
 def panels(

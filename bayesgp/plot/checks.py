@@ -19,6 +19,7 @@ from bayesgp.plot.axes import (
     panels,
     positions,
     sample_rows,
+    wrapped,
 )
 from bayesgp.plot.inspection import Inspection
 
@@ -69,7 +70,7 @@ def residuals(
         rasterized = len(rows) > MOST_VECTOR_MARKERS
         panel.plot(positions(against, x[rows]), z[rows], "o", ms=size, mew=0, rasterized=rasterized)
         label(panel.xaxis, against)
-        panel.set_ylabel(escape(f"LOO residual of {name} / sd"))
+        panel.set_ylabel(wrapped(f"LOO residual of {name} / sd"))
         legend(panel)
     _note_approximation(fit, axes[0])
     return result

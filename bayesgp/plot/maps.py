@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from bayesgp.kernels.metrics import geographic_columns
 from bayesgp.kernels.structure import leaves
-from bayesgp.plot.axes import escape, label, of_output, positions, sample_rows
+from bayesgp.plot.axes import label, of_output, positions, sample_rows, wrapped
 from bayesgp.plot.inspection import Inspection, Shown
 from bayesgp.plot.slices import Slice, observed
 
@@ -107,8 +107,10 @@ def draw_maps(
         values = np.where(hidden, np.nan, of_output(result[f"f_{statistic}"], output))
         colours = "viridis" if statistic == "mean" else "magma"
         mesh = _paint(ax, columns, points, values, colours)
-        meaning = escape(f"{statistic} of {shown.name(data, output)}")
-        ax.figure.colorbar(mesh, ax=ax, label=meaning + (", without noise" if statistic == "sd" else ""))
+        meaning = f"{statistic} of {shown.name(data, output)}" + (
+            ", without noise" if statistic == "sd" else ""
+        )
+        ax.figure.colorbar(mesh, ax=ax, label=wrapped(meaning))
         # The dots must not widen the map.
         ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim(), aspect=frame.aspect or "auto")
         if statistic == "mean" and (plane.contains_rows or grid is not None) and shown.is_whole:

@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from bayesgp.data import Column, Data, Schema
-from bayesgp.plot.axes import MOST_VECTOR_MARKERS, escape, label, of_output, positions, sample_rows
+from bayesgp.plot.axes import MOST_VECTOR_MARKERS, escape, label, of_output, positions, sample_rows, wrapped
 
 _MOST_CATEGORIES = 10  # Matplotlib's default cycle has so many colours.
 _FEW_GROUPS = 6  # So many get a curve each. Of more, the curve is that of a new group.
@@ -247,6 +247,6 @@ class Slice:
 
     def label(self, ax: Axes, y: str, skip: Any = ()) -> None:
         label(ax.xaxis, self.column)
-        ax.set_ylabel(escape(y))
+        ax.set_ylabel(wrapped(y))
         if caption := self.caption(skip):
             ax.set_title(caption, fontsize="small")

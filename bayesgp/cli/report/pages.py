@@ -89,7 +89,7 @@ def _function(fit: Fit, prob: float) -> list[str]:
     ]
     if steps := _steps_ahead(fit):
         found = fit.forecast(min(steps, _STEPS_LISTED), prob).to_dataframe()
-        shown, name = "y" if "y_lower" in found else "f", found.columns[-1]
+        shown, name = "y" if "y_lower" in found else "f", fit.data.output_name(0)
         rows = found[[f"{shown}_mean", f"{shown}_lower", f"{shown}_upper"]].set_axis(
             ["expected", "from", "to"], axis=1
         )

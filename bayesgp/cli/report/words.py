@@ -24,7 +24,7 @@ _SHAPES = {
     "Changepoint": "a change from one regime to another", "Group": "a level for each label",
 }  # fmt: skip
 _BY_NAME = {
-    "mean": "the overall level",
+    "mean": "the overall level, on the scale that is modelled",
     "slope": "the change for one unit of that column",
     "nu": "how heavy the noise's tails are: below 5, outliers are common",
     "alpha": "the smaller it is, the more the rows scatter",
@@ -102,16 +102,20 @@ def _owner(fit: Fit, h: Hyperparameter) -> tuple[Kernel | None, list[str]]:
     return None, []
 
 
+def _roughly(value: float) -> str:
+    return number(float(f"{value:.2g}"))
+
+
 def _meaning(fit: Fit, h: Hyperparameter, entry: int, value: float) -> str:
     leaf, units = _owner(fit, h)
     unit = units[entry % len(units)] if units else "units of the input"
     if h.role in ("variance", "noise"):
         sd = value if h.name.endswith("sd") else np.sqrt(value)
-        size = f"{number(sd)} in {fit.data.outputs.names[0]}"
+        size = f"{_roughly(sd)} in {fit.data.outputs.names[0]}"
         if fit.gp.transform == "log" or fit.gp.likelihood.link == "log":
-            size = f"{number(100 * np.expm1(min(sd, 50)))}%"
+            size = f"{_roughly(100 * np.expm1(min(sd, 50)))}%"
         elif fit.gp.transform or fit.gp.likelihood.link != "identity":
-            size = f"{number(sd)} on the model's own scale"
+            size = f"{_roughly(sd)} on the model's own scale"
         if h.role == "noise":
             return f"rows scatter about the function by about {size}"
         if isinstance(leaf, Walk):
@@ -119,9 +123,9 @@ def _meaning(fit: Fit, h: Hyperparameter, entry: int, value: float) -> str:
             return f"{'the level moves' if isinstance(leaf, RandomWalk) else 'the trend rises or falls'} by about {size} over {step}"
         return f"this part of the function varies by about {size}"
     if isinstance(leaf, IntegratedRandomWalk):
-        return f"a slope lasts for about {number(value)} {unit}"
+        return f"a slope lasts for about {_roughly(value)} {unit}"
     if h.role == "lengthscale":
-        return f"this part of the function changes markedly over about {number(value)} {unit}"
+        return f"this part of the function changes markedly over about {_roughly(value)} {unit}"
     if h.role == "period":
         return f"the pattern repeats every {number(value)} {unit}"
     if leaf is not None and leaf.repeats:
