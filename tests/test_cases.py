@@ -120,11 +120,12 @@ def test_columns_are_matched_by_name():
     table = pd.DataFrame({"a": B_X, "b": B_X**2})
     fit = case_b([1.0, 9.0]).condition(table, B_Y)
     expected = fit.predict(table.to_numpy()).f_mean
+    close(fit.predict(table.assign(c="unused")).f_mean, expected)
     close(fit.predict(table[["b", "a"]]).f_mean, expected)
     close(fit.predict(pl.DataFrame({"b": B_X**2, "a": B_X})).f_mean, expected)
     for bad, message in [
         (table[["a"]], r"lacks the columns \['b'\]"),
-        (table.assign(c=1), r"extra columns \['c'\]"),
+        (table.assign(c=1).to_numpy(), "has 3 column"),
         (B_X, "has 1 column"),
     ]:
         with pytest.raises(ValueError, match=message):

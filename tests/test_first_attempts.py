@@ -49,10 +49,9 @@ def test_a_duration_on_plain_numbers_is_refused():
 
 def test_a_forecast_that_drops_a_trend_gets_a_warning():
     kernel, ahead = bg.ExpQuad(200.0, sd=5.0), pd.date_range("2021-01-01", periods=24, freq="MS")
-    fit = fixed(kernel).condition(MONTHS, GROWTH)
-    with pytest.warns(bg.FitWarning, match="rises steadily .* mean='linear'"):
-        fit.predict(ahead)
-    fit.predict(MONTHS)
+    with pytest.warns(bg.FitWarning) as raised:
+        fixed(kernel).condition(MONTHS, GROWTH)
+    assert any("rising trend" in str(warning.message) for warning in raised)
     linear = fixed(kernel, "linear").condition(MONTHS, GROWTH, {"mean": 35.5, "slope": 12 / 365.25})
     assert linear.predict(ahead).f_mean[-1] == pytest.approx(95, abs=1)
 

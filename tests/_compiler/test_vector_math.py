@@ -85,6 +85,10 @@ def test_powers_match_numpy():
     exponents = [rng.permutation(bases), rng.integers(-40, 40, len(bases)), rng.normal(size=len(bases))]
     x = np.r_[np.tile(bases, 3), np.repeat(SPECIAL, len(SPECIAL))]
     y = np.r_[*exponents, np.tile(SPECIAL, len(SPECIAL))]
+    x, y = (
+        x * 1.0,
+        y * 1.0,
+    )  # It makes signalling NaNs quiet. NumPy's result for those depends on the processor.
     found, expected = in_a_loop(vector_math.power, x, y), np.power(x, y)
     rounds_over = abs(expected) == MOST  # An error of 2e-13 may overflow here.
     np.testing.assert_allclose(found[~rounds_over], expected[~rounds_over], rtol=2e-13, atol=LEAST)

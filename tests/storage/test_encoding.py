@@ -27,7 +27,8 @@ def test_every_attribute_of_our_kernels_is_declared():
     radial = bg.ExpQuad() + bg.Matern12() + bg.Matern32() + bg.Matern52() + bg.RatQuad()
     waves = bg.Periodic() * bg.Cosine() * bg.Changepoint(bg.SHO(), bg.SpectralMixture(2))
     others = bg.Linear().exp() + bg.NeuralNetwork() ** 2 + bg.White().scale(abs) + bg.Constant().warp(abs)
-    nodes = {type(node): node for _, node in (radial + waves + others + bg.Coregion(0)).walk()}
+    others += bg.RandomWalk().warp("log") + bg.IntegratedRandomWalk() + bg.Group(0) + bg.Coregion(0)
+    nodes = {type(node): node for _, node in (radial + waves + others).walk()}
     for saved in registry.KERNELS:
         if saved.kind not in (bg.Kernel, bg.Stationary):
             assert set(nodes[saved.kind].attributes()) == {field.attribute for field in saved.fields}
@@ -49,11 +50,11 @@ def test_a_field_with_a_default_is_written_only_when_it_is_used(monkeypatch):
     older, kernel = encode(bg.White()), bg.White()
     saved = next(saved for saved in registry.KERNELS if saved.kind is bg.White)
     with monkeypatch.context() as patch:
-        patch.setattr(saved, "fields", [*saved.fields, registry.Field("by", "group", default=None)])
+        patch.setattr(saved, "fields", [*saved.fields, registry.Field("within", "group", default=None)])
         assert decode(older).group is None
         assert encode(decode(older)) == older
         kernel.group = "site"
         newer = encode(kernel)
         assert decode(newer).group == "site"
-    with pytest.raises(ValueError, match="no 'by' in White, so it may come from a newer one"):
+    with pytest.raises(ValueError, match="no 'within' in White, so it may come from a newer one"):
         decode(newer)

@@ -100,13 +100,13 @@ def varying_noise(r: Residuals) -> Finding | None:
 
 def calibration(r: Residuals) -> Finding | None:
     _, z = r.standardized
+    # A small noise that was only set to keep a simulator's fit stable is meant to be too large.
+    may_be_too_wide = r.learns_noise or r.problem.data.yerr is not None
     outside, far_from_middle = int(np.sum(np.abs(z) > 1.96)), int(np.sum(np.abs(z) > 0.674))
     if outside > 0.12 * len(z) and bdtrc(outside - 1, len(z), 0.05) < ALARM / 4:
         problem = f"The intervals are too narrow, as only {1 - outside / len(z):.0%} of the rows fall inside their 95% intervals when left out"
     elif (
-        far_from_middle < 0.2 * len(z)
-        and bdtr(far_from_middle, len(z), 0.5) < ALARM / 20
-        and not r.problem.likelihood.noise_free
+        far_from_middle < 0.2 * len(z) and bdtr(far_from_middle, len(z), 0.5) < ALARM / 20 and may_be_too_wide
     ):
         problem = f"The intervals are too wide, as {1 - far_from_middle / len(z):.0%} of the rows fall inside their 50% intervals when left out"
     else:
