@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
-from scipy.special import bdtr, bdtrc, chdtrc, ndtri, stdtrit
+from scipy.special import bdtr, bdtrc, chdtrc, ndtri
 
 from bayesgp.kernels.structure import columns_read
 from bayesgp.likelihoods import Poisson
@@ -11,35 +11,13 @@ from bayesgp.results.checks.finding import Finding, quoted
 from bayesgp.results.checks.residuals import ALARM, Residuals
 from bayesgp.solvers.neighbors import geometry
 
-_MOST_OUTLIERS = 10
 _MOST_ROWS = 5000  # Tests of a pattern take an even sample of so many.
 _BINS, _MOST_BINS, _NOISE_RATIO = 4, 12, 2.5
 _SITES, _FLATTERED = 20, 5.0
 
 
 def outliers(r: Residuals) -> Finding | None:
-    """One at a time, each left out before the next is sought, since a wild row makes its neighbours look wild too."""
-    if not (r.gaussian and r.learns_noise):
-        return None
-    solved, diagonal, count = r.errors / r.variances, 1 / r.variances, len(r.y)
-    limit = -stdtrit(count - 2, ALARM / (2 * count))
-    found: list[int] = []
-    removed: list[np.ndarray] = []
-    total = r.residual @ solved
-    while len(found) < min(_MOST_OUTLIERS, count // 6):
-        squares = solved**2 / np.maximum(diagonal, 1e-6 / r.variances)
-        squares[found] = 0.0
-        row = int(squares.argmax())
-        total -= squares[row]
-        # A wild row inflates the fitted variances, so it is measured against what the others leave.
-        if squares[row] < max(limit**2 * total / (count - len(found) - 1), 9.0):
-            break
-        column = r.precision_columns(np.array([row]))[:, 0] - sum(
-            earlier * earlier[row] for earlier in removed
-        )
-        removed.append(column / np.sqrt(diagonal[row]))
-        solved, diagonal = solved - column * solved[row] / diagonal[row], diagonal - removed[-1] ** 2
-        found.append(row)
+    found, _ = r.wild_rows
     if not found:
         return None
     rows = r.problem.observations.counted_rows[found].tolist()
@@ -73,7 +51,11 @@ def _bins(values: np.ndarray) -> np.ndarray:
 def varying_noise(r: Residuals) -> Finding | None:
     if not (r.problem.spec.likelihood.has_noise and r.learns_noise):
         return None
-    rows, z = (values[:: 1 + len(values) // _MOST_ROWS] for values in r.standardized)
+    rows, z = r.standardized
+    wild, without_them = r.wild_rows
+    if wild:
+        rows, z = np.delete(rows, wild), np.delete(without_them, wild)
+    rows, z = (values[:: 1 + len(values) // _MOST_ROWS] for values in (rows, z))
     tests = {}
     for k, column in enumerate(r.columns):
         if len(column.categories) <= _MOST_BINS:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import fdtrc, ndtri
+from scipy.special import fdtrc, ndtri, stdtrit
 
 from bayesgp.data import Column
 from bayesgp.kernels.structure import columns_read
@@ -13,6 +13,7 @@ from bayesgp.model.problem import Problem
 
 ALARM = 0.002  # Each check's chance of a finding where the model is right.
 _MOST_QUANTILE_ROWS = 5000
+_MOST_OUTLIERS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +81,32 @@ class Residuals:
         left_out = left_out.like([array[None] for array in left_out.arrays])  # As a posterior of one draw.
         pit = left_out.pit(np.ones((1, 1, 1)), self.problem.data.y[rows], rng)[:, 0]
         return rows, ndtri(np.clip(pit, 1e-12, 1 - 1e-12))
+
+    @cached_property
+    def wild_rows(self) -> tuple[list[int], np.ndarray]:
+        """The outliers, worst first, and the standardised residuals once they are left out.
+
+        Each is left out before the next is sought, since a wild row makes its neighbours look wild too.
+        """
+        solved, diagonal, count = self.errors / self.variances, 1 / self.variances, len(self.y)
+        limit, total = -stdtrit(count - 2, ALARM / (2 * count)), self.residual @ solved
+        most = min(_MOST_OUTLIERS, count // 6) if self.gaussian and self.learns_noise else 0
+        found: list[int] = []
+        removed: list[np.ndarray] = []
+        while True:
+            z = solved / np.sqrt(np.maximum(diagonal, 1e-6 / self.variances))
+            z[found] = 0.0
+            row = int(np.abs(z).argmax())
+            total -= z[row] ** 2
+            # A wild row inflates the fitted variances, so it is measured against what the others leave.
+            if len(found) == most or z[row] ** 2 < max(limit**2 * total / (count - len(found) - 1), 9.0):
+                return found, z
+            column = self.precision_columns(np.array([row]))[:, 0] - sum(
+                earlier * earlier[row] for earlier in removed
+            )
+            removed.append(column / np.sqrt(diagonal[row]))
+            solved, diagonal = solved - column * solved[row] / diagonal[row], diagonal - removed[-1] ** 2
+            found.append(row)
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
         return self.conditional.factorization.solve(rhs)
