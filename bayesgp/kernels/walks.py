@@ -18,6 +18,7 @@ class Walk(Kernel):
 
     origin: Variable | float = 0.0
     first: float  # The origin's value, once bound.
+    reach: Variable  # The rows' mean distance from it, once bound.
 
     def semivariogram(self, lag: Variable) -> Variable:
         """Half the variance of an increment, at unit variance."""
@@ -26,6 +27,10 @@ class Walk(Kernel):
     def formula(self, x1: Variable, x2: Variable) -> Variable:
         first, second = x1[..., 0] - self.origin, x2[..., 0] - self.origin
         return self.semivariogram(first) + self.semivariogram(second) - self.semivariogram((x1 - x2)[..., 0])
+
+    def level(self, x: Variable) -> Variable:
+        """At a typical row. The mean over all of them would be slow to compile."""
+        return 2 * self.variance * self.semivariogram(self.reach)
 
     def positions(self, schema: Schema) -> list[int]:
         positions = super().positions(schema)
@@ -39,7 +44,10 @@ class Walk(Kernel):
     def _bind(self, context: Context) -> Self:
         name = "_".join(["walk_origin", *map(str, context.path)])
         first = np.asarray(context.registry.anchor(name, context.X.min(axis=0)))
-        started = self._with(origin=context.registry.array(name, first[0]), first=float(first[0]))
+        reach = context.registry.array(f"{name}_reach", np.abs(context.X - first).mean())
+        started = self._with(
+            origin=context.registry.array(name, first[0]), first=float(first[0]), reach=reach
+        )
         return started._bind_parameters(context)._bind_variance(context)
 
 

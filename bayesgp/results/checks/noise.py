@@ -53,6 +53,10 @@ def varying_noise(r: Residuals) -> Finding | None:
         return None
     rows, z = r.standardized
     wild, without_them = r.wild_rows
+    if wild and np.sum(without_them**2) < 0.2 * np.sum(
+        z**2
+    ):  # The outliers have made the fit, and all its residuals.
+        return None
     if wild:
         rows, z = np.delete(rows, wild), np.delete(without_them, wild)
     rows, z = (values[:: 1 + len(values) // _MOST_ROWS] for values in (rows, z))
