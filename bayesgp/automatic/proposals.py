@@ -10,14 +10,14 @@ import pandas as pd
 from bayesgp.automatic.recipe import Recipe
 from bayesgp.automatic.series import Season, likeliest_shift
 from bayesgp.data import Data
-from bayesgp.data.calendar import usual_gap
+from bayesgp.data.calendar import regular_step, usual_gap
 from bayesgp.kernels.metrics import geographic_columns
 from bayesgp.kernels.stationary import Matern12, Matern32, Matern52
 from bayesgp.likelihoods.families import check_likelihood
 from bayesgp.results.checks import noise, structure
 from bayesgp.results.checks.residuals import Residuals
 
-_FEWEST_TIMES = 6
+_FEWEST_TIMES = 3
 _MOST_SEASONS, _MOST_SHIFTS = 3, 2
 _WIDE_DEGREES = 15  # Over such a range, a map's distortion matters.
 # In nats of log evidence: how much better a model must be than the one that it would replace.
@@ -50,7 +50,7 @@ def _could_be_counts(data: Data) -> bool:
         and not np.any(y % 1)
         and not {"yerr", "censored"} & data.row_data.keys()
     )
-    return bool(whole and (y.min() == 0 or np.median(y) < 30))
+    return bool(whole and (y.min() == 0 or (np.median(y) < 30 and data.rows >= 12)))
 
 
 def _time_and_series(data: Data, recipe: Recipe) -> tuple[str | None, str | None]:
@@ -75,14 +75,32 @@ def _time_and_series(data: Data, recipe: Recipe) -> tuple[str | None, str | None
     return quantities[0], None
 
 
-def _is_regular(x: np.ndarray) -> bool:
-    steps = np.diff(np.unique(x)) / usual_gap(x)
-    return bool(np.abs(steps - steps.round()).max() < 0.15)
+def _refuse_compact_months(name: str, x: np.ndarray) -> None:
+    months = np.unique(x)
+    if (
+        len(months) >= 6
+        and not np.any(months % 1)
+        and 180_000 < months[0] < months[-1] < 220_000
+        and np.isin(months % 100, range(1, 13)).all()
+    ):
+        raise ValueError(
+            f"{name!r} seems to hold months such as {months[0]:.0f}, which as numbers have a gap at each new year. Read them "
+            "with pd.to_datetime(..., format='%Y%m')."
+        )
 
 
 def first_recipe(data: Data, classes: bool, held: Mapping[str, Any]) -> Recipe:
     """What the kinds of the columns settle before any fit."""
     recipe, likelihood = Recipe(held), "gaussian"
+    if (
+        data.rows > 1
+        and data.y.any()
+        and not np.ptp(data.y)
+        and not (classes or data.row_data or "likelihood" in held)
+    ):
+        raise ValueError(
+            f"y is {data.y[0, 0]:g} in every row, so there is no model to choose: its forecast is that value."
+        )
     if classes or "trials" in data.row_data:
         likelihood = "bernoulli" if classes else "binomial"
     elif "exposure" in data.row_data or (
@@ -103,7 +121,9 @@ def first_recipe(data: Data, classes: bool, held: Mapping[str, Any]) -> Recipe:
     if time is None:
         return recipe
     column, x = data.inputs.columns[data.inputs.position(time)], data.X[:, data.inputs.position(time)]
-    if column.kind != "date" and not _is_regular(x):
+    if column.kind == "number":
+        _refuse_compact_months(time, x)
+    if column.kind != "date" and not regular_step(x):
         return recipe
     # Months and quarters nearly always have a season, too weak though it may be to detect.
     yearly = column.kind == "date" and usual_gap(x) > 27 and 365.25 in structure.expected_periods(column, x)

@@ -137,6 +137,9 @@ class Recipe:
 
     def describe(self, data: Data) -> list[str]:
         y, (names, groups) = data.outputs.names[0], self.columns(data)
+        y = (
+            "The output" if y in data.inputs.names else y
+        )  # A Series computed from a column keeps that one's name.
         found = [_LIKELIHOODS[self.likelihood].format(y=y)] if self.likelihood in _LIKELIHOODS else []
         if self.transform:
             found.append(

@@ -60,8 +60,11 @@ def _inputs(data: Data, options: Sequence[str]) -> dict[str, Any]:
             continue
         low, high = table[column.name].min(), table[column.name].max()
         inputs[column.name] = (low, high, "log") if column.role == "positive" else (low, high)
+        whole = column.kind == "number" and not (table[column.name] % 1).any()
+        if whole and column.role is None:
+            inputs[column.name] = (int(low), int(high), "int")
         output.tell(
-            f"Note: {column.name!r} takes any value from {low} to {high}, as in the data. --input sets others."
+            f"Note: {column.name!r} takes any {'whole number' if whole and column.role is None else 'value'} from {low} to {high}, as in the data. --input sets others."
         )
     return inputs
 

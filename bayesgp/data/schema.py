@@ -133,6 +133,8 @@ class Schema:
 
     def _matched(self, table: Any, argument: str) -> tuple[list[pd.Series], list[str] | None]:
         """As `_split`, in this schema's order. Of a table with names, other columns are ignored."""
+        if isinstance(table, pd.Series) and len(self.columns) > 1 and set(self.names) <= set(table.index):
+            table = table.to_frame().T.infer_objects()  # One row of a table.
         parts, names = _split(table, argument)
         lone_series = len(self.columns) == 1 and len(getattr(table, "shape", ())) == 1
         if names and self.named and not lone_series:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from bayesgp._utils.errors import warn
 from bayesgp.data import Column, Data, Schema
 
 _TAIL = 1e-3  # The mass that a search leaves out of an unbounded tail.
@@ -124,6 +125,19 @@ def _read_margin(given: Any, column: Column, observed: np.ndarray) -> tuple[Marg
         return _range(values[0], values[1], scale, where), column
     whole = column.kind == "number" and series.dtype.kind in "iu"
     return replace(_one_of(np.unique(values)), whole=whole), schema.columns[0]
+
+
+def warn_if_unexplored(space: "Space", data: Data, least: float) -> None:
+    """Where the rows' range along a column holds no more than this share of the column's distribution."""
+    for column, margin, x in zip(data.inputs.columns, space.margins, data.X.T, strict=True):
+        values, slack = margin.quantile(_GRID), 0.1 * np.ptp(x)
+        inside = np.mean((x.min() - slack <= values) & (values <= x.max() + slack))
+        if column.kind != "category" and data.rows >= 5 and inside <= least and np.ptp(values):
+            low, high = column.decode(np.array([x.min(), x.max()]))
+            warn(
+                f"The rows have {column.name!r} from {low} to {high}, and {1 - inside:.0%} of its range in `inputs` lies "
+                "beyond that, where the fit knows little. Check the units, or make some runs there."
+            )
 
 
 def _as_in_data(column: Column, values: np.ndarray) -> Margin:

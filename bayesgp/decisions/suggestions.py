@@ -11,7 +11,7 @@ from bayesgp._utils.progress import Reporter
 from bayesgp.data import Data
 from bayesgp.decisions.acquisition import Acquisition, Improvement, VarianceReduction
 from bayesgp.decisions.search import Box, Candidates, Domain
-from bayesgp.decisions.space import Space
+from bayesgp.decisions.space import Space, warn_if_unexplored
 from bayesgp.likelihoods.bound import mixed_moments
 from bayesgp.results.ensemble import Ensemble
 
@@ -31,7 +31,9 @@ def read_domain(inputs: Any, data: Data, feasible: Callable | None, rng: np.rand
     if feasible is not None and not callable(feasible):
         raise TypeError(f"feasible must be a function of a table of points, not {feasible!r}.")
     if isinstance(inputs, Mapping):
-        return Box(Space.read(inputs, data), feasible, rng)
+        space = Space.read(inputs, data)
+        warn_if_unexplored(space, data, 0.0)
+        return Box(space, feasible, rng)
     if inputs is None or isinstance(inputs, str | list | tuple):
         raise TypeError(
             f"inputs must be a dictionary with bounds or values for each of {data.inputs.names}, or a table of candidates."

@@ -172,11 +172,12 @@ class Deciding(FitCore):
         """
         from bayesgp.decisions import sensitivity
         from bayesgp.decisions.paths import Paths
-        from bayesgp.decisions.space import Space
+        from bayesgp.decisions.space import Space, warn_if_unexplored
 
         check_prob(prob)
         _require_count(draws, "draws")
         space, position, rng = Space.read(inputs, self.data), self._output(output), generator(random_seed)
+        warn_if_unexplored(space, self.data, 0.5)
         few = Ensemble.keeping(self._thinned(_CONTROL_DRAWS))
         with self._reporting(self._thinned(100), 1000 * self.data.X.shape[1]) as reporter:
             paths = Paths(self._draws, draws, rng, reporter, latent, white=False)

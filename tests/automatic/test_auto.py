@@ -65,6 +65,11 @@ def test_the_remedy_is_applied(kind, sign):
     assert sign in repr(fit.gp) and not fit.check()
 
 
+def test_a_tiny_series_keeps_its_trend_and_says_that_it_cannot_be_checked():
+    fit = auto(np.arange(5), [10, 12, 14, 16, 18])
+    assert fit.forecast(3)["y_mean"][-1] > 21 and fit.check()[0].kind == "few"
+
+
 def test_what_the_user_settles_stands():
     assert auto(*misfit("skewed"), transform=None).gp.transform is None
 
@@ -74,6 +79,12 @@ def test_what_the_user_settles_stands():
     [
         (pd.date_range("2020-01-31", periods=13, freq="ME"), "2021-02-28"),
         (pd.date_range("2020-01-01", periods=8, freq="QS"), "2022-01-01"),
+        (MONTHS[MONTHS.month.isin([5, 6, 7, 8, 9])], "2017-05-01"),
+        (
+            pd.bdate_range("2024-01-01 09:00", "2024-01-19 16:00", freq="bh", normalize=False),
+            "2024-01-22 09:00",
+        ),
+        (pd.date_range("2024-01-01", periods=12, freq="SMS"), "2024-07-01"),
         (pd.bdate_range("2024-01-01", periods=20), "2024-01-29"),
         (pd.date_range("2024-01-01", periods=30, freq="h").delete([3, 9]), "2024-01-02 06:00"),
     ],

@@ -41,6 +41,11 @@ def findings(
             for check in checks:
                 if (finding := check(residuals)) is not None:
                     found.setdefault(finding.kind, finding)
+    if thorough and problem.data.rows < _FEWEST_ROWS:
+        remedy = "look at a plot, and trust the intervals more than the estimates"
+        found["few"] = Finding(
+            "few", f"{problem.data.rows} rows are too few to check a model by", remedy, remedy
+        )
     if after_remedies:
         found = {kind: finding for kind, finding in found.items() if kind in _BEYOND_REMEDY}
     return Findings(f for kind, f in found.items() if not _EXPLAINED_BY.get(kind, set()) & found.keys())

@@ -7,6 +7,7 @@ from scipy.special import bdtr, bdtrc, chdtrc, ndtri
 
 from bayesgp.kernels.structure import columns_read
 from bayesgp.likelihoods import Poisson
+from bayesgp.likelihoods.noise import VaryingNoise
 from bayesgp.results.checks.finding import Finding, quoted
 from bayesgp.results.checks.residuals import ALARM, Residuals
 from bayesgp.solvers.neighbors import geometry
@@ -51,6 +52,11 @@ def _bins(values: np.ndarray) -> np.ndarray:
 def varying_noise(r: Residuals) -> Finding | None:
     if not (r.problem.spec.likelihood.has_noise and r.learns_noise):
         return None
+    if any(
+        isinstance(setting, VaryingNoise)
+        for setting in (r.problem.spec.noise_sd, r.problem.spec.noise_variance)
+    ):
+        return None
     rows, z = r.standardized
     wild, without_them = r.wild_rows
     if wild and np.sum(without_them**2) < 0.2 * np.sum(
@@ -86,8 +92,9 @@ def varying_noise(r: Residuals) -> Finding | None:
 
 def calibration(r: Residuals) -> Finding | None:
     _, z = r.standardized
-    # A small noise that was only set to keep a simulator's fit stable is meant to be too large.
-    may_be_too_wide = r.learns_noise or r.problem.data.yerr is not None
+    # A simulator's smooth output is often predicted better than the kernel expects, and no harm comes of that.
+    noisy = np.median(r.conditional.factorization.noise / r.variances) > 0.3
+    may_be_too_wide = noisy and (r.learns_noise or r.problem.data.yerr is not None)
     outside, far_from_middle = int(np.sum(np.abs(z) > 1.96)), int(np.sum(np.abs(z) > 0.674))
     if outside > 0.12 * len(z) and bdtrc(outside - 1, len(z), 0.05) < ALARM / 4:
         problem = f"The intervals are too narrow, as only {1 - outside / len(z):.0%} of the rows fall inside their 95% intervals when left out"

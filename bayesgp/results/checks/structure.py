@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesgp.data import Column
-from bayesgp.data.calendar import usual_gap
+from bayesgp.data.calendar import regular_step, usual_gap
 from bayesgp.kernels import periodogram
 from bayesgp.kernels.metrics import geographic_columns
 from bayesgp.kernels.structure import leaves
@@ -63,11 +63,10 @@ def lost_trend(r: Residuals) -> Finding | None:
 
 def expected_periods(column: Column, x: np.ndarray) -> list[float]:
     """Those of the calendar, or of numbered steps, that the rows resolve and repeat."""
-    gap, distinct = usual_gap(x), np.unique(x)
+    gap = regular_step(x) or usual_gap(x)
     if column.kind == "date":
         periods = list(CALENDAR)
-    elif np.abs((steps := np.diff(distinct) / gap) - steps.round()).max() < 0.1:
-        gap = np.ptp(x) / steps.round().sum()
+    elif regular_step(x):
         periods = [float(f"{count * gap:.10g}") for count in _USUAL_STEPS]
         periods = [
             round(period) if abs(period - round(period)) < 2e-3 * period else period for period in periods
