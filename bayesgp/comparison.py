@@ -19,14 +19,33 @@ def compare(
     horizon: Any = None,
     folds: int | None = None,
 ) -> pd.DataFrame:
-    """A table of fits, best held-out score first.
+    """Rank fits to the same data, best held-out score first.
 
-    `elpd_loo` is the summed leave-one-out log density; `elpd_diff` and `diff_se` set it against the best.
-    A point fit's is optimistic, as its hyperparameters have seen every row, so `kind` labels it.
-    `log_evidence` integrates over the priors, whatever the method. `evidence=False` skips it.
+    Parameters
+    ----------
+    fits : dict
+        The fits, by the names that they are to have in the table.
+    evidence : bool
+        Whether to add `log_evidence`, which integrates over the priors, whatever the method. It is the slower
+        half.
+    groups, horizon, folds : optional
+        As in `Fit.cross_validate`, to score all the fits on the same folds. `elpd_cv`, `rmse` and `coverage`
+        then take the place of `elpd_loo`, and the standard errors are over folds.
 
-    With `groups` or `horizon`, as in `Fit.cross_validate`, all fits are scored on the same folds. `elpd_cv`, `rmse` and
-    `coverage` then take the place of `elpd_loo`, and the standard errors are over folds.
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each fit. `elpd_loo` is the summed leave-one-out log density, and `elpd_diff` and `diff_se`
+        set it against the best. A point fit's is optimistic, as its hyperparameters have seen every row, so
+        `kind` labels it.
+
+    Examples
+    --------
+    >>> nile = bg.datasets.nile()
+    >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+    >>> flat = bg.GP(bg.Matern52(lengthscale=1000)).find_MAP(nile[["year"]], nile["volume"])
+    >>> bg.compare({"flat": flat, "learned": fit}, evidence=False).index.tolist()
+    ['learned', 'flat']
     """
     _check_comparable(fits)
     if groups is None and horizon is None:

@@ -15,10 +15,28 @@ from bayesgp.storage.encoding import agree, decode, decode_specification, encode
 
 
 def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
-    """The fit that `fit.save` wrote. Nothing in the file is run as code.
+    """Open a fit that `Fit.save` wrote. Nothing in the file is run as code.
 
-    A file holds no functions, kernel or likelihood classes of your own or PyMC variables. If the specification has
-    any, pass it as `gp`; it is checked against what the file records of it.
+    Parameters
+    ----------
+    path : str or path
+        The file.
+    gp : GP, optional
+        The model, if it has functions, kernel or likelihood classes of your own or PyMC variables, which a
+        file cannot hold. It is checked against what the file records of it.
+
+    Returns
+    -------
+    Fit
+        It predicts as the saved one did.
+
+    Examples
+    --------
+    >>> nile = bg.datasets.nile()
+    >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+    >>> fit.save("nile.nc")
+    >>> bg.load("nile.nc").gp
+    bg.GP(bg.Matern52())
     """
     if gp is not None and not isinstance(gp, GP):
         raise TypeError(f"gp must be a bg.GP, not {gp!r}.")

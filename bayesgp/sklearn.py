@@ -60,6 +60,13 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     ----------
     fit_
         The `bg.Fit`.
+
+    Examples
+    --------
+    >>> from bayesgp.sklearn import GPRegressor
+    >>> nile = bg.datasets.nile()
+    >>> model = GPRegressor().fit(nile[["year"]], nile["volume"])
+    >>> mean, sd = model.predict(nile[["year"]], return_std=True)
     """
 
     def __init__(
@@ -88,7 +95,20 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, yerr: Any = None) -> Self:
-        """`yerr` gives known standard deviations for the rows, on top of the noise."""
+        """Fit the model.
+
+        Parameters
+        ----------
+        X, y : table or array
+            The inputs, as rows × columns, and the observations.
+        yerr : number or array, optional
+            Known standard deviations for the rows, on top of the noise.
+
+        Returns
+        -------
+        GPRegressor
+            Itself.
+        """
         kernel = Matern52() if self.kernel is None else self.kernel
         gp = GP(
             kernel,
@@ -106,9 +126,21 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def predict(
         self, X: Any, return_std: bool = False, return_cov: bool = False, include_noise: bool = False
     ) -> Any:
-        """The predictive mean, and on request the standard deviation or the covariance.
+        """Predict the mean, and on request the standard deviation or the covariance.
 
-        These are of the function; with `include_noise`, of new observations. Several outputs go last.
+        Parameters
+        ----------
+        X : table or array
+            The points.
+        return_std, return_cov : bool
+            Whether to return that too. Ask for at most one.
+        include_noise : bool
+            Whether they are those of new observations, and not of the function.
+
+        Returns
+        -------
+        array, or a pair of arrays
+            Several outputs go last.
         """
         if return_std and return_cov:
             raise ValueError("Ask for return_std or return_cov, not both.")
@@ -157,6 +189,14 @@ class GPClassifier(ClassifierMixin, BaseEstimator):
         The labels, sorted.
     fits_
         A `bg.Fit` for each class, or with two classes, one for the second.
+
+    Examples
+    --------
+    >>> from bayesgp.sklearn import GPClassifier
+    >>> nile = bg.datasets.nile()
+    >>> model = GPClassifier().fit(nile[["year"]], np.where(nile["volume"] > 900, "wet", "dry"))
+    >>> model.predict(pd.DataFrame({"year": [1880, 1930]})).tolist()
+    ['wet', 'dry']
     """
 
     def __init__(

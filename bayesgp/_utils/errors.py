@@ -13,7 +13,17 @@ NEGLIGIBLE_BYTES = 1e7  # For so little, it is not worth the time to ask the sys
 
 
 class FitWarning(UserWarning):
-    """A result needs a second look. What concerns the fit itself is also in `fit.notes`."""
+    """A result needs a second look. What concerns the fit itself is also in `fit.notes`.
+
+    Examples
+    --------
+    To make any such warning an error:
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=bg.FitWarning):
+    ...     nile = bg.datasets.nile()
+    ...     fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+    """
 
 
 def warn(message: str) -> None:

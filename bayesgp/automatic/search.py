@@ -204,28 +204,32 @@ def _whole_problem(trial: _Trial, data: Data, choices: list[str]) -> Problem:
 def auto(
     X: Any, y: Any, method: str = "auto", random_seed: Any = None, progressbar: bool = True, **options: Any
 ) -> Fit:
-    """Choose a model from the data, and fit it.
+    """Choose a model from the data, and fit it. This is the place to start.
 
-    It chooses the likelihood, the transform, the treatment of each column, the kernel and the noise. A series gets a level,
-    a trend, short-term memory, its seasons and any shifts. `fit.choices` says what was found, and `fit.gp` prints as code.
+    It chooses the likelihood, the transform, the treatment of each column, the kernel and the noise. A series
+    gets a level, a trend, short-term memory, its seasons and any shifts.
 
     Parameters
     ----------
-    X, y
-        As for `GP.sample`. y may also hold two labels.
-    method
-        For the posterior, "auto", "nuts" or "independence". For a point, "map" or "ml".
-    random_seed
+    X : table or array
+        The inputs, as rows × columns of numbers, dates or categories. One column may be a vector.
+    y : array
+        The observations: numbers, counts or two labels.
+    method : str
+        For the posterior, "auto", "nuts" or "independence". For a quicker point estimate, "map" or "ml".
+    random_seed : int, optional
         Seeds the search and the sampler.
-    progressbar
+    progressbar : bool
         Whether to show progress.
-    options
-        Row data such as `exposure`; other keywords of `GP.sample` or `GP.find_MAP`, where `target_ess` is 400 by
-        default; and any of `mean`, `noise_sd`, `noise_variance`, `solver`, `likelihood` and `transform`, to settle it yourself.
+    **options
+        Row data such as `exposure`; other keywords of `GP.sample` or `GP.find_MAP`, where `target_ess` is 400
+        by default; and any of `mean`, `noise_sd`, `noise_variance`, `solver`, `likelihood` and `transform`,
+        to settle it yourself.
 
     Returns
     -------
     Fit
+        Its `choices` say what was found, and its `gp` prints as code.
 
     Examples
     --------

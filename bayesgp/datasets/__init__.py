@@ -12,10 +12,20 @@ def _read(name: str, **options: object) -> pd.DataFrame:
 
 
 def mauna_loa() -> pd.DataFrame:
-    """Monthly means of the weekly CO2 record at Mauna Loa, 1958 to 2001: `date`, `year` and `co2` (ppmv).
+    """Monthly means of the weekly CO2 record at Mauna Loa, 1958 to 2001.
 
-    `year` is the middle of the month as a fraction. Credit: C. D. Keeling and T. P. Whorf (2004),
-    Scripps Institution of Oceanography, through the Carbon Dioxide Information Analysis Center.
+    Credit: C. D. Keeling and T. P. Whorf (2004), Scripps Institution of Oceanography, through the Carbon
+    Dioxide Information Analysis Center.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `date`; `year`, the middle of the month as a fraction; and `co2`, in ppmv.
+
+    Examples
+    --------
+    >>> bg.datasets.mauna_loa().shape
+    (521, 3)
     """
     table = _read("mauna_loa", parse_dates=["date"])
     table.insert(1, "year", table["date"].dt.year + (table["date"].dt.month - 0.5) / 12)
@@ -23,16 +33,49 @@ def mauna_loa() -> pd.DataFrame:
 
 
 def nile() -> pd.DataFrame:
-    """The yearly flow of the Nile at Aswan, 1871 to 1970: `year` and `volume` (10⁸ m³). Credit: Cobb (1978)."""
+    """The yearly flow of the Nile at Aswan, 1871 to 1970. Credit: Cobb (1978).
+
+    Returns
+    -------
+    pandas.DataFrame
+        `year`, and `volume` in 10⁸ m³.
+
+    Examples
+    --------
+    >>> bg.datasets.nile().shape
+    (100, 2)
+    """
     return _read("nile")
 
 
 def sunspots() -> pd.DataFrame:
-    """Yearly sunspot numbers, 1700 to 2008: `year` and `sunspots`. Credit: the National Geophysical Data Center."""
+    """Yearly sunspot numbers, 1700 to 2008. Credit: the National Geophysical Data Center.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `year` and `sunspots`.
+
+    Examples
+    --------
+    >>> bg.datasets.sunspots().shape
+    (309, 2)
+    """
     return _read("sunspots")
 
 
 def six_point_sine() -> pd.DataFrame:
-    """Six exact values of sin x: `x` and `y`."""
+    """Six exact values of sin x, for seeing what hyperparameters do.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `x` and `y`.
+
+    Examples
+    --------
+    >>> bg.datasets.six_point_sine()["x"].tolist()
+    [1.01, 3.51, 4.51, 7.01, 7.91, 9.01]
+    """
     x = np.array([1.01, 3.51, 4.51, 7.01, 7.91, 9.01])
     return pd.DataFrame({"x": x, "y": np.sin(x)})

@@ -14,7 +14,19 @@ from bayesgp.results.future import future_rows
 
 
 class Fit(Predicting, Scoring, Deciding):
-    """The result of `GP.find_MAP`, `GP.sample` or `GP.condition`. A point estimate is one draw."""
+    """A fitted model, which predicts, scores and saves itself.
+
+    You get one from `auto`, `GP.sample`, `GP.find_MAP`, `GP.condition` or `load`. Print it for the
+    hyperparameters, the diagnostics and any notes. A point estimate counts as a posterior of one draw, so the
+    same methods serve both.
+
+    Examples
+    --------
+    >>> nile = bg.datasets.nile()
+    >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+    >>> fit.predict([1971, 1975]).to_dataframe()[["year", "y_lower", "y_upper"]].shape
+    (2, 3)
+    """
 
     def forecast(self, steps: int, prob: float = 0.95, **options: Any) -> xr.Dataset:
         """`predict` at so many steps past the last row.
@@ -56,12 +68,36 @@ class Fit(Predicting, Scoring, Deciding):
         random_seed: Any = None,
         progressbar: bool = False,
     ) -> "Fit":
-        """A fit to the old rows and these new ones, by the same method.
+        """A new fit to the old rows and some more, by the same method.
 
-        The search for optima runs as in a fresh fit. Draws are then reweighted, if they cover every mode
-        and the Pareto k and the remaining ESS allow; otherwise the posterior is sampled again.
-        `starts` is as for `find_MAP`, and the earlier optima are always starts too. In a loop that adds a row at a time,
-        one or two save most of the search.
+        The search for optima runs as in a fresh fit. Draws are then reweighted, if they cover every mode and
+        the Pareto k and the remaining ESS allow. Otherwise the posterior is sampled again.
+
+        Parameters
+        ----------
+        X, y : table or array
+            The new rows alone.
+        yerr, exposure, trials, censored : number or array, optional
+            What else is known about the rows. See `GP`.
+        starts : int, optional
+            As for `GP.find_MAP`; the earlier optima are always starts too. In a loop that adds a row at a
+            time, `starts=1` is several times as fast.
+        random_seed : int or numpy.random.Generator, optional
+            The same seed gives the same result.
+        progressbar : bool
+            Whether to show progress.
+
+        Returns
+        -------
+        Fit
+            A new one. This one stays as it is.
+
+        Examples
+        --------
+        >>> nile = bg.datasets.nile()
+        >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+        >>> fit.update([1971], [750.0]).data.rows
+        101
         """
         check_count(starts, "starts")
         row_data = {"yerr": yerr, "exposure": exposure, "trials": trials, "censored": censored}

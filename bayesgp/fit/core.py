@@ -165,7 +165,25 @@ class FitCore:
         return tree
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
-        """A table of the hyperparameters. Printed, it also shows the method, the modes and the notes."""
+        """A table of the hyperparameters. Printed, it also shows the method, the modes and the notes.
+
+        Parameters
+        ----------
+        prob : float
+            The mass of the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each learned hyperparameter.
+
+        Examples
+        --------
+        >>> nile = bg.datasets.nile()
+        >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+        >>> fit.summary().index.tolist()
+        ['mean', 'noise_variance', 'lengthscale[year]', 'variance']
+        """
         header = summary.heading(self._draws, self.method)
         if self.is_point and self._problem.likelihood.observed:
             header.append(f"Log marginal likelihood {self.log_marginal_likelihood:.3f}")
@@ -187,7 +205,19 @@ class FitCore:
     # Saving and copying
 
     def save(self, path: str | os.PathLike) -> None:
-        """Write one netCDF file, which `bg.load` and ArviZ open. A failure leaves an earlier file whole."""
+        """Write the fit to one netCDF file, which `bg.load` and ArviZ open.
+
+        Parameters
+        ----------
+        path : str or path
+            The file. An earlier one is replaced, but a failure leaves it whole.
+
+        Examples
+        --------
+        >>> nile = bg.datasets.nile()
+        >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+        >>> fit.save("nile.nc")
+        """
         write_atomically(path, netcdf.to_bytes(self._problem, self._tree, self._tree_with_loo))
 
     @classmethod

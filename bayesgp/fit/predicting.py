@@ -44,36 +44,50 @@ class Predicting(FitCore):
         threshold: float | None = None,
         draws: int | str | None = None,
     ) -> xr.Dataset:
-        """The predictive distribution at new points, averaged over the posterior.
+        """Predict the function and new observations, averaged over the posterior.
 
         Parameters
         ----------
-        prob
+        X_new : table, dict or array
+            The points. Columns with names are matched by name, and others by position.
+        prob : float
             The mass of the central intervals, which are the mixture's own quantiles.
-        component
-            The name of a term of a sum, to predict that term alone, or "mean" for the mean function. A list gives
-            their sum.
-        derivative
-            A column's name or position, to predict the slope along it.
-        yerr, exposure, trials
+        component : str or list of str, optional
+            The name of a term of a sum, to predict that term alone, or "mean" for the mean function. A list
+            gives their sum.
+        derivative : str or int, optional
+            A column, to predict the slope along it.
+        yerr, exposure, trials : number or array, optional
             Those of the new observations.
-        centered
-            Whether to take off the average over the data's rows. A component's band then shows what is open about its
-            shape, and not about the level that it trades against the others.
-        covariance
+        centered : bool
+            Whether to take off the average over the data's rows. A component's band then shows what is open
+            about its shape, and not about the level that it trades against the others.
+        covariance : bool
             Whether to add `f_cov`, the covariance between all the points. Under a link it is `latent_cov`.
-        threshold
-            A level, to add `f_above` and `y_above`: the chances that the function and an observation exceed it.
-        draws
-            The number of evenly spaced draws to average over, or "all". By default, 256 of those that `gp.sample` made,
+        threshold : float, optional
+            A level, to add `f_above` and `y_above`: the chances that the function and an observation exceed
+            it.
+        draws : int or "all", optional
+            The number of evenly spaced draws to average over. By default, 256 of those that `gp.sample` made,
             and all that were given to `gp.condition`. Their factorisations are kept for the next call.
 
         Returns
         -------
-        `f_mean`, `f_sd`, `f_lower` and `f_upper` for the function after the inverse link, such as a probability or a
-        rate; `latent_mean` and `latent_sd` on the GP's own scale, which components and slopes are on too; and
-        `y_mean`, `y_median`, `y_sd`, `y_lower` and `y_upper` for a new observation. If the data came with `yerr`,
-        `exposure` or `trials`, those last need the same for the new points.
+        xarray.Dataset
+            Its `to_dataframe()` gives a table.
+
+            - `f_mean`, `f_sd`, `f_lower` and `f_upper` are of the function after any inverse link, such as a
+              probability or a rate.
+            - `latent_mean` and `latent_sd` are on the GP's own scale, which components and slopes are on too.
+            - `y_mean`, `y_median`, `y_sd`, `y_lower` and `y_upper` are of a new observation. If the data came
+              with `yerr`, `exposure` or `trials`, they need the same for the new points.
+
+        Examples
+        --------
+        >>> nile = bg.datasets.nile()
+        >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+        >>> round(fit.predict([1971], threshold=1000)["y_above"].item(), 1)
+        0.1
         """
         (X, inputs), chosen = self._points(X_new), self._kept(draws)
         target = self._target(component, derivative, centered)
@@ -105,7 +119,32 @@ class Predicting(FitCore):
         centered: bool = False,
         random_seed: Any = None,
     ) -> np.ndarray:
-        """Joint draws of the function after the inverse link: draws × points (× outputs, if there are several)."""
+        """Random functions from the posterior, each drawn jointly at all the points.
+
+        Parameters
+        ----------
+        X_new : table, dict or array
+            The points.
+        draws : int
+            How many functions.
+        component, derivative, centered
+            As in `predict`.
+        random_seed : int or numpy.random.Generator, optional
+            The same seed gives the same result.
+
+        Returns
+        -------
+        numpy.ndarray
+            draws × points (× outputs, if there are several), after any inverse link.
+
+        Examples
+        --------
+        >>> nile = bg.datasets.nile()
+        >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+        >>> decades = fit.draw(np.arange(1971, 1981), draws=500, random_seed=1)
+        >>> decades.min(axis=1).shape  # The lowest level in each possible decade.
+        (500,)
+        """
         check_count(draws, "draws")
         (X, _), target = self._points(X_new), self._target(component, derivative, centered)
         with self._reporting(self._thinned(draws), len(X)) as reporter:

@@ -22,10 +22,28 @@ from bayesgp.results.draws import flatten
 
 class Scoring(FitCore):
     def evidence(self, error: float = 0.01, random_seed: Any = 0) -> Evidence:
-        """log p(y | X) with the hyperparameters integrated out, as `.value` and `.error`.
+        """The evidence for the model: log p(y | X), with the hyperparameters integrated out.
 
-        It samples until the standard error is `error`, or 20,000 evaluations are spent. It is a property
-        of the model and its priors, so a point fit gives the same value as a posterior.
+        It is a property of the model and its priors, so a point fit gives the same value as a posterior.
+
+        Parameters
+        ----------
+        error : float
+            It samples until the standard error is this small, or 20,000 evaluations are spent.
+        random_seed : int or numpy.random.Generator, optional
+            The same seed gives the same result.
+
+        Returns
+        -------
+        Evidence
+            It has the `value` and its standard `error`.
+
+        Examples
+        --------
+        >>> nile = bg.datasets.nile()
+        >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+        >>> round(fit.evidence(error=0.05).value, -1)
+        -640.0
         """
         if not self._problem.unknowns:
             return evidence.corrected(Evidence(self.log_marginal_likelihood, 0.0), self._draws)
@@ -36,7 +54,26 @@ class Scoring(FitCore):
         return evidence.corrected(found, self._draws)
 
     def loo_predictive(self, draws: int | None = None) -> xr.Dataset:
-        """Each row given all the others: `mean`, `sd`, `residual`, `pit`, `log_density` and `pareto_k`."""
+        """Predict each row from all the others.
+
+        Parameters
+        ----------
+        draws : int, optional
+            The number of evenly spaced posterior draws to use. By default, all.
+
+        Returns
+        -------
+        xarray.Dataset
+            For each row: `mean`, `sd`, `residual`, `pit`, `log_density` and `pareto_k`.
+
+        Examples
+        --------
+        >>> nile = bg.datasets.nile()
+        >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+        >>> worst = abs(fit.loo_predictive()["residual"].values).argmax()
+        >>> int(nile["year"][worst])
+        1913
+        """
         from bayesgp.results import psis  # It imports ArviZ, which is slow.
 
         chosen = self._thinned(draws)
@@ -46,7 +83,27 @@ class Scoring(FitCore):
             return psis.predictive(chosen, blocks)
 
     def loo(self, draws: int | None = None) -> Any:
-        """ArviZ's leave-one-out result. For a point fit, the hyperparameters stay as they are."""
+        """Score the model by leave-one-out cross-validation.
+
+        For a point fit the score is optimistic, since the hyperparameters stay as they are.
+
+        Parameters
+        ----------
+        draws : int, optional
+            The number of evenly spaced posterior draws to use. By default, all.
+
+        Returns
+        -------
+        arviz.ELPDData
+            As from `az.loo`. Its `elpd` is the summed log density, so higher is better.
+
+        Examples
+        --------
+        >>> nile = bg.datasets.nile()
+        >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+        >>> round(float(fit.loo().elpd), -1)
+        -630.0
+        """
         from bayesgp.results import psis
 
         return psis.score(self._thinned(draws), self.loo_predictive(draws))
@@ -62,7 +119,30 @@ class Scoring(FitCore):
         censored: Any = None,
         draws: int | None = None,
     ) -> np.ndarray:
-        """The log predictive density of each row, averaged over the posterior."""
+        """Score test rows by their log predictive density, averaged over the posterior.
+
+        Parameters
+        ----------
+        X_test, y_test : table or array
+            The rows to score.
+        yerr, exposure, trials, censored : number or array, optional
+            What else is known about the rows. See `GP`.
+        draws : int, optional
+            The number of evenly spaced posterior draws to use. By default, all.
+
+        Returns
+        -------
+        numpy.ndarray
+            A value for each row. Higher is better.
+
+        Examples
+        --------
+        >>> nile = bg.datasets.nile()
+        >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+        >>> usual, flood = fit.log_density([1971, 1971], [800, 1400])
+        >>> bool(usual > flood)
+        True
+        """
         row_data = {"yerr": yerr, "exposure": exposure, "trials": trials, "censored": censored}
         test, chosen = self.data.like(X_test, y_test, row_data), self._thinned(draws)
         check_rows(self.gp.likelihood, test)

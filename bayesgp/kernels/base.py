@@ -24,23 +24,35 @@ from bayesgp.kernels.limits import check_degree, check_tree
 
 
 class Kernel(Bindable, BaseCovariance):
-    """An immutable covariance function. Subclass it and write `formula` to make your own.
+    """The base of all kernels: an immutable covariance function.
 
-    Each hyperparameter is left out (learned under a default prior), a number or an array (fixed),
-    a `Prior`, or a PyMC variable. A kernel also serves as the `cov_func` of PyMC's own GPs.
+    A kernel says which functions are plausible: how large, how smooth, whether they repeat. Add kernels for a
+    sum of independent functions, and multiply them for one that modulates another. For a kernel of your own,
+    subclass this and write `formula`.
+
+    Every hyperparameter of every kernel may be
+
+    - left out, to learn it under a default prior that is scaled to the data;
+    - a number, an array or a `pd.Timedelta`, to fix it;
+    - a `Prior` or an `Around`, to learn it under that prior;
+    - a PyMC variable, which is used as it is.
 
     Parameters
     ----------
-    variance, sd
-        The factor in front of the formula, or its square root.
-    columns
-        The names or positions of the columns that it reads. All by default.
-    by
-        A column of labels. Each group then has an independent function, with the same hyperparameters.
-    isotropic
-        Whether the columns share one length scale, and likewise one of each other per-column value.
-    name
-        Prefixes its hyperparameters in the posterior, and names it as a component.
+    variance, sd : hyperparameter, optional
+        The factor in front of the formula, or its square root. Give at most one.
+    columns : str, int or list, optional
+        The columns to read, by name or position. All by default.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> kernel = bg.Matern52(name="trend") + bg.Periodic(period=12, name="season")
+    >>> list(kernel.hyperparameters)
+    ['trend_lengthscale', 'trend_variance', 'season_period', 'season_lengthscale', 'season_variance']
     """
 
     children: tuple["Kernel", ...]
@@ -53,7 +65,31 @@ class Kernel(Bindable, BaseCovariance):
     # PyMC's interface for covariance functions
 
     def __call__(self, X: Any, X2: Any = None, diag: bool = False) -> Variable:
-        """The covariance matrix as a PyTensor expression. A variance that is left out counts as 1 here."""
+        """The covariance matrix, as a PyTensor expression.
+
+        Nothing is learned here. A variance that is left out counts as 1, and any other hyperparameter needs a
+        value.
+
+        Parameters
+        ----------
+        X : table, array or PyTensor matrix
+            The points of the matrix's rows.
+        X2 : table, array or PyTensor matrix, optional
+            Those of its columns. By default, X again.
+        diag : bool
+            Whether to give the diagonal alone.
+
+        Returns
+        -------
+        pytensor.tensor.TensorVariable
+            Its `eval()` gives the numbers.
+
+        Examples
+        --------
+        >>> bg.Matern52(lengthscale=2)([0, 1]).eval().round(2)
+        array([[1.  , 0.83],
+               [0.83, 1.  ]])
+        """
         return standalone.covariance(self, X, X2, diag)
 
     def full(self, X: Any, Xs: Any = None) -> Variable:
@@ -103,22 +139,77 @@ class Kernel(Bindable, BaseCovariance):
         return self.polynomial([0] * degree + [1])
 
     def polynomial(self, coefficients: Sequence[float]) -> "Kernel":
-        """c0 + c1 k + c2 k² + ..., for fixed coefficients that are not negative."""
+        """The kernel c0 + c1 k + c2 k² + ...
+
+        Parameters
+        ----------
+        coefficients : list of float
+            c0, c1, c2 and so on. They are fixed, and none may be negative.
+
+        Returns
+        -------
+        Kernel
+            A new one.
+
+        Examples
+        --------
+        >>> quadratic = bg.Linear().polynomial([1, 2, 1])  # (1 + k)²
+        """
         return Polynomial(self, coefficients)
 
     def exp(self) -> "Kernel":
-        """exp(k(x, x'))."""
+        """The kernel exp(k(x, x')).
+
+        Returns
+        -------
+        Kernel
+            A new one.
+
+        Examples
+        --------
+        >>> kernel = bg.Cosine(period=12).exp()
+        """
         return Exp(self)
 
     def scale(self, function: Callable[[Variable], Variable]) -> "Kernel":
-        """f(x) k(x, x') f(x'), where f maps a PyTensor matrix of points to one number a row."""
+        """The kernel f(x) k(x, x') f(x'), for a function whose amplitude varies with the inputs.
+
+        Parameters
+        ----------
+        function : callable
+            f, from a PyTensor matrix of rows × columns to one number a row. It may use PyMC variables.
+
+        Returns
+        -------
+        Kernel
+            A new one.
+
+        Examples
+        --------
+        >>> growing = bg.Periodic(period=12).scale(lambda x: 1 + x[:, 0] / 100)
+        """
         return Scaled(self, function)
 
     def warp(self, function: Callable[[Variable], Variable] | str, columns: Any = None) -> "Kernel":
-        """k(φ(x), φ(x')), where φ maps a PyTensor matrix of points to new points, row by row.
+        """The kernel k(φ(x), φ(x')), which measures its distances after a change of the inputs.
 
-        "log" takes the natural logarithm of the `columns`, by default of all that hold numbers, and keeps the others.
-        Length scales along them are then in logarithms. Unlike a function, it can be saved.
+        Parameters
+        ----------
+        function : "log" or callable
+            φ. "log" takes natural logarithms, and length scales are then in logarithms too. Unlike a
+            function, it can be saved. A function maps a PyTensor matrix of points to new points, row by row.
+        columns : str, int or list, optional
+            With "log", the columns to take the logarithm of. By default, all that hold numbers.
+
+        Returns
+        -------
+        Kernel
+            A new one.
+
+        Examples
+        --------
+        >>> bg.Matern52().warp("log", columns="dose")
+        Matern52().warp('log', columns=['dose'])
         """
         if isinstance(function, str):
             if function != "log":
@@ -130,7 +221,25 @@ class Kernel(Bindable, BaseCovariance):
 
 
 class Constant(Kernel):
-    """The same covariance for every pair: an unknown offset, or as a factor, an unknown scale."""
+    """One unknown number: an offset in a sum, or a scale in a product.
+
+    ::
+
+        k(x, x') = variance
+
+    Parameters
+    ----------
+    variance, sd : hyperparameter, optional
+        The factor in front of the formula, or its square root. Give at most one.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> step = bg.Changepoint(bg.Constant(name="before"), bg.Constant(name="after"))
+    """
 
     reads_columns = False
     round_off = 1.0
@@ -243,7 +352,28 @@ class _Operation(Composite):
 
 
 class Sum(_Operation):
-    """k1 + k2 + ...: independent functions, added."""
+    """Independent functions, added. `k1 + k2` makes one.
+
+    ::
+
+        k(x, x') = k1(x, x') + k2(x, x') + ...
+
+    Parameters
+    ----------
+    *children : Kernel
+        The terms.
+    columns : str, int or list, optional
+        The columns to read, by name or position. All by default.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> bg.Sum(bg.Matern52(), bg.Periodic(period=12))
+    Matern52() + Periodic(period=12)
+    """
 
     combine, sign = operator.add, " + "
     additive = True
@@ -265,7 +395,30 @@ class Sum(_Operation):
 
 
 class Product(_Operation):
-    """k1 × k2 × ...: one factor carries the scale, and other variances that are left out are 1."""
+    """Kernels that modulate each other, as a season that slowly changes. `k1 * k2` makes one.
+
+    ::
+
+        k(x, x') = k1(x, x') × k2(x, x') × ...
+
+    One factor carries the variance, and the other variances that are left out are 1.
+
+    Parameters
+    ----------
+    *children : Kernel
+        The factors.
+    columns : str, int or list, optional
+        The columns to read, by name or position. All by default.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> bg.Product(bg.Periodic(period=12), bg.Matern52())
+    Periodic(period=12) * Matern52()
+    """
 
     combine, sign = operator.mul, " * "
 

@@ -172,7 +172,28 @@ class Bindable(Node):
     # Once bound
 
     def formula(self, x1: Variable, x2: Variable) -> Variable:
-        """k(x1, x2) at unit variance. The last axis holds the columns, and the others broadcast."""
+        """k(x1, x2) at unit variance. Write this method in a kernel of your own.
+
+        Parameters
+        ----------
+        x1, x2 : PyTensor tensors
+            Paired points. The last axis holds the columns, and the others broadcast.
+
+        Returns
+        -------
+        pytensor.tensor.TensorVariable
+            One value for each pair, so without the last axis.
+
+        Examples
+        --------
+        >>> class Quadratic(bg.Kernel):
+        ...     offset = bg.Parameter()
+        ...
+        ...     def formula(self, x1, x2):
+        ...         return (self.offset + (x1 * x2).sum(axis=-1)) ** 2
+        >>> Quadratic(offset=1)
+        Quadratic(offset=1)
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a `formula(self, x1, x2)` method.")
 
     def spectrum(self, omega: Variable) -> Variable:

@@ -25,11 +25,28 @@ def same_label(x1: Variable, x2: Variable) -> Variable:
 class Group(Kernel):
     """An independent level for each label in one column, such as a subject or a site: a random intercept.
 
-    A label that the data lack is a new group. For a function in each group, give any kernel `by=`.
+    ::
+
+        k(x, x') = variance where the two labels are equal, and otherwise 0
+
+    In prediction, a label that the data lack is a new group. For a whole function in each group, give any
+    kernel `by=`.
+
+    Parameters
+    ----------
+    columns : str or int
+        The one column of labels.
+    variance, sd : hyperparameter, optional
+        The variance between the groups' levels, or its square root. Give at most one.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
 
     Examples
     --------
     >>> bg.Matern52(columns="week") + bg.Group("subject")
+    Matern52(columns=['week']) + Group(columns=['subject'])
     """
 
     categorical = True

@@ -25,10 +25,33 @@ def _location_guesses(scales: Scales) -> np.ndarray:
 
 
 class Changepoint(Composite):
-    """(1 - s(x)) before(x, x') (1 - s(x')) + s(x) after(x, x') s(x'), with s = sigmoid((x - location) / width).
+    """One function before a point, and an independent one after it.
 
-    The two sides are independent functions. `along` names the column in which the change happens, if there
-    are several. On a column of dates, `location` may be a date and `width` a duration.
+    ::
+
+        k(x, x') = (1 - s(x)) before(x, x') (1 - s(x')) + s(x) after(x, x') s(x')
+        s(x) = sigmoid((x - location) / width)
+
+    Parameters
+    ----------
+    before, after : Kernel
+        The two sides. A side that has a name is a component.
+    along : str or int, optional
+        The column in which the change happens, if there are several.
+    location : hyperparameter, optional
+        Where it happens. On a column of dates, it may be a date.
+    width : hyperparameter, optional
+        How gradual it is. On a column of dates, it may be a duration.
+    columns : str, int or list, optional
+        The columns to read, by name or position. All by default.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> step = bg.Changepoint(bg.Constant(), bg.Constant(), width=0.5)
     """
 
     location = Parameter(defaults.change_location, domain="real", guesses=_location_guesses)

@@ -33,16 +33,22 @@ _RADIAL: dict[type, tuple[type[Kernel], float]] = {
 def from_pymc(cov: Any) -> Kernel:
     """The kernel that has the same matrix as a covariance function from `pm.gp.cov`.
 
-    Numbers stay fixed and PyMC variables are used as they are, so the kernel learns nothing under default priors.
-    What no kernel can express, such as `Gibbs` or a subclass of your own, is refused by name.
+    Numbers stay fixed and PyMC variables are used as they are, so the kernel learns nothing under default
+    priors. What no kernel can express, such as `Gibbs` or a subclass of your own, is refused by name.
 
     Parameters
     ----------
-    cov
+    cov : pm.gp.cov.Covariance
         One of PyMC's covariance functions, or sums, products, multiples and whole powers of them.
+
+    Returns
+    -------
+    Kernel
+        With the hyperparameters converted to the conventions here.
 
     Examples
     --------
+    >>> import pymc as pm
     >>> bg.from_pymc(pm.gp.cov.Periodic(1, period=12, ls=0.5))
     Periodic(period=12, lengthscale=1, variance=1, columns=[0])
     """

@@ -36,23 +36,38 @@ def _correlation(coupling: Variable, count: int) -> Variable:
 
 
 class Coregion(Kernel):
-    """B[c, c'] for the categories c and c' in one column, in sorted order. Multiply it with another kernel.
+    """A covariance between categories, such as several outputs. Multiply it with another kernel.
 
-    B is learned as a full matrix, with no rotation, sign or scale left over. `fit.derived` has its correlations.
+    ::
+
+        k(x, x') = variance × B[c, c'],   for the points' categories c and c', in sorted order
+
+    B is learned as a full matrix, with no rotation, sign or scale left over. `fit.derived` has its
+    correlations.
 
     Parameters
     ----------
-    variance, sd
-        Those of the first category.
-    relative_sd
+    columns : str or int
+        The one column of categories. Other kernels skip it.
+    B : matrix or PyMC expression, optional
+        The matrix itself, in place of `relative_sd` and `coupling`. A variance that is left out is then 1.
+    relative_sd : hyperparameter, optional
         The sd of each further category, over that of the first.
-    coupling
+    coupling : hyperparameter, optional
         For each pair, atanh of their correlation, given the categories that come before both.
-    isotropic
-        One variance and one correlation, tanh(coupling) ≥ 0, for any number of categories.
-    B
-        The matrix itself, as numbers or a PyMC expression, in place of `relative_sd` and `coupling`.
-        A variance that is left out is then 1.
+    variance, sd : hyperparameter, optional
+        Those of the first category. Give at most one.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    isotropic : bool
+        Whether there is just one variance and one correlation, tanh(coupling) ≥ 0. That allows any number of
+        categories, where a full matrix allows 20.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> metals = bg.Matern32(columns=["east", "north"]) * bg.Coregion("metal")
     """
 
     categorical = can_be_isotropic = True

@@ -46,14 +46,34 @@ class _DotProduct(Kernel):
 
 
 class Linear(_DotProduct):
-    """xᵀx', or xᵀAx' for a fixed positive semi-definite matrix `A`: linear functions.
+    """Lines and planes.
+
+    ::
+
+        k(x, x') = variance × xᵀx',   or variance × xᵀAx'
 
     While its variance and the GP's mean are both learned, x is measured from the centre of the data, columns
-    without an `A` are weighed by their inverse variances, and as a factor it has an intercept too. Otherwise its
-    functions pass through the origin.
+    without an `A` are weighed by their inverse variances, and as a factor it has an intercept too. Otherwise
+    its functions pass through the origin.
 
-    With `by=`, it also learns the `pivot`, where the groups' lines are closest together, and their spread there, as
-    `intercept_ratio`. That is a random intercept and slope with any correlation.
+    Parameters
+    ----------
+    A : matrix, optional
+        A fixed positive semi-definite matrix of columns × columns.
+    variance, sd : hyperparameter, optional
+        The factor in front of the formula, or its square root. Give at most one.
+    columns : str, int or list, optional
+        The columns to read, by name or position. All by default.
+    by : str or int, optional
+        A column of labels, for a line in each group: a random intercept and slope with any correlation. It
+        then also learns the `pivot`, where the lines are closest together, and their spread there, as
+        `intercept_ratio`.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> lines = bg.Linear(columns="week", by="subject")
     """
 
     round_off = 1.0
@@ -101,10 +121,34 @@ class Linear(_DotProduct):
 
 
 class NeuralNetwork(_DotProduct):
-    """(2/π) asin(2uᵀΣu' / √((1 + 2uᵀΣu)(1 + 2u'ᵀΣu'))) with u = (1, x): an infinitely wide layer of
-    sigmoids (Williams 1998). Σ is diagonal: `bias_variance`, then `weight_variance` for each column.
+    """Steps and ramps: an infinitely wide layer of sigmoids (Williams 1998).
+
+    ::
+
+        k(x, x') = variance × (2/π) asin(2uᵀΣu' / √((1 + 2uᵀΣu)(1 + 2u'ᵀΣu'))),   u = (1, x)
 
     While its variance and the GP's mean are both learned, x is measured from the centre of the data.
+
+    Parameters
+    ----------
+    bias_variance : hyperparameter, optional
+        The first entry of the diagonal matrix Σ. It sets how far from the origin the steps may lie.
+    weight_variance : hyperparameter, optional
+        The other entries, one for each column. They set how steep the steps are.
+    variance, sd : hyperparameter, optional
+        The factor in front of the formula, or its square root. Give at most one.
+    columns : str, int or list, optional
+        The columns to read, by name or position. All by default.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    isotropic : bool
+        Whether the columns share each hyperparameter, in place of having one each.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> steep = bg.NeuralNetwork(weight_variance=100)
     """
 
     bias_variance = Parameter(defaults.input_offset, domain="non-negative")

@@ -76,11 +76,35 @@ def oscillation(phase: Variable, damping: Variable) -> Oscillation:
 
 
 class SHO(Kernel):
-    """exp(-au) (cos(bu) + (a/b) sin(bu)), multiplied over columns: an oscillation that drifts out of phase.
+    """A damped oscillator that is driven by noise: an oscillation that drifts out of phase.
 
-    Here u = 2π |d| / period, a = 1 / (2 quality) and b² = 1 - a². `period` is the undamped one, and the
-    oscillation fades by a factor e in quality / π periods. A quality of ½ is critical damping, and gives
-    Matern32 with length scale √3 period / 2π. Below that nothing oscillates; far above, it tends to Cosine.
+    ::
+
+        k(x, x') = variance × Π exp(-au) (cos(bu) + (a/b) sin(bu)),   Π over the columns
+        u = 2π |x - x'| / period,   a = 1 / (2 quality),   b² = 1 - a²
+
+    Parameters
+    ----------
+    period : hyperparameter, optional
+        The undamped period, in the units of each column.
+    quality : hyperparameter, optional
+        The oscillation fades by a factor e in quality / π periods. ½ is critical damping, and gives
+        `Matern32` with the length scale √3 period / 2π. Below that nothing oscillates; far above, it tends to
+        `Cosine`.
+    variance, sd : hyperparameter, optional
+        The factor in front of the formula, or its square root. Give at most one.
+    columns : str, int or list, optional
+        The columns to read, by name or position. All by default.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    isotropic : bool
+        Whether the columns share each hyperparameter, in place of having one each.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> rotation = bg.SHO(period=bg.Around(5, factor=2), name="rotation")
     """
 
     period = Parameter(defaults.period, per_column=True, role="period")

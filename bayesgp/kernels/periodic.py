@@ -10,9 +10,34 @@ from bayesgp.priors.hyperparameters import Parameter
 
 
 class Periodic(Kernel):
-    """exp(-2 Σ sin²(π d / period) / lengthscale²), summed over columns: any shape that repeats exactly.
+    """Any shape that repeats exactly. For one that slowly changes, multiply it with a Matérn kernel.
 
-    The length scale has no unit. It is scikit-learn's, and twice PyMC's.
+    ::
+
+        k(x, x') = variance × exp(-2 Σ sin²(π (x - x') / period) / lengthscale²),   Σ over the columns
+
+    Parameters
+    ----------
+    period : hyperparameter, optional
+        In the units of each column, and so in days along dates.
+    lengthscale : hyperparameter, optional
+        The smaller it is, the more detail within a period. It has no unit. It is scikit-learn's, and twice
+        PyMC's.
+    variance, sd : hyperparameter, optional
+        The factor in front of the formula, or its square root. Give at most one.
+    columns : str, int or list, optional
+        The columns to read, by name or position. All by default.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    isotropic : bool
+        Whether the columns share each hyperparameter, in place of having one each.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> bg.Periodic(period=12, lengthscale=1)([0], [3, 6, 12]).eval().round(2)
+    array([[0.37, 0.14, 1.  ]])
     """
 
     repeats = True
@@ -28,7 +53,31 @@ class Periodic(Kernel):
 
 
 class Cosine(Kernel):
-    """Π cos(2π d / period), multiplied over columns: a sinusoid of unknown amplitude and phase."""
+    """One sinusoid, of unknown amplitude and phase.
+
+    ::
+
+        k(x, x') = variance × Π cos(2π (x - x') / period),   Π over the columns
+
+    Parameters
+    ----------
+    period : hyperparameter, optional
+        In the units of each column, and so in days along dates.
+    variance, sd : hyperparameter, optional
+        The factor in front of the formula, or its square root. Give at most one.
+    columns : str, int or list, optional
+        The columns to read, by name or position. All by default.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    isotropic : bool
+        Whether the columns share each hyperparameter, in place of having one each.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> tide = bg.Cosine(period=pd.Timedelta(hours=12.42))
+    """
 
     repeats = True
     period = Parameter(defaults.period, per_column=True, role="period")

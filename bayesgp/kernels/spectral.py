@@ -40,15 +40,40 @@ def _period_guesses(scales: Scales, count: int) -> np.ndarray:
 
 
 class SpectralMixture(Kernel):
-    """Σ_q weight_q exp(-r_q²/2) Π cos(2π d / period_q), multiplied over columns (Wilson and Adams 2013).
+    """Several oscillations, each of which forgets its phase over its own length scale (Wilson and Adams 2013).
 
-    Each component is an oscillation that forgets its phase over its length scale. `period` and
-    `lengthscale` have a value for each component (× column), and `weight` is scaled to sum to one.
+    ::
+
+        k(x, x') = variance × Σ weight exp(-r²/2) Π cos(2π (x - x') / period)
+        r = |(x - x') / lengthscale|,   Σ over the components,   Π over the columns
 
     Components have no order of their own, so every relabelling would be a mode. On one column, periods that
     are left out are therefore learned in ascending order: `shortest_period`, and each next one longer by the
     fraction `period_step`. Weights that are left out are learned as `weight_ratio`, over the first.
     `fit.derived` has `period` and `weight` themselves.
+
+    Parameters
+    ----------
+    components : int
+        How many oscillations, from 1 to 20.
+    period, lengthscale : hyperparameter, optional
+        A value for each component (× column).
+    weight : hyperparameter, optional
+        A value for each component. They are scaled to sum to one.
+    variance, sd : hyperparameter, optional
+        The factor in front of the formula, or its square root. Give at most one.
+    columns : str, int or list, optional
+        The columns to read, by name or position. All by default.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    isotropic : bool
+        Whether the columns share each hyperparameter, in place of having one each.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> two_cycles = bg.SpectralMixture(2, period=[7, 365.25])
     """
 
     period = Parameter()

@@ -18,17 +18,42 @@ from bayesgp.priors.hyperparameters import Coords, Derived, Parameter
 
 
 class Stationary(Kernel):
-    """A kernel given by its radial profile. Subclass it and write `profile` to make your own.
+    """The base of the kernels that depend on distance alone. For one of your own, write `profile`.
+
+    ::
+
+        k(x, x') = variance × profile(r²),   r = |(x - x') / lengthscale|
 
     Parameters
     ----------
-    metric
-        "sphere" takes a longitude and a latitude in degrees. Distances are chords on a sphere of 6,371 km, and the
-        length scale is in km. "rotated" learns a direction in the plane of two columns, along which the function is
-        drawn out. The length scale is then the geometric mean of the two axes, which `fit.derived` has.
-    stretch
-        Of a rotated metric: (a, b), where the distance is that of [[c + a, b], [b, c - a]] (x - x'), for
-        c² = 1 + a² + b².
+    lengthscale : hyperparameter, optional
+        The distance over which the function changes, in the units of each column. A number fixes it.
+    metric : {"sphere", "rotated"}, optional
+        "sphere" takes a longitude and a latitude in degrees. Distances are chords on a sphere of 6,371 km,
+        and the length scale is in km. "rotated" learns a direction in the plane of two columns, along which
+        the function is drawn out. The length scale is then the geometric mean of the two axes, which
+        `fit.derived` has.
+    stretch : hyperparameter, optional
+        Of a rotated metric: (a, b), where the distance is that of [[c + a, b], [b, c - a]] (x - x'), for c² =
+        1 + a² + b².
+    variance, sd : hyperparameter, optional
+        The factor in front of the formula, or its square root. Give at most one.
+    columns : str, int or list, optional
+        The columns to read, by name or position. All by default.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    isotropic : bool
+        Whether the columns share each hyperparameter, in place of having one each.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> class Cauchy(bg.Stationary):
+    ...     def profile(self, r2):
+    ...         return 1 / (1 + r2)
+    >>> Cauchy(lengthscale=2)([0], [2]).eval()
+    array([[0.5]])
     """
 
     lengthscale = Parameter(defaults.lengthscale, per_column=True, role="lengthscale")
@@ -118,7 +143,36 @@ def _smooth_distance(r2: Variable) -> Variable:
 
 
 class ExpQuad(Stationary):
-    """exp(-r²/2): infinitely smooth functions."""
+    """Infinitely smooth functions. It is also called the squared exponential, or RBF.
+
+    ::
+
+        k(x, x') = variance × exp(-r²/2),   r = |(x - x') / lengthscale|
+
+    Parameters
+    ----------
+    lengthscale : hyperparameter, optional
+        The distance over which the function changes, in the units of each column. A number fixes it.
+    metric : {"sphere", "rotated"}, optional
+        Distances on the globe, or in a plane that is drawn out along a learned direction. See `Stationary`.
+    stretch : hyperparameter, optional
+        The shape of a rotated metric.
+    variance, sd : hyperparameter, optional
+        The factor in front of the formula, or its square root. Give at most one.
+    columns : str, int or list, optional
+        The columns to read, by name or position. All by default.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    isotropic : bool
+        Whether the columns share each hyperparameter, in place of having one each.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> bg.ExpQuad(lengthscale=bg.Around(50), name="trend")
+    ExpQuad(lengthscale=Around(50, factor=3), name='trend')
+    """
 
     def profile(self, r2: Variable) -> Variable:
         return pt.exp(-0.5 * r2)
@@ -129,7 +183,35 @@ class ExpQuad(Stationary):
 
 
 class Matern12(Stationary):
-    """exp(-r): continuous but rough functions."""
+    """Continuous but rough functions, without a slope. It is also called the exponential kernel.
+
+    ::
+
+        k(x, x') = variance × exp(-r),   r = |(x - x') / lengthscale|
+
+    Parameters
+    ----------
+    lengthscale : hyperparameter, optional
+        The distance over which the function changes, in the units of each column. A number fixes it.
+    metric : {"sphere", "rotated"}, optional
+        Distances on the globe, or in a plane that is drawn out along a learned direction. See `Stationary`.
+    stretch : hyperparameter, optional
+        The shape of a rotated metric.
+    variance, sd : hyperparameter, optional
+        The factor in front of the formula, or its square root. Give at most one.
+    columns : str, int or list, optional
+        The columns to read, by name or position. All by default.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    isotropic : bool
+        Whether the columns share each hyperparameter, in place of having one each.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> memory = bg.Matern12(lengthscale=pd.Timedelta(weeks=2))
+    """
 
     def profile(self, r2: Variable) -> Variable:
         return pt.exp(-self.distance(r2))
@@ -139,7 +221,35 @@ class Matern12(Stationary):
 
 
 class Matern32(Stationary):
-    """(1 + √3 r) exp(-√3 r): functions with one derivative."""
+    """Rather rough functions, with one derivative. It suits many fields and series in nature.
+
+    ::
+
+        k(x, x') = variance × (1 + √3 r) exp(-√3 r),   r = |(x - x') / lengthscale|
+
+    Parameters
+    ----------
+    lengthscale : hyperparameter, optional
+        The distance over which the function changes, in the units of each column. A number fixes it.
+    metric : {"sphere", "rotated"}, optional
+        Distances on the globe, or in a plane that is drawn out along a learned direction. See `Stationary`.
+    stretch : hyperparameter, optional
+        The shape of a rotated metric.
+    variance, sd : hyperparameter, optional
+        The factor in front of the formula, or its square root. Give at most one.
+    columns : str, int or list, optional
+        The columns to read, by name or position. All by default.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    isotropic : bool
+        Whether the columns share each hyperparameter, in place of having one each.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> field = bg.Matern32(columns=["lon", "lat"], metric="sphere")
+    """
 
     def profile(self, r2: Variable) -> Variable:
         s = _smooth_distance(3 * r2)
@@ -150,7 +260,38 @@ class Matern32(Stationary):
 
 
 class Matern52(Stationary):
-    """(1 + √5 r + 5r²/3) exp(-√5 r): functions with two derivatives."""
+    """Smooth functions, with two derivatives. It is a good first choice.
+
+    ::
+
+        k(x, x') = variance × (1 + √5 r + 5r²/3) exp(-√5 r),   r = |(x - x') / lengthscale|
+
+    Parameters
+    ----------
+    lengthscale : hyperparameter, optional
+        The distance over which the function changes, in the units of each column. A number fixes it.
+    metric : {"sphere", "rotated"}, optional
+        Distances on the globe, or in a plane that is drawn out along a learned direction. See `Stationary`.
+    stretch : hyperparameter, optional
+        The shape of a rotated metric.
+    variance, sd : hyperparameter, optional
+        The factor in front of the formula, or its square root. Give at most one.
+    columns : str, int or list, optional
+        The columns to read, by name or position. All by default.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    isotropic : bool
+        Whether the columns share each hyperparameter, in place of having one each.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> learned = bg.Matern52()
+    >>> fixed = bg.Matern52(lengthscale=2, variance=1)
+    >>> fixed([0], [1, 2, 4]).eval().round(2)
+    array([[0.83, 0.52, 0.14]])
+    """
 
     def profile(self, r2: Variable) -> Variable:
         s = _smooth_distance(5 * r2)
@@ -161,7 +302,37 @@ class Matern52(Stationary):
 
 
 class RatQuad(Stationary):
-    """(1 + r²/(2 alpha))^(-alpha): a mixture of length scales, which tends to ExpQuad as alpha grows."""
+    """Smooth functions that vary on several length scales at once: the rational quadratic.
+
+    ::
+
+        k(x, x') = variance × (1 + r² / (2 alpha))^(-alpha),   r = |(x - x') / lengthscale|
+
+    Parameters
+    ----------
+    lengthscale : hyperparameter, optional
+        The distance over which the function changes, in the units of each column. A number fixes it.
+    metric : {"sphere", "rotated"}, optional
+        Distances on the globe, or in a plane that is drawn out along a learned direction. See `Stationary`.
+    stretch : hyperparameter, optional
+        The shape of a rotated metric.
+    alpha : hyperparameter, optional
+        The smaller it is, the wider the mixture of length scales. As it grows, the kernel tends to `ExpQuad`.
+    variance, sd : hyperparameter, optional
+        The factor in front of the formula, or its square root. Give at most one.
+    columns : str, int or list, optional
+        The columns to read, by name or position. All by default.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    isotropic : bool
+        Whether the columns share each hyperparameter, in place of having one each.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
+
+    Examples
+    --------
+    >>> irregular = bg.RatQuad(alpha=0.5, name="irregular")
+    """
 
     alpha = Parameter()
 

@@ -1,6 +1,7 @@
 """A kernel as an immutable tree: each node's settings, and the names that they have in the posterior."""
 
 import copy
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
@@ -16,9 +17,33 @@ from bayesgp.priors.hyperparameters import Parameter, Setting, check_setting
 type Path = tuple[int, ...]  # The child numbers that lead from the root to a node.
 
 
+class _Signature:
+    """A kernel class's signature, for `help` and `inspect`, with each keyword that its `**keywords` takes."""
+
+    def __get__(self, kernel: Any, owner: Any) -> inspect.Signature:
+        if kernel is not None:  # A kernel itself is callable, and has the signature of that call.
+            raise AttributeError("__signature__")
+        _, *own = inspect.signature(owner.__init__).parameters.values()
+        shown = {p.name: p.replace(annotation=p.empty) for p in own if p.kind is not p.VAR_KEYWORD}
+        if len(shown) == len(own):
+            return inspect.Signature(list(shown.values()))
+        if owner.__init__ is Node.__init__:
+            shown = {}
+        declared = owner._keywords()
+        defaults = dict.fromkeys([*declared, "columns", "by"]) | {"isotropic": False, "name": None}
+        if not owner.reads_columns:
+            del defaults["columns"]
+        if not (owner.can_be_isotropic or any(p.per_column for p in declared.values())):
+            del defaults["isotropic"]
+        for key, default in defaults.items():
+            shown.setdefault(key, inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=default))
+        return inspect.Signature(list(shown.values()))
+
+
 class Node:
     """The part of a `Kernel` that needs no data."""
 
+    __signature__ = _Signature()
     variance = Parameter(domain="non-negative")
     children: tuple[Any, ...] = ()
     own_terms = 1  # What it counts towards the limit on a kernel's terms, without its children.
@@ -75,7 +100,7 @@ class Node:
     @classmethod
     def parameters(cls) -> dict[str, Parameter]:
         """The hyperparameters that the class declares or inherits."""
-        names = dict.fromkeys(name for base in cls.__mro__ for name in vars(base))
+        names = dict.fromkeys(name for base in cls.__mro__ for name in vars(base) if name != "__signature__")
         members = {name: getattr(cls, name, None) for name in names}
         return {name: member for name, member in members.items() if isinstance(member, Parameter)}
 
@@ -139,11 +164,44 @@ class Node:
         return {name: value for name, value in vars(self).items() if name not in parts}
 
     def named(self, name: str) -> Self:
-        """A copy under this name. Sums and products can have one too."""
+        """A copy under a name, by which `Fit.predict` and the plots can pick it out as a component.
+
+        Parameters
+        ----------
+        name : str
+            It also prefixes the hyperparameters. A whole sum or product can have one.
+
+        Returns
+        -------
+        Kernel
+            A copy.
+
+        Examples
+        --------
+        >>> season = (bg.Periodic(period=12) * bg.Matern52()).named("season")
+        >>> season.name
+        'season'
+        """
         return self._with(name=_check_name(name))
 
     def replace(self, **settings: Any) -> Self:
-        """A copy with other settings, given by their names in `hyperparameters`."""
+        """A copy with other settings.
+
+        Parameters
+        ----------
+        **settings
+            The new ones, by their names in `hyperparameters`. None has a hyperparameter learned again.
+
+        Returns
+        -------
+        Kernel
+            A copy.
+
+        Examples
+        --------
+        >>> bg.Matern52(name="trend").replace(trend_lengthscale=50)
+        Matern52(lengthscale=50, name='trend')
+        """
         prefixes = self.prefixes()
         known = {prefixes[path] + key for path, node in self.walk() for key in node.settings}
         if unknown := [name for name in settings if name not in known]:

@@ -52,22 +52,30 @@ class Walk(Kernel):
 
 
 class RandomWalk(Walk):
-    """Brownian motion: min(x, x'), with x measured from the data's first value.
+    """A level that moves at random and stays where it has got to: Brownian motion.
 
-    It is a level that moves at random and stays where it has got to. Before the first row it runs backwards.
+    ::
+
+        k(x, x') = variance × min(x, x'),   with x measured from the data's first value
+
+    Before the first row it runs backwards.
 
     Parameters
     ----------
-    variance, sd
-        Of the change over one unit of the column, which along dates is a day.
-    columns, by, name
-        As for every `Kernel`. It reads one column.
+    variance, sd : hyperparameter, optional
+        Of the change over one unit of the column, which along dates is a day. Give at most one.
+    columns : str or int, optional
+        The one column to run along, if there are several.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
 
     Examples
     --------
     >>> nile = bg.datasets.nile()
     >>> forecast = bg.GP(bg.RandomWalk()).find_MAP(nile[["year"]], nile["volume"]).forecast(50)
-    >>> bool((forecast["f_sd"].diff("point") > 0).all())
+    >>> bool((forecast["f_sd"].diff("point") > 0).all())  # The band never stops widening.
     True
     """
 
@@ -76,19 +84,28 @@ class RandomWalk(Walk):
 
 
 class IntegratedRandomWalk(Walk):
-    """A trend whose slope wanders: g(x) + g(x') - g(x - x'), with g(d) = ℓ|d| - ℓ²(1 - exp(-|d|/ℓ)).
+    """A trend whose slope wanders, so that a forecast carries the recent slope on.
 
-    x is measured from the data's first value. The slope is a random walk that is drawn back towards zero over the length
-    scale ℓ, so a forecast carries the recent slope on and then levels off: a damped trend. A long ℓ gives a straight line.
+    ::
+
+        k(x, x') = variance × (g(x) + g(x') - g(x - x')),   with x measured from the data's first value
+        g(d) = ℓ|d| - ℓ²(1 - exp(-|d|/ℓ)),   for the length scale ℓ
+
+    The slope is drawn back towards zero over the length scale, so a forecast levels off in the end: a damped
+    trend.
 
     Parameters
     ----------
-    lengthscale
-        How long a slope lasts.
-    variance, sd
-        Of the slope, for one unit of the column.
-    columns, by, name
-        As for every `Kernel`. It reads one column.
+    lengthscale : hyperparameter, optional
+        How long a slope lasts. A long one gives a straight line.
+    variance, sd : hyperparameter, optional
+        Of the slope, for one unit of the column. Give at most one.
+    columns : str or int, optional
+        The one column to run along, if there are several.
+    by : str or int, optional
+        A column of labels. Each group then gets an independent function.
+    name : str, optional
+        Prefixes the hyperparameters, and names the term as a component.
 
     Examples
     --------

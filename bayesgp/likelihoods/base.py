@@ -1,6 +1,7 @@
 """`Likelihood`: how an observation follows from the function's value, as the user specifies it."""
 
 import copy
+import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -18,19 +19,38 @@ from bayesgp.priors.hyperparameters import Parameter, check_setting
 class Likelihood:
     """The base of all likelihoods. For one of your own, write `log_density`; quadrature gives the rest.
 
-    Declare its hyperparameters as a kernel's are, with `bg.Parameter`, and set those of these attributes that differ.
+    Declare its hyperparameters as a kernel's are, with `bg.Parameter`, and set those of the attributes that
+    differ.
+
+    Parameters
+    ----------
+    **settings
+        Each hyperparameter is left out, and so learned, or a number, a `Prior` or a PyMC variable.
 
     Attributes
     ----------
-    link
-        "identity" for any real y, "log" for a positive one or a count, and "logit" or "probit" for a proportion or
-        for successes out of `self.trials`. `fit.predict` reports the function after the inverse link.
-    discrete
-        Whether y is a whole number. Counts take `exposure=`, whose logarithm is added to f, and successes `trials=`.
-    has_noise
+    link : str
+        "identity" for any real y, "log" for a positive one or a count, and "logit" or "probit" for a
+        proportion or for successes out of `self.trials`. `fit.predict` reports the function after the inverse
+        link.
+    discrete : bool
+        Whether y is a whole number. Counts take `exposure=`, whose logarithm is added to f, and successes
+        `trials=`.
+    has_noise : bool
         Whether it reads `self.noise_variance`: the GP's noise setting, plus the square of any `yerr`.
-    log_concave
+    log_concave : bool
         Whether the log density is concave in f. Saying so makes gradients faster.
+
+    Examples
+    --------
+    >>> import pytensor.tensor as pt
+    >>> class Logistic(bg.likelihoods.Likelihood):
+    ...     width = bg.Parameter()
+    ...
+    ...     def log_density(self, y, f):
+    ...         z = pt.abs(y - f) / self.width
+    ...         return -z - 2 * pt.log1p(pt.exp(-z)) - pt.log(self.width)
+    >>> gp = bg.GP(bg.Matern52(), likelihood=Logistic())
     """
 
     link: str = "identity"
@@ -42,6 +62,16 @@ class Likelihood:
     # In the methods below, the row's own numbers.
     trials: Any
     noise_variance: Any
+
+    __signature__: ClassVar[inspect.Signature | None]
+
+    def __init_subclass__(cls) -> None:
+        """Have `help` show the hyperparameters in place of `**settings`."""
+        super().__init_subclass__()
+        keywords = [
+            inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None) for key in cls.parameters()
+        ]
+        cls.__signature__ = inspect.Signature(keywords) if cls.__init__ is Likelihood.__init__ else None
 
     def __init__(self, **settings: Any) -> None:
         """Each hyperparameter is left out, and so learned, or a number, a `Prior` or a PyMC variable."""

@@ -17,7 +17,14 @@ from bayesgp.priors.hyperparameters import Parameter
 
 
 class Gaussian(Likelihood):
-    """y = f + Gaussian noise, whose size is the GP's noise setting. Without censored rows, inference is exact."""
+    """y = f + Gaussian noise, whose size is the GP's noise setting. It is the default.
+
+    Without censored rows, inference is exact.
+
+    Examples
+    --------
+    >>> gp = bg.GP(bg.Matern52(), likelihood=bg.likelihoods.Gaussian(), noise_sd=0.1)
+    """
 
     has_noise = log_concave = True
 
@@ -41,6 +48,10 @@ class StudentT(Likelihood):
     ----------
     nu
         The degrees of freedom. Left out, they are learned, and stay above 2.
+
+    Examples
+    --------
+    >>> gp = bg.GP(bg.Matern52(), likelihood=bg.likelihoods.StudentT(nu=4))
     """
 
     has_noise = True
@@ -74,6 +85,10 @@ class Binomial(Likelihood):
     ----------
     link
         "logit" or "probit".
+
+    Examples
+    --------
+    >>> gp = bg.GP(bg.Matern52(), likelihood=bg.likelihoods.Binomial(link="probit"))
     """
 
     link = "logit"
@@ -107,6 +122,10 @@ class Bernoulli(Binomial):
     ----------
     link
         "logit" or "probit".
+
+    Examples
+    --------
+    >>> gp = bg.GP(bg.Matern52(), likelihood=bg.likelihoods.Bernoulli(link="probit"))
     """
 
     classes = True
@@ -116,7 +135,16 @@ class Bernoulli(Binomial):
 
 
 class Poisson(Likelihood):
-    """Counts with the mean exp(f), times any `exposure=`."""
+    """Counts with the mean exp(f), times any `exposure=`.
+
+    Examples
+    --------
+    >>> cases = [2, 1, 4, 3, 7, 9, 8, 14]
+    >>> gp = bg.GP(bg.Matern52(), likelihood=bg.likelihoods.Poisson())
+    >>> fit = gp.find_MAP(np.arange(8), cases, exposure=1000)
+    >>> round(fit.predict([7])["f_mean"].item(), 2)  # The rate for one person.
+    0.01
+    """
 
     link = "log"
     discrete = log_concave = True
@@ -140,6 +168,11 @@ class NegativeBinomial(Likelihood):
     ----------
     alpha
         As in PyMC: the smaller it is, the more the counts vary. Left out, it is learned.
+
+    Examples
+    --------
+    >>> counts = bg.likelihoods.NegativeBinomial(alpha=bg.Around(10))
+    >>> gp = bg.GP(bg.Matern52(), likelihood=counts)
     """
 
     link = "log"
@@ -170,6 +203,11 @@ class Gamma(Likelihood):
     ----------
     alpha
         The shape, as in PyMC. Left out, it is learned.
+
+    Examples
+    --------
+    >>> waiting_times = bg.likelihoods.Gamma(alpha=1)  # The exponential distribution.
+    >>> gp = bg.GP(bg.Matern52(), likelihood=waiting_times)
     """
 
     link = "log"

@@ -20,11 +20,23 @@ from bayesgp.priors.scales import bulk
 
 @dataclass(frozen=True)
 class VaryingNoise:
-    """Noise whose logarithm is a smooth, learned function of the inputs: `noise_sd=bg.VaryingNoise()`.
+    """Noise whose size is a smooth, learned function of the inputs.
 
-    Each column adds `knots` Gaussian bumps, spread evenly over its range and normalised to sum to one,
-    so the noise levels off beyond the data. Their heights are `noise_weights` in the posterior.
-    A column of categories adds `noise_ratio`: each further category's variance over that of the first.
+    Each column of quantities adds Gaussian bumps to the logarithm of the noise variance. They are spread
+    evenly over its range and normalised to sum to one, so the noise levels off beyond the data. Their heights
+    are `noise_weights` in the posterior. A column of categories adds `noise_ratio`: each further category's
+    variance over that of the first.
+
+    Parameters
+    ----------
+    knots : int
+        The number of bumps along each column, at least 2.
+    columns : str, int or list, optional
+        The columns along which the noise varies. By default, all but those that hold groups.
+
+    Examples
+    --------
+    >>> gp = bg.GP(bg.Matern52(), noise_sd=bg.VaryingNoise(columns="depth"))
     """
 
     knots: int = 6

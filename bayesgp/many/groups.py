@@ -34,10 +34,23 @@ _FEW_ROWS, _FEW_GROUPS = 1000, 20
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fits(Mapping):
-    """The fit of each group that succeeded, by the group's label, in the table's order.
+    """What `fit_many` returns: a mapping from each group's label to its `Fit`, in the table's order.
 
-    `failures` gives the reason for each of the others, `paths` the saved files, and `reused` the
-    groups that an earlier run had finished.
+    Attributes
+    ----------
+    failures : dict
+        The reason for each group that failed, and so has no fit.
+    paths : dict
+        The saved file of each group.
+    reused : list
+        The groups that an earlier run had finished.
+
+    Examples
+    --------
+    >>> nile = bg.datasets.nile().assign(half=["early"] * 50 + ["late"] * 50)
+    >>> fits = bg.fit_many(bg.GP(bg.Matern52()), nile, "year", "volume", "half", method="map")
+    >>> fits["late"].data.rows, fits.failures
+    (50, {})
     """
 
     _fits: dict[Any, Fit]
@@ -58,14 +71,47 @@ class Fits(Mapping):
         return len(self._fits)
 
     def forecast(self, steps: int, prob: float = 0.95, **options: Any) -> pd.DataFrame:
-        """`Fit.forecast` for every group that was fitted, as one table, indexed by the group's label."""
+        """Forecast every group that was fitted.
+
+        Parameters
+        ----------
+        steps : int
+            How many steps past each group's last row.
+        prob, **options
+            As in `Fit.predict`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One table, indexed by the group's label.
+
+        Examples
+        --------
+        >>> nile = bg.datasets.nile().assign(half=["early"] * 50 + ["late"] * 50)
+        >>> fits = bg.fit_many(bg.GP(bg.Matern52()), nile, "year", "volume", "half", method="map")
+        >>> fits.forecast(1)["year"].to_dict()
+        {'early': 1921.0, 'late': 1971.0}
+        """
         # A copy, or thousands of fits would each keep the graph that it builds.
         parts = [copy.copy(fit).forecast(steps, prob, **options).to_dataframe() for fit in self.values()]
         labels = self._labels[[key in self._fits for key in self._labels]]
         return pd.concat(parts).set_axis(labels.repeat([len(part) for part in parts]))
 
     def summary(self) -> pd.DataFrame:
-        """A row for every group: its estimates, or posterior means and sds, and its notes or its error."""
+        """A table with a row for every group, including those that failed.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The estimates, or posterior means and sds, and then `converged`, `notes` and `error`.
+
+        Examples
+        --------
+        >>> nile = bg.datasets.nile().assign(half=["early"] * 50 + ["late"] * 50)
+        >>> fits = bg.fit_many(bg.GP(bg.Matern52()), nile, "year", "volume", "half", method="map")
+        >>> fits.summary()["converged"].to_dict()
+        {'early': True, 'late': True}
+        """
         estimates, remarks = [], []
         for key in self._labels:
             row: dict[str, Any] = {}
@@ -191,28 +237,46 @@ def fit_many(
     progressbar: bool = True,
     **options: Any,
 ) -> Fits:
-    """Fit `gp` to each group of rows in a pandas or Polars table. A group that fails does not stop the rest.
+    """Fit a model to each group of rows in a table. A group that fails does not stop the rest.
 
     Parameters
     ----------
-    gp
-        A `GP`, or "auto" to choose a model for each group, as `bg.auto` does.
-    x, y, by
+    gp : GP or "auto"
+        The model, or "auto" to choose one for each group, as `bg.auto` does.
+    table : pandas or Polars table
+        The rows of all the groups.
+    x, y, by : str or list of str
         The names of the columns with the inputs, the outputs and the group labels.
-    yerr, exposure, trials, censored
+    yerr, exposure, trials, censored : str, optional
         The name of the column with each, as `GP` describes them.
-    method
-        A sampler of `GP.sample` ("auto", "nuts" or "independence"), "map", or "ml" (type-II maximum likelihood).
-    executor
-        Any `concurrent.futures` executor, or a Dask client. By default, a local process on each of `cores`;
-        a few small point fits run in this process.
-    out
+    method : str
+        A sampler of `GP.sample` ("auto", "nuts" or "independence"), "map", or "ml" (type-II maximum
+        likelihood).
+    executor : optional
+        Any `concurrent.futures` executor, or a Dask client. By default, local processes; a few small point
+        fits run in this process.
+    out : str or path, optional
         A folder. Each fit is saved there as it ends, and a rerun reuses those whose data, specification,
         method, options and seed are unchanged.
-    random_seed
+    cores : int, optional
+        The most local processes. By default, one for each core.
+    random_seed : int, optional
         A group's own seed depends on this and on its label alone.
-    options
+    progressbar : bool
+        Whether to show progress.
+    **options
         More keywords for `GP.sample` or `GP.find_MAP`, or for `bg.auto`.
+
+    Returns
+    -------
+    Fits
+        Each group's `Fit`, by its label.
+
+    Examples
+    --------
+    >>> nile = bg.datasets.nile().assign(half=["early"] * 50 + ["late"] * 50)
+    >>> bg.fit_many(bg.GP(bg.Matern52()), nile, x="year", y="volume", by="half", method="map")
+    <Fits: 2 fitted (0 reused), 0 failed>
     """
     model: Any = gp
     if gp == "auto":

@@ -41,8 +41,30 @@ def residuals(
 ) -> Any:
     """Each row's error when it is left out, in predictive sds. About 95% should lie in the band, in no pattern.
 
-    They are drawn against `column`: by default the only column, or else the leave-one-out mean. Under other
-    likelihoods than the Gaussian, and with censoring, they are randomised quantile residuals (Dunn and Smyth 1996).
+    Under other likelihoods than the Gaussian, and with censoring, they are randomised quantile residuals
+    (Dunn and Smyth 1996).
+
+    Parameters
+    ----------
+    fit : Fit
+        The fit to draw.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+    column : str or int, optional
+        What to draw them against. By default the only column, or else the leave-one-out mean.
+    output : str or int, optional
+        One column of y. By default, the first six.
+
+    Returns
+    -------
+    matplotlib.axes.Axes or array of them
+        What was given as `ax`, or else the new panels.
+
+    Examples
+    --------
+    >>> nile = bg.datasets.nile()
+    >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+    >>> ax = bg.plot.residuals(fit)
     """
     view = Inspection(fit)
     data = view.data
@@ -82,6 +104,26 @@ def calibration(fit: Fit, ax: Any = None, *, output: str | int | None = None) ->
     Above zero on the left and below it on the right, the intervals are too narrow; the reverse, too wide.
     The band is Kolmogorov's at 95%, which takes the rows as independent. The PIT of a count or of a censored row is
     drawn at random from the probability that its value stands for.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fit to draw.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+    output : str or int, optional
+        One column of y. By default, the first six.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The one that was given, or a new one.
+
+    Examples
+    --------
+    >>> nile = bg.datasets.nile()
+    >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+    >>> ax = bg.plot.calibration(fit)
     """
     view = Inspection(fit)
     chosen = outputs(view.data, output)
@@ -107,6 +149,24 @@ def reliability(fit: Fit, ax: Any = None) -> Any:
     """For classes or successes: how often they occur, against their leave-one-out probability, in groups of rows.
 
     A calibrated fit has 95% of its points on their bars, which take the trials as independent.
+
+    Parameters
+    ----------
+    fit : Fit
+        One with a Bernoulli or binomial likelihood.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The one that was given, or a new one.
+
+    Examples
+    --------
+    >>> nile = bg.datasets.nile()
+    >>> fit = bg.GP(bg.Matern52(), likelihood="bernoulli").find_MAP(nile[["year"]], nile["volume"] > 900)
+    >>> ax = bg.plot.reliability(fit)
     """
     view = Inspection(fit)
     data, likelihood = view.data, fit.gp.likelihood

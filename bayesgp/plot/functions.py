@@ -101,21 +101,38 @@ def fit(
 
     Parameters
     ----------
-    columns
+    fit : Fit
+        The fit to draw.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+    columns : str, int or list, optional
         The columns to vary. By default, the quantities that the kernel reads, or the twelve that matter most.
-    at
-        Values for other columns, by name. The rest stay at their medians, and categories get a curve each.
-        Of many groups, the curve is that of a new one.
-    limits
+    at : dict, optional
+        Values for other columns, by name. The rest stay at their medians, and categories get a curve each. Of
+        many groups, the curve is that of a new one.
+    limits : optional
         The ends of the horizontal axis, or for maps, a pair of ends for each column.
-    output
+    output : str or int, optional
         One column of y. By default, the first six.
+    prob : float
+        The mass of the bands.
     component, derivative, centered
         As in `Fit.predict`.
-    grid
-        For a map, your own table of points, with the covariates there.
-    mask
+    grid : table, optional
+        For a map, your own points, with the covariates there.
+    mask : bool, optional
         Whether a map leaves out what is far from any row. By default it does, without `limits` or `grid`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes or array of them
+        What was given as `ax`, or else the new panels.
+
+    Examples
+    --------
+    >>> nile = bg.datasets.nile()
+    >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+    >>> ax = bg.plot.fit(fit, limits=(1871, 1990))
     """
     view = Inspection(fit)
     asked = Slice.of(view.data, columns, at)
@@ -160,9 +177,42 @@ def components(
     prob: float = 0.95,
     centered: bool = False,
 ) -> Any:
-    """A panel for each named term of a sum, or for `names`. Each runs along the first column that it reads.
+    """A panel for each named term of a sum.
 
-    One that repeats exactly is drawn over one period. `centered` is as in `Fit.predict`.
+    Each runs along the first column that it reads. One that repeats exactly is drawn over one period.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fit to draw.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+    names : list, optional
+        The components to draw. An entry that is itself a list gives their sum.
+    column : str or int, optional
+        The column to draw along.
+    at : dict, optional
+        Values for the other columns, which otherwise stay at their medians.
+    limits : (low, high), optional
+        The ends of the horizontal axis.
+    output : str or int
+        Which column of y, if there are several.
+    prob : float
+        The mass of the bands.
+    centered : bool
+        As in `Fit.predict`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes or array of them
+        What was given as `ax`, or else the new panels.
+
+    Examples
+    --------
+    >>> nile = bg.datasets.nile()
+    >>> kernel = bg.Matern52(30, sd=100, name="slow") + bg.Matern52(3, sd=50, name="fast")
+    >>> fit = bg.GP(kernel, mean=900, noise_sd=120).condition(nile[["year"]], nile["volume"])
+    >>> slow, fast = bg.plot.components(fit)
     """
     view = Inspection(fit)
     kernel = view.problem.kernel
@@ -218,7 +268,37 @@ def bands(
     output: str | int = 0,
     prob: float = 0.95,
 ) -> Any:
-    """The function's band under each of several fits, side by side: `{"ML": point, "NUTS": posterior}`."""
+    """The function's band under each of several fits, side by side and on one scale.
+
+    Parameters
+    ----------
+    fits : dict
+        The fits, by the titles of their panels.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+    column : str or int, optional
+        The column to draw along.
+    at : dict, optional
+        Values for the other columns, which otherwise stay at their medians.
+    limits : (low, high), optional
+        The ends of the horizontal axis.
+    output : str or int
+        Which column of y, if there are several.
+    prob : float
+        The mass of the bands.
+
+    Returns
+    -------
+    matplotlib.axes.Axes or array of them
+        What was given as `ax`, or else the new panels.
+
+    Examples
+    --------
+    >>> nile = bg.datasets.nile()
+    >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+    >>> ml = fit.gp.find_MAP(nile[["year"]], nile["volume"], priors=False)
+    >>> left, right = bg.plot.bands({"MAP": fit, "type-II ML": ml})
+    """
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError("bands takes a dictionary of fits: bg.plot.bands({'ML': point, 'NUTS': posterior}).")
     views = [Inspection(one) for one in fits.values()]
@@ -262,7 +342,38 @@ def posterior_draws(
     output: str | int = 0,
     random_seed: Any = None,
 ) -> Any:
-    """Functions drawn from the posterior, with the data."""
+    """Functions drawn from the posterior, with the data.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fit to draw.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+    draws : int
+        How many functions.
+    column : str or int, optional
+        The column to draw along.
+    at : dict, optional
+        Values for the other columns, which otherwise stay at their medians.
+    limits : (low, high), optional
+        The ends of the horizontal axis.
+    output : str or int
+        Which column of y, if there are several.
+    random_seed : int or numpy.random.Generator, optional
+        The same seed gives the same result.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The one that was given, or a new one.
+
+    Examples
+    --------
+    >>> nile = bg.datasets.nile()
+    >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+    >>> ax = bg.plot.posterior_draws(fit, draws=3, random_seed=1)
+    """
     view = Inspection(fit)
     line = Slice.of(view.data, column, at)
     return _draw_functions(view, ax, draws, line, limits, output, random_seed, from_prior=False)
@@ -285,9 +396,37 @@ def prior_draws(
     output: str | int = 0,
     random_seed: Any = None,
 ) -> Any:
-    """Functions drawn from the prior of a fit, or from that of a kernel or a GP over the range of X.
+    """Functions drawn from the prior, to see what a model assumes.
 
-    For a kernel alone the mean is 0, and a variance that is left out counts as 1.
+    Parameters
+    ----------
+    model : Kernel, GP or Fit
+        For a kernel alone the mean is 0, and a variance that is left out counts as 1.
+    X : table or array, optional
+        The points whose range the draws cover. A fit brings its own.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+    draws : int
+        How many functions.
+    column : str or int, optional
+        The column to draw along.
+    at : dict, optional
+        Values for the other columns, which otherwise stay at their medians.
+    limits : (low, high), optional
+        The ends of the horizontal axis.
+    output : str or int
+        Which column of y, if there are several.
+    random_seed : int or numpy.random.Generator, optional
+        The same seed gives the same result.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The one that was given, or a new one.
+
+    Examples
+    --------
+    >>> ax = bg.plot.prior_draws(bg.Matern52(lengthscale=2), np.linspace(0, 10, 50))
     """
     if isinstance(model, Kernel | GP):
         if X is None:

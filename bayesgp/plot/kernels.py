@@ -19,9 +19,27 @@ _MOST_DRAWS = 200
 
 
 def covariance(model: Kernel | Fit, X: Any = None, ax: Any = None) -> Any:
-    """The covariance matrix as an image: of a kernel on X, or of a fit's kernel on X or on its own rows.
+    """The covariance matrix as an image.
 
     A single column is sorted and labels the axes. Of more than 600 rows, a sample of 600 is shown.
+
+    Parameters
+    ----------
+    model : Kernel or Fit
+        A kernel whose hyperparameters have values, or a fit, for its kernel at a typical draw.
+    X : table or array, optional
+        The points. A fit has its own rows by default.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The one that was given, or a new one.
+
+    Examples
+    --------
+    >>> ax = bg.plot.covariance(bg.Matern52(lengthscale=2), np.linspace(0, 10, 50))
     """
     if isinstance(model, Kernel):
         if X is None:
@@ -82,9 +100,30 @@ def kernel(
     column: str | int | None = None,
     label: str | None = None,
 ) -> Any:
-    """k(x, x + lag) along one column. For a kernel x is 0, and for a fit it is the middle of the data.
+    """The covariance k(x, x + lag) against the lag, along one column.
 
-    A posterior shows its median and its central 95%. `label` names the curve in a legend.
+    Parameters
+    ----------
+    model : Kernel or Fit
+        For a kernel x is 0, and for a fit it is the middle of the data. A posterior shows its median and its
+        central 95%.
+    lags : array, optional
+        By default -5 to 5 for a kernel, and up to half the data's range for a fit.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+    column : str or int, optional
+        The column of a fit to move along.
+    label : str, optional
+        Names the curve in a legend.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The one that was given, or a new one.
+
+    Examples
+    --------
+    >>> ax = bg.plot.kernel(bg.Matern52(lengthscale=2), label="Matérn 5/2")
     """
     name = "lag"
     if lags is not None:

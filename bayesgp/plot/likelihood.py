@@ -60,7 +60,28 @@ def _learned_entries(view: Inspection, names: Sequence[str] | str | None) -> lis
 
 
 def hyperparameters(fit: Fit, ax: Any = None, *, names: Sequence[str] | str | None = None) -> Any:
-    """Prior against posterior for each learned hyperparameter, or for `names`. An estimate is a line."""
+    """Prior against posterior for each learned hyperparameter. A point estimate is a line.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fit to draw.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+    names : str or list of str, optional
+        The hyperparameters to show. By default, all.
+
+    Returns
+    -------
+    matplotlib.axes.Axes or array of them
+        What was given as `ax`, or else the new panels.
+
+    Examples
+    --------
+    >>> nile = bg.datasets.nile()
+    >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+    >>> ax = bg.plot.hyperparameters(fit, names="lengthscale")
+    """
     view = Inspection(fit)
     entries = _learned_entries(view, names)
     across = 3 if len(entries) in (3, 5, 6, 9) else 4  # Whichever leaves fewer gaps in the last row.
@@ -115,7 +136,30 @@ def _grid(view: Inspection, key: str, limits: Any, count: int) -> tuple[np.ndarr
 
 
 def profile(fit: Fit, name: str, ax: Any = None, *, limits: Any = None) -> Any:
-    """The data fit, the complexity and their sum along one hyperparameter, with the others held."""
+    """The data fit, the complexity and their sum along one hyperparameter, with the others held.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fit to draw.
+    name : str
+        The hyperparameter, as `fit.summary()` labels it. It may be a fixed one.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+    limits : (low, high), optional
+        The range to cover.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The one that was given, or a new one.
+
+    Examples
+    --------
+    >>> nile = bg.datasets.nile()
+    >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+    >>> ax = bg.plot.profile(fit, "lengthscale")
+    """
     view = Inspection(fit)
     x, logarithmic = _grid(view, name, limits, view.affordable(least=20, most=200))
     entry = view.entry(name)
@@ -175,7 +219,29 @@ def _mark_draws_and_optima(panel: Axes, view: Inspection, entries: Sequence[Entr
 def surface(fit: Fit, x: str, y: str, ax: Any = None, *, limits: Any = (None, None)) -> Any:
     """The log marginal likelihood over two hyperparameters, with the fit's optima and draws on it.
 
-    The others are held at the estimate or at a typical draw. `limits` has a pair of ends for each axis.
+    The others are held at the estimate or at a typical draw.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fit to draw.
+    x, y : str
+        The two hyperparameters, as `fit.summary()` labels them.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+    limits : pair of (low, high), optional
+        The range of each.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The one that was given, or a new one.
+
+    Examples
+    --------
+    >>> nile = bg.datasets.nile()
+    >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
+    >>> ax = bg.plot.surface(fit, "lengthscale", "noise_variance")
     """
     view = Inspection(fit)
     if x == y:

@@ -60,6 +60,16 @@ class Parameter:
     role
         "lengthscale" has the search try every distance in the data, and "period" the peaks of a
         periodogram, with their multiples and aliases.
+
+    Examples
+    --------
+    >>> class Powered(bg.Stationary):
+    ...     alpha = bg.Parameter()
+    ...
+    ...     def profile(self, r2):
+    ...         return (1 + r2) ** -self.alpha
+    >>> list(Powered().hyperparameters)
+    ['alpha', 'lengthscale', 'variance']
     """
 
     default: Callable[[Scales], Default] = shape_parameter

@@ -41,9 +41,22 @@ def _check_names(name: str, keywords: Iterable[str]) -> None:
 
 
 class Prior:
-    """Any continuous PyMC distribution, by name, read in the data's units: `Prior("Gamma", alpha=2, beta=1)`.
+    """Any continuous PyMC distribution as the prior of a hyperparameter, in the data's units.
 
-    On a hyperparameter that must be positive, a distribution that reaches below zero is truncated there.
+    It needs no PyMC model. On a hyperparameter that must be positive, a distribution that reaches below zero
+    is truncated there.
+
+    Parameters
+    ----------
+    name : str
+        The distribution's name in PyMC, such as "Gamma".
+    **params
+        Its parameters, as PyMC names them.
+
+    Examples
+    --------
+    >>> bg.Matern52(lengthscale=bg.Prior("Gamma", mu=20, sigma=10))
+    Matern52(lengthscale=Prior('Gamma', mu=20, sigma=10))
     """
 
     def __init__(self, name: str, /, **params: Any) -> None:

@@ -11,7 +11,20 @@ _TIE_TOLERANCE = 1e-5  # In sds: how far values may stray along a direction that
 
 
 class Gaussian(NamedTuple):
-    """A multivariate normal distribution. It unpacks as `mean, covariance`."""
+    """A multivariate normal distribution. It unpacks as `mean, covariance`, and has `sd` and `draw`.
+
+    Parameters
+    ----------
+    mean : numpy.ndarray
+        A vector.
+    covariance : numpy.ndarray
+        A matrix, which may be singular.
+
+    Examples
+    --------
+    >>> bg.Gaussian(np.zeros(2), np.diag([1.0, 4.0])).sd
+    array([1., 2.])
+    """
 
     mean: np.ndarray
     covariance: np.ndarray
@@ -51,15 +64,54 @@ def _read(mean: Any, covariance: Any, entries: Any, what: str) -> tuple[np.ndarr
 
 
 def marginalize_gaussian(mean: Any, covariance: Any, keep: Any) -> Gaussian:
-    """The distribution of the entries at the positions `keep`, in that order."""
+    """The distribution of some entries of a joint Gaussian.
+
+    Parameters
+    ----------
+    mean, covariance : array
+        Those of the joint distribution.
+    keep : list of int
+        The positions of the entries to keep.
+
+    Returns
+    -------
+    Gaussian
+        Of those entries, in that order.
+
+    Examples
+    --------
+    >>> bg.marginalize_gaussian([0, 3], [[1, 0.5], [0.5, 4]], keep=[1])
+    Gaussian(mean=array([3.]), covariance=array([[4.]]))
+    """
     mean, covariance, keep = _read(mean, covariance, keep, "keep")
     return Gaussian(mean[keep], covariance[np.ix_(keep, keep)])
 
 
 def condition_gaussian(mean: Any, covariance: Any, observed: Any, values: Any) -> Gaussian:
-    """The distribution of the other entries a, given that those at the positions `observed`, b, have `values`.
+    """The distribution of the entries a of a joint Gaussian, once the entries b are known.
 
-    Its mean is μ_a + Σ_ab Σ_bb⁻¹ (values - μ_b), and its covariance Σ_aa - Σ_ab Σ_bb⁻¹ Σ_ba.
+    ::
+
+        mean = μ_a + Σ_ab Σ_bb⁻¹ (values - μ_b),   covariance = Σ_aa - Σ_ab Σ_bb⁻¹ Σ_ba
+
+    Parameters
+    ----------
+    mean, covariance : array
+        Those of the joint distribution. The covariance may be singular.
+    observed : list of int
+        The positions of b.
+    values : array
+        What they are known to be.
+
+    Returns
+    -------
+    Gaussian
+        Of all the other entries.
+
+    Examples
+    --------
+    >>> bg.condition_gaussian([0, 0], [[1, 0.5], [0.5, 1]], observed=[0], values=[2])
+    Gaussian(mean=array([1.]), covariance=array([[0.75]]))
     """
     mean, covariance, b = _read(mean, covariance, observed, "observed")
     a = np.setdiff1d(np.arange(len(mean)), b)

@@ -27,18 +27,32 @@ class Dual(NamedTuple):
 
 
 class BayesianLinearRegression:
-    """y = φ(x)ᵀw + noise, with w ~ N(prior_mean, A). Immutable: `update` returns the model after more rows.
+    """Linear regression with a normal prior on the weights, and a known noise.
+
+    ::
+
+        y = φ(x)ᵀw + noise,   w ~ N(prior_mean, A),   noise ~ N(0, λ)
+
+    It is immutable: `update` returns the model after more rows.
 
     Parameters
     ----------
-    prior_variance
+    prior_variance : number or array
         A, as one number for all weights, one for each, or a matrix.
-    noise_variance
-        λ, a known positive number.
-    features
+    noise_variance : float
+        λ, a positive number.
+    prior_mean : number or array
+        Of the weights.
+    features : callable, optional
         φ, from a NumPy matrix of rows × columns to one of rows × weights. By default, the columns themselves.
-    intercept
+    intercept : bool
         Whether to put a constant feature first.
+
+    Examples
+    --------
+    >>> model = bg.BayesianLinearRegression(100, noise_variance=0.01, intercept=True)
+    >>> model.update([0, 1, 2], [1, 3, 5]).posterior.mean.round(2)
+    array([1., 2.])
     """
 
     def __init__(

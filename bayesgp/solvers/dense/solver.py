@@ -30,7 +30,12 @@ _BOOKKEEPING_BYTES = 4000
 
 @dataclass(frozen=True)
 class Dense(Solver):
-    """Exact, for any kernel and any inputs. Time grows as rows³, and memory as rows²."""
+    """Exact, for any kernel and any inputs. Time grows as rows³, and memory as rows².
+
+    Examples
+    --------
+    >>> gp = bg.GP(bg.Matern52(), solver=bg.Dense())
+    """
 
     def cost(self, system: System) -> tuple[float, float]:
         n = system.data.rows

@@ -35,12 +35,20 @@ _WORTH_REFINING = 0.7  # New points must miss less than this fraction of what th
 class Grouped(Solver):
     """Exact, for kernels with `Group` or `by=` terms. Time and memory grow as the number of groups.
 
-    Each term that the groups share costs a feature for each distinct value of its columns. `Linear` costs one a column.
+    Each term that the groups share costs a feature for each distinct value of its columns. `Linear` costs one
+    a column.
 
     Parameters
     ----------
-    points
-        The most features for a shared term. One that needs more is then approximated at so many inducing points.
+    points : int, optional
+        The most features for a shared term. One that needs more is then approximated at so many inducing
+        points.
+    chosen
+        The inducing points that a fit chose. Leave it out.
+
+    Examples
+    --------
+    >>> gp = bg.GP(bg.Matern52(columns="day") + bg.Group("subject"), solver=bg.Grouped(points=100))
     """
 
     points: int | None = None

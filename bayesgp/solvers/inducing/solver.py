@@ -38,14 +38,20 @@ _DRAW_NEIGHBORS = 30
 class Inducing(Solver):
     """Approximate, for smooth functions of many columns: the collapsed variational bound of Titsias (2009).
 
-    Time grows as rows × points², and memory as rows + points². The likelihood is a lower bound. Under a likelihood
-    that is not Gaussian it is FITC, and memory grows as rows × points.
+    Time grows as rows × points², and memory as rows + points². The likelihood is a lower bound. Under a
+    likelihood that is not Gaussian it is FITC, and memory grows as rows × points.
 
     Parameters
     ----------
-    points
-        How many rows to choose as inducing points, by greedy variance reduction, and again at the
-        optimum. Or the points themselves, as an array or a table like X, which then stay as they are.
+    points : int, array or table
+        How many rows to choose as inducing points, by greedy variance reduction, and again at the optimum. Or
+        the points themselves, as an array or a table like X, which then stay as they are.
+    chosen, names
+        The points that a fit chose, and the columns of a given table. Leave them out.
+
+    Examples
+    --------
+    >>> gp = bg.GP(bg.ExpQuad(), solver=bg.Inducing(points=300))
     """
 
     exact: ClassVar[bool] = False

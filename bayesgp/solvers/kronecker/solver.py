@@ -37,6 +37,11 @@ class Kronecker(Solver):
     """Exact, for rows that fill a grid in any order, and a kernel that is a product over its axes.
 
     Time grows as the rows times the length of an axis, plus that length cubed. Memory grows as the rows.
+
+    Examples
+    --------
+    >>> kernel = bg.Matern32(columns=["east", "north"]) * bg.Matern12(columns="time")
+    >>> gp = bg.GP(kernel, solver=bg.Kronecker())
     """
 
     def objection(self, system: System) -> str | None:

@@ -66,6 +66,10 @@ class StateSpace(Solver):
         The error allowed in each Periodic kernel, as a fraction of its variance.
     harmonics
         The fewest harmonics to use. More are added where the tolerance calls for them.
+
+    Examples
+    --------
+    >>> gp = bg.GP(bg.Matern32() + bg.Periodic(), solver=bg.StateSpace(tolerance=1e-6))
     """
 
     tolerance: float = 1e-8

@@ -19,15 +19,22 @@ class Vecchia(Solver):
 
     Parameters
     ----------
-    neighbors
+    neighbors : int
         How many nearby rows each row is conditioned on; a new point gets four times as many. Time grows
         between its square and its cube. With one less than there are rows, the result is exact.
-    weights
+    weights : list of float, optional
         What each column is multiplied by before distances are taken. Left out, they follow the kernel's
         length scales, and a fit updates them at its optimum.
-    knots
-        Under a likelihood that is not Gaussian: at how many evenly spread rows the function is held. The other
-        rows are conditioned on those alone. A fit starts from 2,000, or from this, and adds more as needed.
+    adapt : bool, optional
+        Whether a fit may change `weights`. By default it may if they were left out.
+    knots : int, optional
+        Under a likelihood that is not Gaussian: at how many evenly spread rows the function is held. The
+        other rows are conditioned on those alone. A fit starts from 2,000, or from this, and adds more as
+        needed.
+
+    Examples
+    --------
+    >>> gp = bg.GP(bg.Matern32(), solver=bg.Vecchia(neighbors=30))
     """
 
     exact: ClassVar[bool] = False
