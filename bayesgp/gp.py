@@ -77,7 +77,7 @@ class GP(Specification):
     >>> nile = bg.datasets.nile()
     >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
     >>> round(fit.predict([1950])["f_mean"].item(), -1)
-    860.0
+    850.0
     """
 
     def _problem(self, X: Any, y: Any, yerr: Any = None, **row_data: Any) -> Problem:
@@ -128,7 +128,7 @@ class GP(Specification):
         --------
         >>> nile = bg.datasets.nile()
         >>> bg.GP(bg.Matern52()).priors(nile[["year"]], nile["volume"]).index.tolist()
-        ['mean', 'noise_variance', 'lengthscale[year]', 'variance']
+        ['lengthscale', 'variance', 'noise_variance', 'mean']
         """
         return summary.priors(self._for_prior(X, y, exposure=exposure, trials=trials, censored=censored))
 

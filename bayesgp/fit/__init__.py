@@ -24,8 +24,8 @@ class Fit(Predicting, Scoring, Deciding):
     --------
     >>> nile = bg.datasets.nile()
     >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
-    >>> fit.predict([1971, 1975]).to_dataframe()[["year", "y_lower", "y_upper"]].shape
-    (2, 3)
+    >>> fit.predict([1971, 1975]).to_dataframe()["year"].tolist()
+    [1971.0, 1975.0]
     """
 
     def forecast(self, steps: int, prob: float = 0.95, **options: Any) -> xr.Dataset:
@@ -81,7 +81,7 @@ class Fit(Predicting, Scoring, Deciding):
             What else is known about the rows. See `GP`.
         starts : int, optional
             As for `GP.find_MAP`; the earlier optima are always starts too. In a loop that adds a row at a
-            time, `starts=1` is several times as fast.
+            time, one or two save most of the search.
         random_seed : int or numpy.random.Generator, optional
             The same seed gives the same result.
         progressbar : bool

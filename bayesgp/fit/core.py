@@ -182,7 +182,7 @@ class FitCore:
         >>> nile = bg.datasets.nile()
         >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
         >>> fit.summary().index.tolist()
-        ['mean', 'noise_variance', 'lengthscale[year]', 'variance']
+        ['lengthscale', 'variance', 'noise_variance', 'mean']
         """
         header = summary.heading(self._draws, self.method)
         if self.is_point and self._problem.likelihood.observed:

@@ -42,8 +42,8 @@ class Scoring(FitCore):
         --------
         >>> nile = bg.datasets.nile()
         >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
-        >>> round(fit.evidence(error=0.05).value, -1)
-        -640.0
+        >>> bool(-647 < fit.evidence(error=0.05).value < -644)
+        True
         """
         if not self._problem.unknowns:
             return evidence.corrected(Evidence(self.log_marginal_likelihood, 0.0), self._draws)

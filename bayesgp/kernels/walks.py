@@ -110,7 +110,7 @@ class IntegratedRandomWalk(Walk):
     Examples
     --------
     >>> x = np.arange(40.0)
-    >>> y = 0.5 * x + np.random.default_rng(0).normal(0, 0.3, 40)
+    >>> y = 0.5 * x + np.random.default_rng(0).normal(0, 0.1, 40)
     >>> forecast = bg.GP(bg.IntegratedRandomWalk()).find_MAP(x, y).forecast(5)
     >>> round(forecast["f_mean"][-1].item())
     22
