@@ -11,7 +11,8 @@ exclude_patterns = ["_templates"]
 
 myst_heading_anchors = 3  # So that links to a section work as they do on a git host.
 default_role = "code"
-toc_object_entries = False
+highlight_language = "none"  # For the formulas in docstrings.
+smartquotes = toc_object_entries = False
 
 autodoc_typehints = "none"  # The docstrings say more than the annotations do.
 autodoc_inherit_docstrings = False
@@ -19,7 +20,17 @@ napoleon_google_docstring = False
 napoleon_use_ivar = True
 napoleon_use_param = napoleon_use_rtype = False
 _api_page = (Path(__file__).parent / "api" / "index.md").read_text()
-autosummary_context = {"listed": re.findall(r"^   ~?(bayesgp\.\S+)$", _api_page, flags=re.MULTILINE)}
+autosummary_context = {
+    # A method that the API page lists has a page of its own. These others stand on that of their class.
+    "listed": re.findall(r"^   ~?(bayesgp\.\S+)$", _api_page, flags=re.MULTILINE),
+    "inline": {
+        "BayesianLinearRegression": "update, prior, posterior, log_evidence, predict, draw, dual",
+        "GPClassifier": "fit, predict_proba, predict",
+        "GPRegressor": "fit, predict, sample_y",
+        "Likelihood": "log_density, log_tail, peak, variance, dist",
+        "Stationary": "profile, distance",
+    },
+}
 
 html_theme = "pydata_sphinx_theme"
 html_title = "bayesgp"
