@@ -183,12 +183,29 @@ class Deciding(FitCore):
             return sensitivity.sobol(paths, few, space, position, prob, latent, rng, reporter)
 
     def relevance(self, draws: int | None = 50) -> pd.Series:
-        """The share of the prediction's variance in which each column has a part, largest first.
+        """Rank the columns by the share of the prediction's variance in which each has a part.
 
-        Unlike length scales, these compare across units. They are Sobol's total effects, so interactions count
-        for every column in them. The columns vary independently, each as it does in the data.
-        It prints with standard errors, which cover the integration and what the data leave open about the
-        function. They are also in `attrs["standard_error"]`. For other ranges, or intervals, use `sobol`.
+        Unlike length scales, these compare across units. They are Sobol's total effects, so interactions
+        count for every column in them. The columns vary independently: each as it does in the data, or
+        uniformly over its range if the rows fill that evenly. For other ranges, or intervals, use `sobol`.
+
+        Parameters
+        ----------
+        draws : int, optional
+            The number of evenly spaced posterior draws to average over. None takes all.
+
+        Returns
+        -------
+        pandas.Series
+            The shares, largest first. It prints with standard errors, which cover the integration and what
+            the data leave open about the function. They are also in `attrs["standard_error"]`.
+
+        Examples
+        --------
+        >>> X = pd.DataFrame(np.random.default_rng(0).random((40, 2)), columns=["a", "b"])
+        >>> fit = bg.GP(bg.Matern52(), noise_sd=0.01).find_MAP(X, X["a"] + 2 * X["b"])
+        >>> fit.relevance().index.tolist()
+        ['b', 'a']
         """
         from bayesgp.decisions import sensitivity
 
