@@ -1,1 +1,1 @@
-"""From a PyTensor formula to a vectorised loop, as docs/compiler.md describes. It knows nothing of solvers."""
+"""From a PyTensor formula to a vectorised loop, as docs/internals/compiler.md describes. It knows nothing of solvers."""

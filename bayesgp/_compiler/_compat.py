@@ -1,6 +1,6 @@
 """Every use of numba's and PyTensor's insides. The rest of the package keeps to their documented interfaces.
 
-docs/compiler.md says what each hook buys. Each has a test in tests/_compiler/test_compat.py, which fails if
+docs/internals/compiler.md says what each hook buys. Each has a test in tests/_compiler/test_compat.py, which fails if
 the library stops honouring it, and pyproject.toml admits only the minor versions that pass.
 """
 
