@@ -26,6 +26,7 @@ from bayesgp.model.pymc_model import build_model
 from bayesgp.model.specification import Specification
 from bayesgp.results import prior, summary
 from bayesgp.results.outcome import Outcome
+from bayesgp.results.specification_table import specification_table
 from bayesgp.solvers.base import Solver
 from bayesgp.solvers.choice import require_time
 from bayesgp.solvers.dense.solver import Dense
@@ -79,6 +80,9 @@ class GP(Specification):
     >>> round(fit.predict([1950])["f_mean"].item(), -1)
     850.0
     """
+
+    def _repr_html_(self) -> str:
+        return specification_table(self)
 
     def _problem(self, X: Any, y: Any, yerr: Any = None, **row_data: Any) -> Problem:
         return Problem.to_fit(self, self._read(X, y, {"yerr": yerr, **row_data}))

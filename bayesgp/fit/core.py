@@ -192,15 +192,18 @@ class FitCore:
         if self._problem.likelihood.noise_free:
             header.append(f"Jitter {self.jitter:.2g}")
         footer = [f"Chosen: {choice}" for choice in self.choices] + [f"Note: {note}" for note in self.notes]
+        result = summary.Summary(summary.table(self._tree, prob))
+        result.attrs = {"header": header, "footer": footer}
         if len(self.modes) > 1:
             title = "Optima" if self.is_point else "Modes"
-            footer.insert(0, f"{title}:\n{self.modes.head(8).T.to_string(float_format='{:.4g}'.format)}")
-        result = summary.Summary(summary.table(self._tree, prob))
-        result.attrs = {"header": "\n".join(header), "footer": "\n".join(footer)}
+            result.attrs["modes"] = [title, summary.modes_as_text(self.modes.head(8))]
         return result
 
     def __repr__(self) -> str:
         return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()  # type: ignore[operator]
 
     # Saving and copying
 

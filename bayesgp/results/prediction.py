@@ -22,6 +22,7 @@ from bayesgp.model.problem import Problem
 from bayesgp.results.draws import Draws
 from bayesgp.results.ensemble import Ensemble
 from bayesgp.results.outcome import per_output
+from bayesgp.results.prediction_table import Prediction
 from bayesgp.results.slopes import check_slope
 from bayesgp.solvers.base import Target, require_joint_memory
 
@@ -133,7 +134,7 @@ def _dataset(
     for k, column in enumerate(inputs.columns):
         taken = column.name in (*named, *dims, "f_cov", "latent_cov", "other_point")
         coords[f"{column.name}_input" if taken else column.name] = ("point", column.decode(X[:, k]))
-    return xr.Dataset(
+    return Prediction(
         {name: (dims, per_output(values)) for name, values in named.items()}, coords, {"prob": prob}
     )
 

@@ -1,6 +1,5 @@
 """Tables of a fit."""
 
-import html
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,18 +11,35 @@ from bayesgp.data.columns import label_index
 from bayesgp.model.problem import Problem
 from bayesgp.results.draws import Draws
 from bayesgp.results.outcome import METHODS
+from bayesgp.results.tables import block, cell, paragraph, readable
 
 
 class Summary(pd.DataFrame):
-    """A DataFrame that prints the text in `attrs["header"]` above itself, and `attrs["footer"]` below."""
+    """A DataFrame that prints the lines in `attrs["header"]` above itself, and those in `attrs["footer"]` below.
+
+    `attrs["modes"]` may hold a second table, of text, as a title and the arguments of a DataFrame.
+    """
 
     def __repr__(self) -> str:
-        table = self.to_string(float_format="{:.4g}".format) if len(self) else ""
-        return "\n\n".join(part for part in (self.attrs["header"], table, self.attrs["footer"]) if part)
+        parts = ["\n".join(self.attrs["header"]), readable(self).to_string() if len(self) else ""]
+        if "modes" in self.attrs:
+            title, modes = self.attrs["modes"]
+            parts.append(f"{title}:\n{pd.DataFrame(**modes).to_string()}")
+        parts.append("\n".join(self.attrs["footer"]))
+        return "\n\n".join(part for part in parts if part)
 
     def _repr_html_(self) -> str:
-        header, footer = (f"<pre>{html.escape(self.attrs[part])}</pre>" for part in ("header", "footer"))
-        return header + self.to_html(float_format="{:.4g}".format) + footer
+        parts = [*map(paragraph, self.attrs["header"]), readable(self).to_html() if len(self) else ""]
+        if "modes" in self.attrs:
+            title, modes = self.attrs["modes"]
+            parts += [paragraph(f"{title}:"), pd.DataFrame(**modes).to_html()]
+        return block(*parts, *map(paragraph, self.attrs["footer"]))
+
+
+def modes_as_text(modes: pd.DataFrame) -> dict[str, list]:
+    """The arguments of a DataFrame with a column for each mode. A row has the digits that show its range."""
+    rows = [[cell(value, np.ptp(values)) for value in values] for _, values in modes.items()]
+    return {"data": rows, "index": list(modes), "columns": [f"mode {k}" for k in modes.index]}
 
 
 def columns(dataset: Any, leading: int) -> dict[str, np.ndarray]:
@@ -100,7 +116,8 @@ def priors(problem: Problem) -> Summary:
         )
         for name, (mu, sigma, *spread) in columns(xr.Dataset({problem.label(h.name): array}), 1).items():
             shift = f"{h.default.lower:.4g} + " if h.default.lower else ""
-            rows[name] = [f"{shift}{h.default.name}(mu={mu:.4g}, sigma={sigma:.4g})", *spread]
+            mu, sigma = cell(mu, sigma).replace(",", ""), cell(sigma).replace(",", "")
+            rows[name] = [f"{shift}{h.default.name}(mu={mu}, sigma={sigma})", *spread]
     result = Summary.from_dict(rows, orient="index", columns=["prior", "2.5%", "median", "97.5%"])
-    result.attrs = {"header": "Priors, in the data's units", "footer": ""}
+    result.attrs = {"header": ["Priors, in the data's units"], "footer": []}
     return result
