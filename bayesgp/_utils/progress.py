@@ -8,13 +8,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
 from bayesgp._utils.interrupts import raise_any_interrupt
+from bayesgp._utils.notebook import NotebookLine
 
 _LONG_JOB_SECONDS = 20.0  # From here, a job says at its start how long it should take.
-
-
-def _is_live(console: Console) -> bool:
-    """Whether a line can be redrawn there."""
-    return console.is_terminal or console.is_jupyter
 
 
 def _duration(seconds: float) -> str:
@@ -24,24 +20,27 @@ def _duration(seconds: float) -> str:
 
 
 class Reporter:
-    """One line of progress on standard error. Off a terminal, each stage prints once."""
+    """One line of progress, in a notebook or on a terminal's standard error. Elsewhere, each stage prints once."""
 
-    def __init__(self, progress: Progress | None = None) -> None:
-        self._progress = progress
+    def __init__(self, progress: Progress | None = None, notebook: NotebookLine | None = None) -> None:
+        self._progress, self._notebook = progress, notebook
         self._task = progress.add_task("", total=None) if progress else None
 
     def stage(self, description: str, total: int | None = None) -> None:
         if self._progress is not None and self._task is not None:
             self._progress.remove_task(self._task)  # A new one forgets the last stage's total and speed.
             self._task = self._progress.add_task(description, total=total)
-            if not _is_live(self._progress.console):
+            if not (self._notebook or self._progress.console.is_terminal):
                 self._progress.console.print(description, markup=False, highlight=False, soft_wrap=True)
 
     def expect(self, seconds: float) -> None:
         """Say at the start how long a long job should take. The line stays above the progress bar."""
         if self._progress is not None and seconds >= _LONG_JOB_SECONDS:
             message = f"Expected time: about {_duration(seconds)}."
-            self._progress.console.print(message, markup=False, highlight=False)
+            if self._notebook:
+                self._notebook.remark = message
+            else:
+                self._progress.console.print(message, markup=False, highlight=False)
 
     def advance(self, steps: float = 1) -> None:
         if self._progress is not None and self._task is not None:
@@ -52,7 +51,7 @@ class Reporter:
 def reporting(show: bool) -> Iterator[Reporter]:
     """All long work runs inside this, so it also makes sure that Ctrl-C leaves as a KeyboardInterrupt."""
     with ExitStack() as stack:
-        progress = None
+        progress = notebook = None
         if show:
             console = Console(stderr=True)
             columns = (
@@ -62,10 +61,12 @@ def reporting(show: bool) -> Iterator[Reporter]:
                 TimeRemainingColumn(),
             )
             progress = Progress(*columns, console=console, transient=True, refresh_per_second=4)
-            if _is_live(console):
+            if console.is_jupyter:
+                notebook = stack.enter_context(NotebookLine(progress))
+            elif console.is_terminal:
                 stack.enter_context(progress)
         try:
-            yield Reporter(progress)
+            yield Reporter(progress, notebook)
         except SystemError as error:
             raise_any_interrupt(error)
             raise
