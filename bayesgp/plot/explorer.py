@@ -13,14 +13,15 @@ from bayesgp.kernels.base import Kernel
 from bayesgp.plot.axes import positions
 from bayesgp.plot.inspection import Entry, Inspection
 from bayesgp.plot.slices import Slice, observed
+from bayesgp.results.display import number
 
 try:
     import ipywidgets as widgets
 except ImportError as error:
     raise ImportError("bg.explore needs ipywidgets: pip install ipywidgets.") from error
 
-# The browser rounds a slider's value to a step, so the steps must be fine enough to hold an estimate.
-_STEPS = 1_000_000
+_STEPS = 200  # About so many presses of an arrow key take a slider from end to end.
+_WIDTH = {"width": "100%", "max_width": "700px", "margin": "2px 0"}
 
 
 def _default_range(entry: Entry, value: float) -> tuple:
@@ -36,6 +37,18 @@ def _default_range(entry: Entry, value: float) -> tuple:
     return (low, high, "log") if entry.positive and low > 0 else (low, high)
 
 
+def _step(low: float, high: float, place: float) -> float | None:
+    """The browser rounds a value to whole steps from the low end and sends it back, so one step must end at `place`.
+
+    Too near the low end for that, there is none. The browser then rounds nothing, and a key moves a tenth of the way.
+    """
+    usual = (high - low) / _STEPS
+    if place <= low:
+        return usual
+    count = round((place - low) / usual)
+    return (place - low) / count if count else None
+
+
 def _slider(name: str, entry: Entry, value: float, ends: Sequence) -> Any:
     low, high = to_days(list(ends[:2]))
     logarithmic = tuple(ends[2:]) == ("log",)
@@ -45,28 +58,33 @@ def _slider(name: str, entry: Entry, value: float, ends: Sequence) -> Any:
         raise ValueError(
             f"The range of {name} must be (low, high) or (low, high, 'log') among its values, not {ends!r}."
         )
-    value = float(np.clip(value, low, high))
+    value = place = float(np.clip(value, low, high))
     slider_type = widgets.FloatSlider
     if logarithmic:
         slider_type = widgets.FloatLogSlider
-        low, high = np.log10([low, high])  # It takes exponents for its ends.
+        low, high, place = np.log10([low, high, value])  # It takes exponents for its ends.
     return slider_type(
         value=value,
         min=low,
         max=high,
-        step=(high - low) / _STEPS,
+        step=_step(low, high, place),
         description=name,
         readout_format=".4g",
-        style={"description_width": "14em"},
-        layout={"width": "680px"},
+        tooltip=name,
+        style={"description_width": "11em"},
+        layout=_WIDTH,
     )
 
 
 def _move_slider(slider: Any, value: float) -> None:
     """Move a slider, and lengthen it if the value lies beyond an end."""
     place = np.log10(max(value, 1e-300)) if isinstance(slider, widgets.FloatLogSlider) else value
-    slider.min, slider.max = min(slider.min, place), max(slider.max, place)
-    slider.value = value
+    # The browser takes changes one by one, and sends back the value that each leaves: the old one after a new end, or
+    # the old end after a value beyond it. So they go in one message, with the value last.
+    with slider.hold_sync():
+        slider.min, slider.max = min(slider.min, place), max(slider.max, place)
+        slider.step, slider.value = _step(slider.min, slider.max, place), value
+        slider.send_state(["min", "max", "step", "value"])
 
 
 class Explorer(widgets.VBox):
@@ -91,7 +109,7 @@ class Explorer(widgets.VBox):
         self.sliders = self._make_sliders(ranges)
         self.button = widgets.Button(description="Jump to type-II ML", layout={"width": "14em"})
         self.button.on_click(self.optimize)
-        self.picture = widgets.Image(format="png", layout={"width": "700px"})
+        self.picture = widgets.Image(format="png", layout=_WIDTH)
         super().__init__([self.picture, *self.sliders.values(), self.button])
 
         # Fixed margins and limits: working them out again would take most of a redraw.
@@ -147,8 +165,11 @@ class Explorer(widgets.VBox):
         if np.isfinite(data_fit + complexity):
             self.prediction = self._view.predict_at(point, self._line.points(self._x), 0.95)
             self._bands = self._line.draw_band(self._ax, self._x, self.prediction, self._output, "C0")
-            total = data_fit + complexity + self._view.problem.likelihood.constant
-            title = f"data fit {data_fit:.4g}     complexity {complexity:.4g}     log marginal likelihood {-total:.4g}"
+            both = data_fit + complexity
+            values = data_fit, complexity, both, -both - self._view.problem.likelihood.constant
+            title = "data fit {} + complexity {} = {}      log marginal likelihood {}".format(
+                *map(number, values)
+            )
         else:
             self._bands = []
             title = "The covariance is singular here. Allow for some variance or noise."
@@ -180,7 +201,7 @@ class Explorer(widgets.VBox):
     def _repr_mimebundle_(self, **options: Any) -> dict:
         """With the picture as well, for viewers that cannot run widgets."""
         return super()._repr_mimebundle_(**options) | {
-            "text/escape": "<bayesgp explorer>",
+            "text/plain": "<bayesgp explorer>",
             "image/png": bytes(self.picture.value),
         }
 

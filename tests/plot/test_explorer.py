@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -76,3 +77,36 @@ def test_any_kernel_gets_a_slider_for_each_number():
 def test_bad_ranges(ranges, message):
     with pytest.raises(ValueError, match=message):
         bg.explore(bg.ExpQuad(), SINE["x"], SINE["y"], ranges=ranges)
+
+
+def test_a_slider_is_lengthened_and_moved_in_one_message(monkeypatch):
+    """Otherwise a browser sends the old value back, or the old end. `.ci/browser` runs one."""
+    widget = bg.explore(
+        bg.GP(bg.ExpQuad(), mean=0.0), SINE["x"], SINE["y"], ranges={"lengthscale": (1e-5, 1)}
+    )
+    slider, messages = widget.sliders["lengthscale"], []
+    monkeypatch.setattr(slider.comm, "send", lambda data, buffers: messages.append(data["state"]))
+    monkeypatch.setattr(slider.comm, "kernel", object(), raising=False)
+    widget.button.click()
+    assert list(messages[0]) == ["min", "max", "step", "value"]
+    assert messages[0]["max"] == messages[0]["value"] == slider.value > 1.4
+
+
+def test_steps_suit_the_arrow_keys_and_end_at_the_value():
+    widget = bg.explore(bg.GP(bg.ExpQuad(), noise_sd=0.1), SINE["x"], SINE["y"], ranges={"variance": (0, 10)})
+    for _ in ("at the start", "at the estimate"):
+        for name, place in {"lengthscale": np.log10, "variance": float, "mean": float}.items():
+            slider = widget.sliders[name]
+            assert 100 <= (slider.max - slider.min) / slider.step <= 400
+            steps = (place(slider.value) - slider.min) / slider.step
+            assert steps == pytest.approx(round(steps))
+        widget.button.click()
+
+
+def test_the_title_adds_the_two_terms_up():
+    widget = explorer(bg.GP(bg.ExpQuad(), mean=0.0))
+    shown = re.search(
+        r"data fit (\S+) \+ complexity (\S+) = (\S+)", widget.figure.axes[0].get_title()
+    ).groups()
+    assert_allclose(np.array(shown, float), [*widget.terms.values(), sum(widget.terms.values())], rtol=1e-3)
+    assert widget._repr_mimebundle_()["text/plain"] == "<bayesgp explorer>"
