@@ -6,6 +6,7 @@ or an array of them if there are several.
 """
 
 from bayesgp.plot.checks import calibration, reliability, residuals
+from bayesgp.plot.folding import folded
 from bayesgp.plot.functions import bands, components, fit, posterior_draws, prior_draws
 from bayesgp.plot.kernels import covariance, kernel
 from bayesgp.plot.likelihood import hyperparameters, profile, surface
@@ -17,6 +18,7 @@ __all__ = [
     "components",
     "covariance",
     "fit",
+    "folded",
     "hyperparameters",
     "kernel",
     "main_effects",

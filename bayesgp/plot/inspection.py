@@ -22,6 +22,7 @@ from bayesgp.priors import Default
 from bayesgp.results import prediction, prior
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import Outcome, Points, to_tree
+from bayesgp.solvers.base import Target
 
 _SECONDS = 4.0  # What a picture may spend on factorisations before it thins its draws or its grid.
 _PROGRESS_SECONDS = 24.0  # Longer work shows its progress.
@@ -197,10 +198,15 @@ class Inspection:
         return component_names(self.problem.kernel)
 
     def predict(self, X: np.ndarray, prob: float, shown: Shown, inputs: Schema | None = None) -> xr.Dataset:
+        target = self.fit._target(shown.component, shown.derivative, shown.centered)
+        return self.predict_target(target, X, prob, inputs)
+
+    def predict_target(
+        self, target: Target, X: np.ndarray, prob: float, inputs: Schema | None = None
+    ) -> xr.Dataset:
         """Averaged over as many evenly spaced draws as a picture needs."""
         chosen = self.fit._thinned(self.affordable(least=20, most=400, points=len(X)))
         with self.fit._reporting(chosen, len(X)) as reporter:
-            target = self.fit._target(shown.component, shown.derivative, shown.centered)
             inputs = inputs or self.data.inputs.with_new_group()
             return self._for_picture(prediction.predict(chosen, target, X, {}, prob, reporter, inputs=inputs))
 

@@ -221,8 +221,14 @@ class Slice:
         data, rows = self.data, self.rows()
         shown = rows[sample_rows(len(rows))]
         x = positions(self.column, data.X[shown, self.varying[0]])
-        y = observed(data)[shown, output]
-        name = "data" if len(shown) == len(rows) else f"{len(shown):,} of {len(rows):,} rows"
+        self.draw_rows(ax, shown, x, observed(data)[shown, output], len(rows), colour)
+
+    def draw_rows(
+        self, ax: Axes, shown: np.ndarray, x: np.ndarray, y: np.ndarray, total: int, colour: str = "black"
+    ) -> None:
+        """The rows `shown`, out of a `total`, as dots at these places, with their errors and their censoring."""
+        data = self.data
+        name = "data" if len(shown) == total else f"{len(shown):,} of {total:,} rows"
         if data.yerr is not None and len(shown) <= _MOST_ERROR_BARS:
             ax.errorbar(x, y, data.yerr[shown], fmt="none", ecolor=colour, elinewidth=0.6)
         crowded = len(shown) > MOST_VECTOR_MARKERS
