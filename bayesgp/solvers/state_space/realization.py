@@ -23,7 +23,7 @@ from bayesgp.kernels.basic import Constant, White
 from bayesgp.kernels.oscillator import SHO, Oscillation, oscillation, polynomial
 from bayesgp.kernels.periodic import Cosine, Periodic
 from bayesgp.kernels.stationary import Matern12, Matern32, Matern52
-from bayesgp.kernels.walks import IntegratedRandomWalk, RandomWalk
+from bayesgp.kernels.walks import IntegratedRandomWalk, RandomWalk, Walk
 from bayesgp.solvers.state_space.dynamics import Dynamics, Entries, trace_dynamics
 
 _MATERN: dict[type, int] = {Matern12: 1, Matern32: 2, Matern52: 3}  # The size of the state.
@@ -123,34 +123,37 @@ def state_size(kernel: Kernel, lags: Lags) -> tuple[int, int]:
     return others.get(type(kernel), (2, 4))  # The others have a position and a velocity.
 
 
-def compile_form(kernel: Kernel, lags: Lags) -> tuple[Realization, Dynamics, Variable]:
+def compile_form(
+    kernel: Kernel, lags: Lags, start: Variable | float = 0.0
+) -> tuple[Realization, Dynamics, Variable]:
     """The realization of a kernel, its dynamics, and the vector theta that those read.
 
     The gap before the first row is infinite. Over it, the process noise is the stationary covariance.
+    A walk has none. In its place stands its covariance at `start`, the time of the first row.
     """
     gap = pt.dscalar("gap")
     first = gap > np.finfo(float).max
-    form = realize(kernel, pt.switch(first, 0.0, gap), lags)
+    form = realize(kernel, pt.switch(first, 0.0, gap), lags, first, start)
     initial = {at: pt.switch(first, entry, 0.0) for at, entry in _entries(form.stationary).items()}
     unscaled = _sum(form.process_noise, initial)
     process_noise = {(i, j): form.scales[i] * entry for (i, j), entry in unscaled.items() if i <= j}
     return form, *trace_dynamics(gap, form.transition, process_noise, np.flatnonzero(form.heads).tolist())
 
 
-def realize(kernel: Kernel, gap: Variable, lags: Lags) -> Realization:
-    """A bound kernel whose leaves are all `COVERED`."""
+def realize(
+    kernel: Kernel, gap: Variable, lags: Lags, first: Variable | bool = False, start: Variable | float = 0.0
+) -> Realization:
+    """A bound kernel whose leaves are all `COVERED`. For the `first` row, a walk runs from its origin to `start`."""
     kind, settings = type(kernel), kernel.settings
     if kernel.children:
-        parts = [realize(child, gap, lags) for child in kernel.children]
+        parts = [realize(child, gap, lags, first, start) for child in kernel.children]
         return functools.reduce(Realization.__add__ if kind is Sum else Realization.__mul__, parts)
     if kind is White:
         return Realization({}, {}, np.zeros((0, 0)), [], [], [], pt.zeros(()), kernel.variance)
     if kind is Constant:
         return _single(kernel, _entries(np.eye(1)), {}, np.eye(1))
-    if kind is RandomWalk:  # A walk has no stationary covariance. In its place stands that at its origin.
-        return _single(kernel, _entries(np.eye(1)), {(0, 0): gap}, np.zeros((1, 1)))
-    if kind is IntegratedRandomWalk:
-        return _single(kernel, *_damped_trend(gap, settings["lengthscale"]), np.diag([0.0, 1.0]))
+    if isinstance(kernel, Walk):
+        return _walk(kernel, pt.switch(first, start - kernel.origin, gap), first)
     if size := _MATERN.get(kind):
         return _single(kernel, *_matern(gap * (np.sqrt(2 * size - 1) / settings["lengthscale"]), size))
     phase = gap * (2 * np.pi / settings["period"])  # type: ignore[operator]
@@ -159,6 +162,15 @@ def realize(kernel: Kernel, gap: Variable, lags: Lags) -> Realization:
     if kind is Cosine:
         return _single(kernel, _rotation(phase), {}, np.eye(2))
     return _periodic(kernel, phase, lags.get(kernel, 1))
+
+
+def _walk(kernel: Walk, gap: Variable, first: Variable | bool) -> Realization:
+    if type(kernel) is RandomWalk:
+        return _single(kernel, _entries(np.eye(1)), {(0, 0): gap}, np.zeros((1, 1)))
+    transition, process_noise = _damped_trend(gap, kernel.settings["lengthscale"])
+    # At the origin the level is 0 and the slope has variance 1, which the transition carries to the first row.
+    carried = {(i, j): pt.switch(first, transition[i, 1] * transition[j, 1], 0.0) for i, j in process_noise}
+    return _single(kernel, transition, _sum(process_noise, carried), np.zeros((2, 2)))
 
 
 def _single(

@@ -118,8 +118,8 @@ class StateSpace(Solver):
         walks = [(leaf, own) for leaf, own in found if isinstance(leaf, Walk)]
         if not {leaf for leaf, _ in walks} <= set(terms(system.kernel)):
             return "a random walk has a state-space form only as a term of its own"
-        if any(system.data.X[:, own].min() != leaf.first for leaf, own in walks):
-            return "a random walk has to start at the first row"
+        if any(system.data.X[:, own].min() < leaf.first for leaf, own in walks):
+            return "some rows lie before the origin that the random walk had in the first fit"
         columns = {column for _, own in found for column in own}
         if len(columns) > 1:
             return f"it takes one input column, and the kernel reads {len(columns)}"
@@ -156,7 +156,8 @@ class _StateSpacePlan(Plan):
         self.times = system.data.X[self.order, self.column]
         self.gaps = _gaps(self.times)
         self._symbols = system.registry.array("gaps", self.gaps), system.registry.array("order", self.order)
-        self.form, self.dynamics, self._theta = compile_form(system.kernel, solver.lags(system))
+        start = system.registry.array("first_time", self.times[0]) if system.kernel.has(Walk) else 0.0
+        self.form, self.dynamics, self._theta = compile_form(system.kernel, solver.lags(system), start)
         self.calendar = find_calendar(system)
         self.filter_dynamics = self.dynamics.with_function_first()
         self.coefficients = Evaluator([self._theta, pt.as_tensor(self.form.white)])
