@@ -6,6 +6,7 @@ import reference
 from numpy.testing import assert_allclose
 
 import bayesgp as bg
+from bayesgp.solvers.base import Factorization
 from bayesgp.solvers.dense.solver import Dense
 
 T = np.arange(700.0) / 4 + 3
@@ -21,6 +22,9 @@ def covariance(a, b):
 
 def test_a_long_walk_is_cross_validated_by_the_filter(monkeypatch):
     monkeypatch.setattr(Dense, "prepare", lambda *_: pytest.fail("A fold took the dense solver."))
+    monkeypatch.setattr(
+        Factorization, "conditional", lambda *_: pytest.fail("It took a solve for each point.")
+    )
     kernel = bg.RandomWalk(variance=0.1) + bg.IntegratedRandomWalk(20.0, variance=0.01)
     rows = bg.GP(kernel, mean=0.0, noise_sd=0.5).condition(T, Y).cross_validate(groups=T > 90).rows
     early, late = T <= 90, T > 90

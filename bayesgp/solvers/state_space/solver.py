@@ -156,8 +156,10 @@ class _StateSpacePlan(Plan):
         self.times = system.data.X[self.order, self.column]
         self.gaps = _gaps(self.times)
         self._symbols = system.registry.array("gaps", self.gaps), system.registry.array("order", self.order)
-        start = system.registry.array("first_time", self.times[0]) if system.kernel.has(Walk) else 0.0
-        self.form, self.dynamics, self._theta = compile_form(system.kernel, solver.lags(system), start)
+        origins = [leaf.first for leaf, _ in _leaves(system) if isinstance(leaf, Walk)]
+        self.earliest = max(origins, default=-np.inf)  # Before this time there is no state.
+        self.start = system.registry.array("first_time", self.times[0]) if origins else pt.dscalar()
+        self.form, self.dynamics, self._theta = compile_form(system.kernel, solver.lags(system), self.start)
         self.calendar = find_calendar(system)
         self.filter_dynamics = self.dynamics.with_function_first()
         self.coefficients = Evaluator([self._theta, pt.as_tensor(self.form.white)])
@@ -295,7 +297,11 @@ class _Filtered(Factorization):
         To bound the memory, the filter keeps only its state before each stretch, and runs that stretch again.
         """
         plan, size, outputs = self._plan, self._size, self._outputs
-        weights = self._weights(target)
+        weights, theta = self._weights(target), self._theta
+        if (
+            points[0] < plan.times[0]
+        ):  # The series then starts earlier, where a walk has had less time to spread.
+            theta = plain(plan.coefficients({**self.values, plan.start: np.asarray(points[0])})[0])
         # One series of the rows and the points, in which `order` marks a point with -1.
         slots = np.searchsorted(plan.times, points, side="right")
         gaps = _gaps(np.insert(plan.times, slots, points))
@@ -308,7 +314,7 @@ class _Filtered(Factorization):
             first = slots[stretch.start - 1] + stretch.start if stretch.start else 0
             rows = slice(first, slots[stretch.stop - 1] + stretch.stop)
             chain = smoother.Chain.empty(stretch.stop - stretch.start, size, outputs)
-            given = gaps[rows], order[rows], self._total_noise, batch, self._theta
+            given = gaps[rows], order[rows], self._total_noise, batch, theta
             self._smoother.forward(state, given, weights, tuple(chain))
             return chain
 
@@ -333,7 +339,7 @@ class _Filtered(Factorization):
     def _stateless(self, target: Target, X: np.ndarray) -> np.ndarray:
         """The points that have no state: off the calendar of a whole period, or before the start of a walk."""
         plan, times = self._plan, X[:, self._plan.column]
-        found = (times < plan.times[0]) & self.system.kernel.has(Walk)
+        found = times < plan.earliest
         if plan.calendar is not None:
             found |= (target.derivative is not None) | ~plan.calendar.holds(times)
         return found
