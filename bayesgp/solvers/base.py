@@ -152,6 +152,10 @@ class Factorization(ABC):
         """The covariance of the target with the rows: at each point, or for each weighted sum of the points."""
         return target.cross.weighted(self.values, X, self.system.data.X, weights)
 
+    def _prior_of_sums(self, target: Target, X: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The variance of each weighted sum of the target at the points, before any conditioning."""
+        return target.prior.of_sums(self.values, X, weights)
+
     def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean (points × columns) and the variance (points), in bounded memory."""
         solved, mean, explained = self.solve(rhs), np.empty((len(X), rhs.shape[1])), np.empty(len(X))
@@ -167,7 +171,7 @@ class Factorization(ABC):
         """As `conditional`, for weighted sums of the target at the points. `weights` is sums × points."""
         cross = self._with_rows(target, X, weights)
         explained = np.vecdot(cross, self.solve(cross.T).T)
-        return cross @ self.solve(rhs), unexplained(target.prior.of_sums(self.values, X, weights), explained)
+        return cross @ self.solve(rhs), unexplained(self._prior_of_sums(target, X, weights), explained)
 
     def mean(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> np.ndarray:
         """The mean alone, which can be far cheaper."""

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import bayesgp as bg
+from bayesgp.kernels.covariance import Covariance
 
 
 def trial(subjects=24, seed=0):
@@ -141,3 +142,20 @@ def test_a_label_in_another_spelling_is_never_a_new_group():
     assert days.predict({"id": ["2020-01-04"]})["f_mean"].item() == pytest.approx(1.0)
     with pytest.raises(ValueError, match="the fit has '003'"):
         gp.condition({"id": ["003", "003", "004", "004"]}, y).predict({"id": [3]})
+
+
+@pytest.mark.parametrize("name", ["functions", "nested", "crossed"])
+def test_an_average_over_many_groups_spares_the_pairs_between_them(name, monkeypatch):
+    X, y = trial(80)
+    new = trial(1500, seed=1)[0]
+    weights = np.random.default_rng(0).normal(size=(2, len(new)))
+    dense, grouped = (bg.GP(KERNELS[name], 1.0, 0.2, s).condition(X, y) for s in (bg.Dense(), bg.Grouped()))
+    expected, pairs, tile = dense.average(new, weights), [], Covariance._tile
+
+    def counted(covariance, left, right, *others):
+        pairs.append(left.shape[1] * right.shape[1])
+        return tile(covariance, left, right, *others)
+
+    monkeypatch.setattr(Covariance, "_tile", counted)
+    np.testing.assert_allclose(grouped.average(new, weights), expected, rtol=1e-6)
+    assert 0 < sum(pairs) < 500 * len(new)

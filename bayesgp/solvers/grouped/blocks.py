@@ -5,13 +5,14 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pandas as pd
 from pytensor.graph import Variable
 
 from bayesgp._compiler.backend import plain
 from bayesgp._compiler.graph import Values
 from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.covariance import Covariance
-from bayesgp.kernels.structure import part_within
+from bayesgp.kernels.structure import columns_read, part_within
 from bayesgp.solvers.base import (
     CompiledSolve,
     Factorization,
@@ -24,17 +25,25 @@ from bayesgp.solvers.base import (
 from bayesgp.solvers.grouped import ops
 from bayesgp.solvers.grouped.structure import Split
 
+_BATCH_POINTS = 256
+
+
+def _target_within(target: Target, terms: Kernel) -> Target | None:
+    part = part_within(target.kernel, terms)
+    return None if part is None else replace(target, kernel=part)
+
 
 def cross_within(target: Target, terms: Kernel) -> Covariance | None:
     """Between a target and the function of some of the model's terms, or None if it has no part in them."""
-    part = part_within(target.kernel, terms)
-    return None if part is None else replace(target, kernel=part).cross
+    part = _target_within(target, terms)
+    return None if part is None else part.cross
 
 
 class BlockPlan(Plan):
     def __init__(self, system: System, split: Split) -> None:
         self.system, self.split = system, split
         self.cross = cache(lambda target: cross_within(target, split.within))
+        self.part = cache(_target_within)
         self.covariance = Target(split.within, system.function.columns).cross
         self.codes = np.flatnonzero(split.sizes)  # Of the groups that have rows.
         self.order = np.argsort(system.data.X[:, split.column], kind="stable")
@@ -76,6 +85,16 @@ class BlockPlan(Plan):
         points = known[np.argsort(X[known, column], kind="stable")]
         return points, np.searchsorted(X[points, column], np.append(self.codes, np.inf))
 
+    def batches(self, X: np.ndarray) -> list[np.ndarray]:
+        """Some new points by their positions, in runs of whole groups, between which the terms within groups are zero."""
+        codes = X[:, self.split.column]
+        order = np.argsort(codes, kind="stable")
+        # A label that the data lack may come with several enclosing groups, and then ties them together.
+        if any(pd.Series(codes).groupby(X[:, k]).nunique().max() > 1 for k in self.split.nested):
+            return [order]
+        cuts = np.unique(np.searchsorted(codes[order], codes[order[::_BATCH_POINTS]]))
+        return np.split(order, cuts[1:])
+
 
 class _Blocks(Factorization):
     """A target's prior is whole here, and only its terms within groups are explained."""
@@ -115,4 +134,27 @@ class _Blocks(Factorization):
         if (cross := self._plan.cross(target)) is None:
             return np.zeros((len(X if weights is None else weights), self.system.data.rows))
         self._plan.by_group(X)  # It refuses points that would straddle two blocks.
-        return cross.weighted(self.values, X, self.system.data.X, weights)
+        plan, rows_X = self._plan, self.system.data.X
+        if weights is None:
+            return cross.matrix(self.values, X, rows_X)
+        result = np.zeros((len(weights), len(rows_X)))
+        for batch in plan.batches(X):
+            codes = X[batch, plan.split.column]
+            first, last = plan.starts[np.searchsorted(plan.codes, [codes.min(), codes.max() + 1])]
+            rows = plan.order[first:last]
+            result[:, rows] = cross.weighted(self.values, X[batch], rows_X[rows], weights[:, batch])
+        return result
+
+    def _prior_of_sums(self, target: Target, X: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Term by term, which spares the pairs of points in different groups."""
+        plan, total = self._plan, np.zeros(len(weights))
+        if (within := plan.part(target, plan.split.within)) is not None:
+            total += sum(within.prior.of_sums(self.values, X[b], weights[:, b]) for b in plan.batches(X))
+        for shared in plan.split.shared:
+            if (part := plan.part(target, shared.kernel)) is not None:
+                # Points that differ only in columns that the term does not read count as one.
+                read = sorted(columns_read(shared.kernel, range(X.shape[1])))
+                _, first, places = np.unique(X[:, read], axis=0, return_index=True, return_inverse=True)
+                merged = np.array([np.bincount(places.ravel(), row) for row in weights])
+                total += part.prior.of_sums(self.values, X[first], merged)
+        return total
