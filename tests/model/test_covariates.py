@@ -145,3 +145,16 @@ def test_a_category_without_events_is_named():
     X, y = table()
     with pytest.warns(bg.FitWarning, match="soil = c have no events"):
         fixed(likelihood="poisson").condition(X, np.round(y) * (X["soil"] != "c"))
+
+
+@pytest.mark.filterwarnings("ignore::bayesgp.FitWarning")
+def test_covariates_do_not_hide_errors_that_are_correlated_along_the_kernels_columns():
+    rng = np.random.default_rng(0)
+    X = (
+        pd.DataFrame(rng.normal(size=(250, 20)))
+        .add_prefix("c")
+        .assign(a=np.arange(250.0), b=np.arange(250.0) ** 2)
+    )
+    y = X["c0"] + np.convolve(rng.normal(size=251), [0.7, 0.7], "valid")
+    gp = bg.GP(bg.Matern32([200.0, 1e5], sd=0.1, columns=["a", "b"]), mean=list(X)[:20], noise_sd=1.0)
+    assert "correlation" in [finding.kind for finding in gp.condition(X, y).check()]

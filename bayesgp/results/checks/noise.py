@@ -8,6 +8,7 @@ from scipy.special import bdtr, bdtrc, chdtrc, ndtri
 from bayesgp.kernels.structure import columns_read
 from bayesgp.likelihoods import Poisson
 from bayesgp.likelihoods.noise import VaryingNoise
+from bayesgp.model.means import covariate_names
 from bayesgp.results.checks.finding import Finding, quoted
 from bayesgp.results.checks.residuals import ALARM, Residuals
 from bayesgp.solvers.neighbors import geometry
@@ -152,6 +153,9 @@ def correlation(r: Residuals) -> Finding | None:
     """If the model is right, the residuals of neighbours are not positively correlated."""
     rows, z = r.standardized
     along = [k for k, column in enumerate(r.columns) if column.kind != "category"]
+    # Among many covariates no row is near another, and the search for neighbours has to try every pair.
+    covariates = covariate_names(r.problem.spec.mean)
+    along = [k for k in along if k in r.quantities or r.columns[k].name not in covariates] or along
     if not along:
         return None
     points = geometry.Space.of_ranges(r.X[:, along])(r.X[rows][:, along])
