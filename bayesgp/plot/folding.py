@@ -142,14 +142,17 @@ def folded(
         y = through(link.inverse, through(link, y) - (rest - rest.mean()))
 
     result, (panel,) = panels(ax)
-    panel.fill_between(grid, *curves[1:], color="C0", alpha=0.3, lw=0, label=f"function, {100 * prob:g}%")
+    panel.fill_between(
+        grid, curves[1], curves[2], color="C0", alpha=0.3, lw=0, label=f"function, {100 * prob:g}%"
+    )
     panel.plot(grid, curves[0], color="C0", lw=1.3, label="mean")
     line.draw_rows(panel, shown, phases, y, len(rows))
     unit = f"in {line.column.name}" if line.column.kind == "number" else "days"
     # An error in the period adds up over the cycles, so it is given to as many digits as the fold can tell.
-    digits = length / max(np.ptp(cycles), 1) / 10
+    digits = length / max(float(np.ptp(cycles)), 1.0) / 10
     panel.set(xlabel=escape(f"phase, for a period of {number(length, digits)} {unit}"), xlim=(0, 1))
     panel.set_ylabel(escape(data.output_name(k)))
-    panel.set_title(line.caption(), fontsize="small")
+    remark = "The curve is that of a single period" if part is None else ""
+    panel.set_title(f"{line.caption()}\n{remark}".strip(), fontsize="small")
     legend(panel)
     return result
