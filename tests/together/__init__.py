@@ -1,0 +1,1 @@
+"""Random models for `test_features_together.py`, and their answers in plain NumPy."""
