@@ -335,3 +335,12 @@ def test_bad_counts(count):
         bg.Vecchia(count)
     with pytest.raises(ValueError, match="points must"):
         bg.Inducing(count)
+
+
+def test_an_inducing_point_may_lie_at_the_origin_of_a_walk_under_counts():
+    x, counts = np.arange(8.0), np.array([2, 1, 3, 5, 4, 7, 3, 6])
+    dense, inducing = (
+        bg.GP(bg.RandomWalk(sd=0.3), 1.0, solver=solver, likelihood="poisson").condition(x, counts)
+        for solver in (bg.Dense(), bg.Inducing(points=8))
+    )
+    assert inducing.log_marginal_likelihood == pytest.approx(dense.log_marginal_likelihood, abs=1e-3)

@@ -19,12 +19,17 @@ from bayesgp._compiler.backend import FAST_MATH, jit
 from bayesgp.solvers.base import CompiledSolve, System
 from bayesgp.solvers.neighbors.pivots import JITTER
 
+_LEAST_VARIANCE = 1e-6  # As a fraction of the mean over the inducing points.
+
 
 def features(system: System, X: Variable, Z: Variable) -> tuple[Variable, Variable]:
     """A, as rows × points, and the variance that it misses in each row."""
     covariance = system.covariance
     among_points = covariance.symbolic(Z, Z)
-    root = pt.linalg.cholesky(among_points * (1 + JITTER * pt.eye(Z.shape[0])))
+    # A point may have no variance of its own to scale its jitter by, as at the origin of a walk.
+    floor = JITTER * _LEAST_VARIANCE * pt.mean(pt.diagonal(among_points))
+    identity = pt.eye(Z.shape[0])
+    root = pt.linalg.cholesky(among_points * (1 + JITTER * identity) + floor * identity)
     A = pt.linalg.solve_triangular(root, covariance.symbolic(Z, X), lower=True).T
     variances = system.kernel.pair(X, X, pt.ones(X.shape[:1]))
     return A, pt.maximum(variances - pt.sum(A**2, axis=1), 0.0)
