@@ -28,8 +28,6 @@ def test_the_page_lists_every_public_name():
 
 @pytest.mark.parametrize("name", CALLABLES)
 def test_a_docstring_has_parameters_returns_and_an_example(name):
-    if name == "bayesgp.explore":
-        pytest.xfail("Its docstring has no example yet.")
     item = CALLABLES[name]
     _, *parts = re.split(r"^(\w+)\n-+\n", inspect.cleandoc(item.__doc__), flags=re.MULTILINE)
     sections = dict(zip(parts[::2], parts[1::2], strict=True))

@@ -22,7 +22,7 @@ def fixed(kernel, mean=35.0):
 
 @pytest.mark.parametrize("form", ["%Y-%m-%d", "%Y-%m", "%Y-%m-%dT%H:%M"])
 def test_iso_dates_as_text_are_dates(form):
-    gp = fixed(bg.ExpQuad(200.0, sd=20.0))
+    gp = fixed(bg.ExpQuad(100.0, sd=2.0) + bg.IntegratedRandomWalk(1e4, sd=0.03), mean=0.0)
     text, dates = gp.condition(list(MONTHS.strftime(form)), GROWTH), gp.condition(MONTHS, GROWTH)
     assert text.predict(["2018-02-03"]).equals(dates.predict([pd.Timestamp(2018, 2, 3)]))
     assert "along x are in days" in repr(text)
@@ -34,10 +34,15 @@ def test_other_text_is_refused_with_a_way_forward(texts):
         fixed(bg.ExpQuad(1.0, sd=1.0)).condition(texts, [1.0, 2.0])
 
 
-def test_a_period_in_months_on_dates_gets_a_warning():
-    with pytest.warns(bg.FitWarning, match="in days, and 12 is shorter"):
-        fixed(bg.Periodic(period=12, lengthscale=1.0, sd=3.0)).condition(MONTHS, GROWTH)
-    assert not fixed(bg.Periodic(period=365.25, lengthscale=1.0, sd=3.0)).condition(MONTHS, GROWTH).notes
+@pytest.mark.filterwarnings("ignore::bayesgp.FitWarning")
+def test_a_period_in_months_on_dates_gets_a_note():
+    monthly, yearly = (
+        fixed(bg.Periodic(period=period, lengthscale=1.0, sd=3.0)).condition(
+            MONTHS, 35 + GROWTH - np.arange(72)
+        )
+        for period in (12, 365.25)
+    )
+    assert "in days, and 12 is shorter" in monthly.notes[0] and not yearly.notes
 
 
 def test_a_duration_on_plain_numbers_is_refused():

@@ -224,16 +224,36 @@ def explore(
 ) -> Explorer:
     """A notebook widget with a slider for each hyperparameter, which redraws the fit and its likelihood terms.
 
-    Sliders start at the fixed values, or in the middle of the priors. A fixed mean has none.
+    Sliders start at the fixed values, or in the middle of the priors. A fixed mean has none. It needs the
+    `explore` extra.
 
     Parameters
     ----------
-    ranges
+    gp : GP or Kernel
+        The model to explore.
+    X : table or array
+        The inputs, as rows × columns. One column may be a vector.
+    y : array
+        The observations, one for each row.
+    ranges : dict, optional
         The ends of sliders, by name: (low, high), or (low, high, "log").
-    truth
+    truth : callable, optional
         The true function, of an array of values along the horizontal axis.
     column, at, limits, output
         What to draw, as in `bg.plot.fit`.
+    yerr, exposure, trials, censored : number or array, optional
+        What else is known about the rows. See `GP`.
+
+    Returns
+    -------
+    Explorer
+        It shows itself as the last line of a notebook's cell. Its `sliders` can also be moved from code.
+
+    Examples
+    --------
+    >>> sine = bg.datasets.six_point_sine()
+    >>> explorer = bg.explore(bg.GP(bg.ExpQuad(), mean=0.0), sine["x"], sine["y"], truth=np.sin)
+    >>> explorer.sliders["lengthscale"].value = 1.0
     """
     if isinstance(gp, Kernel):
         gp = GP(gp)
