@@ -34,15 +34,12 @@ def test_other_text_is_refused_with_a_way_forward(texts):
         fixed(bg.ExpQuad(1.0, sd=1.0)).condition(texts, [1.0, 2.0])
 
 
-@pytest.mark.filterwarnings("ignore::bayesgp.FitWarning")
 def test_a_period_in_months_on_dates_gets_a_note():
-    monthly, yearly = (
-        fixed(bg.Periodic(period=period, lengthscale=1.0, sd=3.0)).condition(
-            MONTHS, 35 + GROWTH - np.arange(72)
-        )
-        for period in (12, 365.25)
-    )
-    assert "in days, and 12 is shorter" in monthly.notes[0] and not yearly.notes
+    season = 35 + GROWTH - np.arange(72) + np.random.default_rng(0).standard_normal(72)
+    with pytest.warns(bg.FitWarning) as raised:
+        fixed(bg.Periodic(period=12, lengthscale=1.0, sd=3.0)).condition(MONTHS, season)
+    assert "in days, and 12 is shorter" in str(raised[0].message)
+    assert not fixed(bg.Periodic(period=365.25, lengthscale=1.0, sd=3.0)).condition(MONTHS, season).notes
 
 
 def test_a_duration_on_plain_numbers_is_refused():

@@ -242,7 +242,7 @@ def test_column_weights_follow_the_kernel():
     X = np.random.default_rng(0).uniform(0, 6, (50, 3))
     weights = fixed(bg.Vecchia(5), X, X[:, 0], kernel=bg.Matern52([0.5, 4], variance=1.0, columns=[2, 0]))
     assert_allclose(
-        weights._problem.plan.weights / weights._problem.plan.weights[2], [1 / 8, 0, 1], rtol=0.01
+        weights._problem.plan.near.weights / weights._problem.plan.near.weights[2], [1 / 8, 0, 1], rtol=0.01
     )
 
 

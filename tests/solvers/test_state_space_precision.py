@@ -15,7 +15,7 @@ from precise import STEP, cosine, exact, matern, oscillator, slope
 import bayesgp as bg
 from bayesgp._compiler.graph import Evaluator
 from bayesgp.solvers.base import Target
-from bayesgp.solvers.state_space import solver as state_space
+from bayesgp.solvers.state_space import filtered
 
 EPSILON = np.finfo(float).eps
 
@@ -218,7 +218,7 @@ def test_a_component(derivative):
 
 
 def test_stretches_of_points_join_up(monkeypatch):
-    monkeypatch.setattr(state_space, "_CHAIN_ENTRIES", 0)
+    monkeypatch.setattr(filtered, "_CHAIN_ENTRIES", 0)
     monkeypatch.setattr(state_space, "BLOCK", 3)
     case = CASES["sum and product"]
     check_conditional(case, case.problem.kernel, case.formula, None)

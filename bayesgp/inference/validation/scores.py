@@ -22,6 +22,7 @@ from bayesgp.model.problem import Problem
 from bayesgp.results import prediction
 from bayesgp.results.draws import Draws
 from bayesgp.results.outcome import to_tree
+from bayesgp.solvers.kronecker.solver import Kronecker
 
 DRAWS = 400
 _FEWEST_EFFECTIVE = 40
@@ -82,7 +83,7 @@ def _training_problem(problem: Problem, fold: Fold) -> Problem:
     if not (problem.mean.extends and problem.likelihood.extends):
         raise ValueError("The mean or the noise was given row by row, so held-out rows cannot be predicted.")
     counted = problem.observations.counted_rows
-    solver = "auto" if problem.solver.exact else problem.solver
+    solver = "auto" if isinstance(problem.solver, Kronecker) else problem.solver  # A fold breaks a grid.
     return Problem(
         problem.spec, problem.data.subset(fold.train[counted]), replace(problem.anchors, solver=solver)
     )
