@@ -128,11 +128,11 @@ def test_fixed_and_listed_values(ishigami):
 
 def test_intervals_hold_the_indices_of_exact_posterior_draws():
     """On a grid of 8 × 8 values, the indices of a joint draw are plain averages."""
-    X, values = RNG.random((12, 2)), np.linspace(0, 1, 8)
+    X, values = np.random.default_rng(5).random((12, 2)), np.linspace(0, 1, 8)
     fit = bg.GP(bg.Matern52([0.4, 0.6], variance=1.3), mean=0.5, noise_sd=0.1).condition(
         X, np.sin(4 * X).sum(1)
     )
-    table = fit.sobol({0: list(values), 1: list(values)}, prob=0.8)
+    table = fit.sobol({0: list(values), 1: list(values)}, prob=0.8, draws=1600)
     grid = np.stack(np.meshgrid(values, values, indexing="ij"), -1).reshape(-1, 2)
     f = fit.draw(grid, 4000, random_seed=1).reshape(-1, 8, 8)
     exact = {"first": f.mean(2).var(1) / f.var((1, 2)), "total": f.var(1).mean(1) / f.var((1, 2))}

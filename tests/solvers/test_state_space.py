@@ -235,7 +235,7 @@ def test_periodic_is_within_its_tolerance_and_labelled():
     mean = reference.conditional(S, periodic(NEW[:, None] - X, 1.2), 1.0, Y[:, 0])[0]
     assert_allclose(fit.log_marginal_likelihood, reference.log_likelihood(S, Y[:, 0]), rtol=1e-9)
     assert_allclose(fit.predict(NEW).f_mean, mean, atol=1e-8)
-    assert "approximate" in repr(fit) and f"{fit.solver.harmonics} harmonics" in fit.notes[0]
+    assert "approximate" in repr(fit) and f"{fit.solver.harmonics} harmonics" in fit.notes[-1]
 
 
 def test_too_few_harmonics_are_reported_and_raised():

@@ -219,7 +219,7 @@ def test_a_component(derivative):
 
 def test_stretches_of_points_join_up(monkeypatch):
     monkeypatch.setattr(filtered, "_CHAIN_ENTRIES", 0)
-    monkeypatch.setattr(state_space, "BLOCK", 3)
+    monkeypatch.setattr(filtered, "BLOCK", 3)
     case = CASES["sum and product"]
     check_conditional(case, case.problem.kernel, case.formula, None)
 
