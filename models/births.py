@@ -33,9 +33,10 @@ def build() -> bg.GP:
     """A week is seven whole days, so its pattern has an exact state, and may drift. The year is a few harmonics."""
     year = sum(bg.Cosine(period=365.25 / k, sd=0.02, columns="date") for k in range(1, HARMONICS + 1))
     week = bg.Periodic(period=7, lengthscale=0.5, columns="date") * bg.Matern12(columns="date")
+    # Without priors on their length scales, in days, the trend and the short-term departures can swap roles.
     kernel = (
-        bg.Matern32(columns="date", name="trend")
-        + bg.Matern12(columns="date", name="days")
+        bg.Matern32(bg.Around(1500, factor=3), columns="date", name="trend")
+        + bg.Matern12(bg.Around(2, factor=3), columns="date", name="days")
         + year.named("season")
         + week.named("weekday")
     )
