@@ -142,6 +142,8 @@ def test_the_cost_of_proposals_follows_their_acceptance():
 
 
 def test_ctrl_c_late_in_a_run_keeps_every_chain(monkeypatch):
+    # Otherwise the length of a chain's turn, and so the shortest chain, depends on the machine's speed.
+    monkeypatch.setattr("bayesgp.inference.mcmc.nuts._SHORTEST_TURN", 1e-9)
     ticks = iter(range(10**9))
     monkeypatch.setattr(
         progress.Reporter, "advance", lambda *_: next(ticks) == 11_400 and _thread.interrupt_main()
