@@ -142,6 +142,13 @@ def whiten_by_substitution(factor: np.ndarray, rows: np.ndarray) -> None:
     _trsm((LEFT, LOWER, NO, NO, n, len(rows), 1.0, factor, n, rows, n))
 
 
+@jit()
+def substitute_columns(factor: np.ndarray, transposed: bool, columns: np.ndarray) -> None:
+    """Overwrite each column c with U⁻¹c, or if `transposed` with U⁻ᵀc."""
+    n, count = columns.shape
+    _trsm((RIGHT, LOWER, YES if transposed else NO, NO, count, n, 1.0, factor, n, columns, count))
+
+
 @jit(fastmath=FAST_MATH)
 def row_squares(inverse: np.ndarray) -> np.ndarray:
     """Given U⁻¹, the diagonal of S⁻¹."""

@@ -104,7 +104,7 @@ class Covariates(Features):
     def symbolic(self, X: Variable) -> tuple[Variable, None]:
         values, codes = X[:, self._layout[0].astype("int64")], self._layout[1]
         design = pt.switch(pt.eq(codes, _QUANTITY), values, pt.eq(values, codes))
-        return self._loadings[0] + (design - self._layout[2]) @ self._loadings[1:], None
+        return (self._loadings[0] + (design - self._layout[2]) @ self._loadings[1:]).T, None
 
     def of(self, X: np.ndarray) -> np.ndarray:
         return self.loadings[0] + (self.design(X) - self.centre) @ self.loadings[1:]

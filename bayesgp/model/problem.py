@@ -229,7 +229,7 @@ class Problem:
         if self.mean.covariates is None:
             return matrix
         features, _ = self.mean.covariates.symbolic(self.X)
-        return matrix + features @ features.T
+        return matrix + features.T @ features
 
     def prior_covariance_at(self, values: Values, X: np.ndarray) -> np.ndarray:
         matrix = self.system.covariance.matrix(values, X)

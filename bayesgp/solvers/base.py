@@ -243,14 +243,10 @@ class Plan(ABC):
         graph must not depend on the number of rows: arrays go through `Registry.array`.
         """
 
-    def solve(self, X: Variable, noise: Variable, rhs: Variable) -> Variable:
-        """S⁻¹ rhs, which need not be differentiable."""
-        rhs = rhs.copy()  # A variable of its own, so that the gradient takes no other path.
-        return -pytensor.grad(self.log_density(X, noise, rhs), rhs)
-
     def products(self, X: Variable, noise: Variable, rhs: Variable) -> Variable:
         """rhsᵀS⁻¹rhs, which need not be differentiable."""
-        return rhs.T @ self.solve(X, noise, rhs)
+        rhs = rhs.copy()  # A variable of its own, so that the gradient takes no other path.
+        return -rhs.T @ pytensor.grad(self.log_density(X, noise, rhs), rhs)
 
     @abstractmethod
     def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
@@ -259,6 +255,24 @@ class Plan(ABC):
     def compiled_solve(self, X: Variable) -> tuple[CompiledSolve, Sequence[Variable]]:
         """For a `latent` system: the routine and its operands. It must describe the same S as `log_density`."""
         raise NotImplementedError(f"{type(self).__name__} takes Gaussian observations only.")
+
+
+class PlanWithFeatures(Plan):
+    """A plan that can itself integrate out the coefficients of some features, with one factorisation of S."""
+
+    @abstractmethod
+    def log_density_with(
+        self, X: Variable, noise: Variable, residual: Variable, features: Sequence[Variable]
+    ) -> Variable:
+        """As `log_density`, with FᵀF added to S for each of the `features` F, which is features × rows."""
+
+    def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
+        return self.log_density_with(X, noise, residual, [])
+
+
+def stacked(*matrices: Variable) -> Variable:
+    """One above another."""
+    return matrices[0] if len(matrices) == 1 else pt.concatenate(matrices)
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,12 @@ from bayesgp.solvers.base import (
     CompiledSolve,
     Factorization,
     Plan,
+    PlanWithFeatures,
     Solver,
     System,
     Target,
     require_definite,
+    stacked,
 )
 
 _BLOCK_ENTRIES = 4_000_000  # New points × features at a time.
@@ -40,11 +42,11 @@ class Features(ABC):
 
     @abstractmethod
     def symbolic(self, X: Variable) -> tuple[Variable, Variable | None]:
-        """Rows × features, and any variance that they miss in each row, which joins its noise."""
+        """Features × rows, and any variance that they miss in each row, which joins its noise."""
 
     @abstractmethod
     def on_rows(self, values: Values) -> tuple[np.ndarray, np.ndarray | float]:
-        """The same in numbers."""
+        """The same in numbers, as rows × features."""
 
     @abstractmethod
     def at(self, target: Target, values: Values, X: np.ndarray) -> np.ndarray:
@@ -55,48 +57,47 @@ def _with_missed(noise: Variable, missed: Variable | None) -> Variable:
     return noise if missed is None else noise + missed
 
 
+def _in_two_passes(plan: Plan, X: Variable, noise: Variable, residual: Variable, H: Variable) -> Variable:
+    """The log density with the features H, rows × features, under any plan. The first pass finds β and A.
+
+    It is the plan's density of e - Hβ, less ½ (βᵀβ + log|A|), and is stationary in β. The gradient of log|A| is that
+    of tr(GᵀS⁻¹G), for G = HA^(-1/2) with A held fixed. So G's columns join the residual's. All are scaled such that
+    the plan's density counts log|S| only once for each output.
+    """
+    products = plan.products(X, *map(disconnected_grad, (noise, _beside(residual, H))))
+    first, identity = residual.type.shape[1] or residual.shape[1], pt.eye(H.shape[1])
+    products = disconnected_grad(products)[first:]
+    root = pt.linalg.cholesky(identity + products[:, first:])
+    inverse_root = pt.linalg.solve_triangular(root, identity, lower=True)
+    coefficients = inverse_root.T @ (inverse_root @ products[:, :first])
+
+    outputs, count = (pt.cast(part.shape[1], "float64") for part in (residual, H))
+    columns = _beside(residual - H @ coefficients, pt.sqrt(outputs) * (H @ inverse_root.T))
+    ratio = 1 + count / outputs
+    density = plan.log_density(X, noise, pt.sqrt(ratio) * columns) / ratio
+    trace = count - pt.sum(inverse_root**2)
+    per_output = trace / 2 + pt.sum(pt.log(pt.diagonal(inverse_root)))
+    return density + outputs * per_output - pt.sum(coefficients**2) / 2
+
+
 @dataclass(frozen=True, eq=False)
-class LowRankPlan(Plan):
+class LowRankPlan(PlanWithFeatures):
     inner: Plan
     features: Features
     system: System
 
-    def _coefficients(
-        self, X: Variable, noise: Variable, H: Variable, rhs: Variable
-    ) -> tuple[Variable, Variable]:
-        """The inverse of A's Cholesky factor, and the coefficients. They pass on no gradient."""
-        products = self.inner.products(X, *map(disconnected_grad, (noise, _beside(rhs, H))))
-        count, identity = rhs.type.shape[1] or rhs.shape[1], pt.eye(H.shape[1])
-        products = disconnected_grad(products)[count:]
-        root = pt.linalg.cholesky(identity + products[:, count:])
-        inverse_root = pt.linalg.solve_triangular(root, identity, lower=True)
-        return inverse_root, inverse_root.T @ (inverse_root @ products[:, :count])
-
-    def solve(self, X: Variable, noise: Variable, rhs: Variable) -> Variable:
-        H, missed = self.features.symbolic(X)
-        noise = _with_missed(noise, missed)
-        return self.inner.solve(X, noise, rhs - H @ self._coefficients(X, noise, H, rhs)[1])
-
-    def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
-        """It is the inner density of e - Hβ, less ½ (βᵀβ + log|A|), and is stationary in β.
-
-        The gradient of log|A| is that of tr(GᵀS⁻¹G), for G = HA^(-1/2) with A held fixed. So G's columns join the
-        residual's. All are scaled such that the inner density counts log|S| only once for each output.
-        """
-        H, missed = self.features.symbolic(X)
-        noise = _with_missed(noise, missed)
-        inverse_root, coefficients = self._coefficients(X, noise, H, residual)
-        outputs, count = (pt.cast(part.shape[1], "float64") for part in (residual, H))
-        columns = _beside(residual - H @ coefficients, pt.sqrt(outputs) * (H @ inverse_root.T))
-        ratio = 1 + count / outputs
-        density = self.inner.log_density(X, noise, pt.sqrt(ratio) * columns) / ratio
-        trace = count - pt.sum(inverse_root**2)
-        per_output = trace / 2 + pt.sum(pt.log(pt.diagonal(inverse_root)))
-        return density + outputs * per_output - pt.sum(coefficients**2) / 2
+    def log_density_with(
+        self, X: Variable, noise: Variable, residual: Variable, features: Sequence[Variable]
+    ) -> Variable:
+        own, missed = self.features.symbolic(X)
+        noise, features = _with_missed(noise, missed), [*features, own]
+        if isinstance(self.inner, PlanWithFeatures):
+            return self.inner.log_density_with(X, noise, residual, features)
+        return _in_two_passes(self.inner, X, noise, residual, stacked(*features).T)
 
     def compiled_solve(self, X: Variable) -> tuple[CompiledSolve, Sequence[Variable]]:
-        (inner, operands), (H, missed) = self.inner.compiled_solve(X), self.features.symbolic(X)
-        return _LowRankSolve(inner), [H.T, _with_missed(pt.zeros(X.shape[:1], "float64"), missed), *operands]
+        (inner, operands), (own, missed) = self.inner.compiled_solve(X), self.features.symbolic(X)
+        return _LowRankSolve(inner), [own, _with_missed(pt.zeros(X.shape[:1], "float64"), missed), *operands]
 
     def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
         return LowRankUpdate(self, values, noise)

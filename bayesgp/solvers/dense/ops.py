@@ -13,32 +13,40 @@ from bayesgp._compiler.arrays import LOG_TWO_PI, rescale
 from bayesgp._compiler.backend import CompiledOp, Pullback, jit
 from bayesgp._compiler.program import Program
 from bayesgp.solvers.base import CompiledSolve
-from bayesgp.solvers.density import log_density, to_weights
+from bayesgp.solvers.density import gradient_with_features, log_density, terms_with_features, to_weights
 
 _FAILED, _FACTOR, _WEIGHTS = 0.0, 1.0, 2.0  # What the workspace holds.
 
 
 class DenseLogDensity(CompiledOp):
-    """(left, right, theta, noise, residual) -> (log density, workspace, solved rows, state).
+    """(left, right, theta, noise, rhs) -> (log density, workspace, solved rows, state).
 
-    `noise` has one entry or n, and `residual` has a row for each output. The density is -inf where
-    S is not positive definite. The last three results are for the pullback alone, which goes on
-    from the factor in place. It notes that in `state`, so running it twice is safe.
+    `noise` has one entry or n. `rhs` has a row for each of the `outputs`, and `with_features` it has more rows,
+    for features whose coefficients are integrated out. The density is -inf where S is not positive definite.
+
+    The last three results are for the pullback alone, which goes on from the factor in place. It notes that in
+    `state`, so running it twice is safe.
     """
 
-    __props__ = ("program",)
+    __props__ = ("program", "outputs", "with_features")
     program: Program
+    outputs: int
+    with_features: bool
     output_ndims = (0, 2, 2, 1)
 
     def routine(self) -> Callable:
-        fill = loops.block(self.program)
+        fill, outputs, with_features = loops.block(self.program), self.outputs, self.with_features
 
-        def dense(left: Any, right: Any, theta: Any, noise: Any, residual: Any) -> Any:
+        def dense(left: Any, right: Any, theta: Any, noise: Any, rhs: Any) -> Any:
             matrix = np.empty((left.shape[1], left.shape[1]))
-            solved = residual.copy()
+            solved = rhs.copy()
             fill(matrix, left, right, theta, True)
-            log_determinant = len(solved) * lapack.cholesky(matrix, noise)
-            density = log_density(lapack.solve_rows(matrix, solved), log_determinant, solved.size)
+            log_determinant = lapack.cholesky(matrix, noise)
+            squares = lapack.solve_rows(matrix, solved)
+            if with_features:
+                squares, of_features = terms_with_features(rhs, solved, outputs)
+                log_determinant += of_features
+            density = log_density(squares, outputs * log_determinant, outputs * len(matrix))
             state = np.empty(1)
             state[0] = _FACTOR if density.item() > -np.inf else _FAILED
             return density, matrix, solved, state
@@ -48,8 +56,7 @@ class DenseLogDensity(CompiledOp):
     def perform_jax(self, *inputs: Any) -> Any:
         import jax.numpy as jnp
 
-        residual = inputs[-1]
-        return _jax_density(self.program)(*inputs), jnp.zeros((0, 0)), residual, jnp.zeros(1)
+        return _jax_density(self.program, self.outputs)(*inputs), jnp.zeros((0, 0)), inputs[-1], jnp.zeros(1)
 
     def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
         return False  # The workspace has to stay writable.
@@ -58,16 +65,19 @@ class DenseLogDensity(CompiledOp):
         return [[True, False, False, False] for _ in node.inputs]
 
     def pullback(self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Any) -> Any:
-        return _DensePullback(self.program)(cotangents[0], *outputs[1:], *inputs)
+        op = _DensePullback(self.program, self.outputs, self.with_features)
+        return op(cotangents[0], *outputs[1:], *inputs)
 
 
 class _DensePullback(Pullback):
-    __props__ = ("program",)
+    __props__ = DenseLogDensity.__props__
     program: Program
+    outputs: int
+    with_features: bool
     of = slice(4, None)
 
     def routine(self) -> Callable:
-        pull = loops.block_pullback(self.program)
+        pull, outputs, with_features = loops.block_pullback(self.program), self.outputs, self.with_features
 
         def dense_pullback(
             cotangent: Any,
@@ -78,31 +88,34 @@ class _DensePullback(Pullback):
             right: Any,
             theta: Any,
             noise: Any,
-            _: Any,
+            rhs: Any,
         ) -> Any:
             d_left, d_right, d_theta = np.zeros(left.shape), np.zeros(right.shape), np.zeros(theta.shape)
-            d_noise, d_residual = np.zeros(noise.shape), np.zeros(solved.shape)
+            d_noise, d_rhs = np.zeros(noise.shape), np.zeros(solved.shape)
             scale = cotangent.item()
             if scale != 0.0 and state[0] != _FAILED:
+                directions = descent = solved
+                if with_features:
+                    directions, descent = gradient_with_features(rhs, solved, outputs)
                 if state[0] == _FACTOR:
-                    to_weights(matrix, solved)
+                    to_weights(matrix, directions, outputs)
                     state[0] = _WEIGHTS
                 pull(matrix, left, right, theta, True, d_left, d_right, d_theta)
                 for i in range(len(matrix)):
                     d_noise[i % len(noise)] += scale * matrix[i, i]  # One entry may serve all rows.
                     for k in range(len(solved)):
-                        d_residual[k, i] = -scale * solved[k, i]
+                        d_rhs[k, i] = -scale * descent[k, i]
                 rescale(d_left, scale)
                 rescale(d_right, scale)
                 rescale(d_theta, scale)
-            return d_left, d_right, d_theta, d_noise, d_residual
+            return d_left, d_right, d_theta, d_noise, d_rhs
 
         return dense_pullback
 
     def perform_jax(self, *inputs: Any) -> Any:
         import jax
 
-        return jax.vjp(_jax_density(self.program), *inputs[4:])[1](inputs[0])
+        return jax.vjp(_jax_density(self.program, self.outputs), *inputs[4:])[1](inputs[0])
 
 
 @dataclass(frozen=True)
@@ -131,7 +144,7 @@ class DenseSolve(CompiledSolve):
         return jit(self)(dense_solve)
 
 
-def _jax_density(program: Program) -> Callable:
+def _jax_density(program: Program, outputs: int) -> Callable:
     import jax
     import jax.numpy as jnp
     from jax.scipy.linalg import cho_solve
@@ -151,8 +164,8 @@ def _jax_density(program: Program) -> Callable:
     gaussian = jax.custom_vjp(lambda matrix, residual: forward(matrix, residual)[0])
     gaussian.defvjp(forward, backward)
 
-    def density(left: Any, right: Any, theta: Any, noise: Any, residual: Any) -> Any:
-        kernel = loops.jax_block(program, True, left, right, theta)
-        return gaussian(kernel + noise * jnp.eye(len(kernel)), residual)
+    def density(left: Any, right: Any, theta: Any, noise: Any, rhs: Any) -> Any:
+        kernel, features = loops.jax_block(program, True, left, right, theta), rhs[outputs:]
+        return gaussian(kernel + features.T @ features + noise * jnp.eye(len(kernel)), rhs[:outputs])
 
     return density

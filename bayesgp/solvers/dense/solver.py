@@ -14,11 +14,13 @@ from bayesgp.solvers.base import (
     CompiledSolve,
     Factorization,
     Plan,
+    PlanWithFeatures,
     Solver,
     System,
     Target,
     from_precision,
     require_definite,
+    stacked,
     unexplained,
 )
 from bayesgp.solvers.dense import packed
@@ -54,18 +56,15 @@ class Dense(Solver):
 
 
 @dataclass(frozen=True)
-class _DensePlan(Plan):
+class _DensePlan(PlanWithFeatures):
     system: System
 
-    def _density(self, X: Variable, noise: Variable, residual: Variable) -> list[Variable]:
+    def log_density_with(
+        self, X: Variable, noise: Variable, residual: Variable, features: Sequence[Variable]
+    ) -> Variable:
         covariance = self.system.covariance
-        return DenseLogDensity(covariance.program)(*covariance.operands(X), noise, residual.T)
-
-    def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
-        return self._density(X, noise, residual)[0]
-
-    def solve(self, X: Variable, noise: Variable, rhs: Variable) -> Variable:
-        return self._density(X, noise, rhs)[2].T
+        op = DenseLogDensity(covariance.program, self.system.data.y.shape[1], bool(features))
+        return op(*covariance.operands(X), noise, stacked(residual.T, *features))[0]
 
     def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
         return _Cholesky(self.system, values, noise)

@@ -16,11 +16,12 @@ from bayesgp.kernels.structure import columns_read, part_within
 from bayesgp.solvers.base import (
     CompiledSolve,
     Factorization,
-    Plan,
+    PlanWithFeatures,
     System,
     Target,
     from_precision,
     require_definite,
+    stacked,
 )
 from bayesgp.solvers.grouped import ops
 from bayesgp.solvers.grouped.structure import Split
@@ -39,7 +40,7 @@ def cross_within(target: Target, terms: Kernel) -> Covariance | None:
     return None if part is None else part.cross
 
 
-class BlockPlan(Plan):
+class BlockPlan(PlanWithFeatures):
     def __init__(self, system: System, split: Split) -> None:
         self.system, self.split = system, split
         self.cross = cache(lambda target: cross_within(target, split.within))
@@ -52,15 +53,11 @@ class BlockPlan(Plan):
             system.registry.array(f"group_{key}", getattr(self, key)) for key in ("order", "starts")
         ]
 
-    def _density(self, X: Variable, noise: Variable, residual: Variable) -> list[Variable]:
-        op = ops.GroupedLogDensity(self.covariance.program)
-        return op(*self.covariance.operands(X), noise, residual.T, *self._layout)
-
-    def log_density(self, X: Variable, noise: Variable, residual: Variable) -> Variable:
-        return self._density(X, noise, residual)[0]
-
-    def solve(self, X: Variable, noise: Variable, rhs: Variable) -> Variable:
-        return self._density(X, noise, rhs)[2].T
+    def log_density_with(
+        self, X: Variable, noise: Variable, residual: Variable, features: Sequence[Variable]
+    ) -> Variable:
+        op = ops.GroupedLogDensity(self.covariance.program, self.system.data.y.shape[1], bool(features))
+        return op(*self.covariance.operands(X), noise, stacked(residual.T, *features), *self._layout)[0]
 
     def compiled_solve(self, X: Variable) -> tuple[CompiledSolve, Sequence[Variable]]:
         return ops.GroupedSolve(self.covariance.program), [*self.covariance.operands(X), *self._layout]

@@ -19,7 +19,8 @@ from bayesgp._compiler.arrays import rescale
 from bayesgp._compiler.backend import CompiledOp, Pullback, jit
 from bayesgp._compiler.program import Program
 from bayesgp.solvers.base import CompiledSolve
-from bayesgp.solvers.density import log_density, to_weights
+from bayesgp.solvers.density import gradient_with_features, log_density, terms_with_features, to_weights
+from bayesgp.solvers.grouped import small
 
 
 @jit()
@@ -65,9 +66,11 @@ def factorizer(program: Program) -> Any:
         for g in range(len(starts) - 1):
             rows, matrix = _group(g, factors, offsets, order, starts)
             fill(matrix, _take(left, rows), _take(right, rows), theta, True)
-            log_determinant += lapack.cholesky(
-                matrix, noise if len(noise) == 1 else _take(noise[None], rows)[0]
-            )
+            if len(rows) <= small.MOST_ROWS:
+                log_determinant += small.cholesky(matrix, noise, rows)
+            else:
+                own_noise = noise if len(noise) == 1 else _take(noise[None], rows)[0]
+                log_determinant += lapack.cholesky(matrix, own_noise)
         return factors, log_determinant
 
     return jit(program.key)(factorize)
@@ -79,9 +82,12 @@ def solve(factors: Any, order: Any, starts: Any, rhs: Any) -> float:
     offsets, squares = _offsets(starts), 0.0
     for g in range(len(starts) - 1):
         rows, factor = _group(g, factors, offsets, order, starts)
-        part = _take(rhs, rows)
-        squares += lapack.solve_rows(factor, part)
-        _put(rhs, rows, part)
+        if len(rows) <= small.MOST_ROWS:
+            squares += small.solve_rows(factor, rhs, rows)
+        else:
+            part = _take(rhs, rows)
+            squares += lapack.solve_rows(factor, part)
+            _put(rhs, rows, part)
     return squares
 
 
@@ -91,8 +97,13 @@ def fill_inverse_diagonal(factors: Any, order: Any, starts: Any, diagonal: Any) 
     for g in range(len(starts) - 1):
         rows, factor = _group(g, factors, offsets, order, starts)
         inverse = factor.copy()
-        lapack.invert_factor(inverse)
-        _put(diagonal[None], rows, lapack.row_squares(inverse)[None])
+        if len(rows) <= small.MOST_ROWS:
+            small.invert(factor, inverse)
+        else:
+            lapack.invert_factor(inverse)
+            lapack.square_inverse(inverse)
+        for j in range(len(rows)):
+            diagonal[rows[j]] = inverse[j, j]
 
 
 @cache
@@ -136,25 +147,28 @@ def predictor(program: Program) -> Any:
 
 
 class GroupedLogDensity(CompiledOp):
-    """(left, right, theta, noise, residual, order, starts) -> (log density, factors, solved rows).
+    """(left, right, theta, noise, rhs, order, starts) -> (log density, factors, solved rows).
 
-    `noise` has one entry or n, and `residual` has a row for each output.
+    `noise` and `rhs` are as in `DenseLogDensity`.
     """
 
-    __props__ = ("program",)
+    __props__ = ("program", "outputs", "with_features")
     program: Program
+    outputs: int
+    with_features: bool
     output_ndims = (0, 1, 2)
 
     def routine(self) -> Callable:
-        factorize = factorizer(self.program)
+        factorize, outputs, with_features = factorizer(self.program), self.outputs, self.with_features
 
-        def grouped(
-            left: Any, right: Any, theta: Any, noise: Any, residual: Any, order: Any, starts: Any
-        ) -> Any:
+        def grouped(left: Any, right: Any, theta: Any, noise: Any, rhs: Any, order: Any, starts: Any) -> Any:
             factors, log_determinant = factorize(left, right, theta, noise, order, starts)
-            solved = residual.copy()
+            solved = rhs.copy()
             squares = solve(factors, order, starts, solved)
-            return log_density(squares, len(solved) * log_determinant, solved.size), factors, solved
+            if with_features:
+                squares, of_features = terms_with_features(rhs, solved, outputs)
+                log_determinant += of_features
+            return log_density(squares, outputs * log_determinant, outputs * len(order)), factors, solved
 
         return grouped
 
@@ -165,17 +179,19 @@ class GroupedLogDensity(CompiledOp):
         return [[value.dtype == "float64", False, False] for value in node.inputs]
 
     def pullback(self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Any) -> Any:
-        gradients = _GroupedPullback(self.program)(cotangents[0], *outputs, *inputs)
-        return [*gradients, disconnected_type(), disconnected_type()]
+        op = _GroupedPullback(self.program, self.outputs, self.with_features)
+        return [*op(cotangents[0], *outputs, *inputs), disconnected_type(), disconnected_type()]
 
 
 class _GroupedPullback(Pullback):
-    __props__ = ("program",)
+    __props__ = GroupedLogDensity.__props__
     program: Program
+    outputs: int
+    with_features: bool
     of = slice(4, 9)
 
     def routine(self) -> Callable:
-        pull = loops.block_pullback(self.program)
+        pull, outputs, with_features = loops.block_pullback(self.program), self.outputs, self.with_features
 
         def grouped_pullback(
             cotangent: Any,
@@ -186,32 +202,35 @@ class _GroupedPullback(Pullback):
             right: Any,
             theta: Any,
             noise: Any,
-            _: Any,
+            rhs: Any,
             order: Any,
             starts: Any,
         ) -> Any:
             d_left, d_right, d_theta = np.zeros(left.shape), np.zeros(right.shape), np.zeros(theta.shape)
-            d_noise, d_residual, scale = np.zeros(noise.shape), np.zeros(solved.shape), cotangent.item()
+            d_noise, d_rhs, scale = np.zeros(noise.shape), np.zeros(solved.shape), cotangent.item()
             if scale != 0.0 and density.item() > -np.inf:
-                offsets = _offsets(starts)
+                offsets, directions, descent = _offsets(starts), solved, solved
+                if with_features:
+                    directions, descent = gradient_with_features(rhs, solved, outputs)
                 for g in range(len(starts) - 1):
                     rows, factor = _group(g, factors, offsets, order, starts)
                     weights, a, b = factor.copy(), _take(left, rows), _take(right, rows)
                     d_a, d_b = np.zeros(a.shape), np.zeros(b.shape)
-                    to_weights(weights, _take(solved, rows))
+                    if len(rows) <= small.MOST_ROWS:
+                        small.fill_weights(factor, directions, rows, outputs, weights)
+                    else:
+                        to_weights(weights, _take(directions, rows), outputs)
                     pull(weights, a, b, theta, True, d_a, d_b, d_theta)
                     _put(d_left, rows, d_a)
                     _put(d_right, rows, d_b)
-                    for j in range(len(rows)):
-                        d_noise[rows[j] % len(noise)] += (
-                            scale * weights[j, j]
-                        )  # One entry may serve all rows.
-                d_residual = solved.copy()
-                rescale(d_residual, -scale)
+                    for j in range(len(rows)):  # One entry of the noise may serve all rows.
+                        d_noise[min(rows[j], len(noise) - 1)] += scale * weights[j, j]
+                d_rhs = descent.copy()
+                rescale(d_rhs, -scale)
                 rescale(d_left, scale)
                 rescale(d_right, scale)
                 rescale(d_theta, scale)
-            return d_left, d_right, d_theta, d_noise, d_residual
+            return d_left, d_right, d_theta, d_noise, d_rhs
 
         return grouped_pullback
 

@@ -7,7 +7,6 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from bayesgp._compiler import lapack
 from bayesgp._compiler.graph import Values
 from bayesgp._utils.checks import check_count
 from bayesgp.kernels.base import Kernel
@@ -20,12 +19,14 @@ from bayesgp.solvers.base import (
     System,
     Target,
     require_definite,
+    stacked,
 )
 from bayesgp.solvers.grouped.blocks import BlockPlan, cross_within
 from bayesgp.solvers.grouped.structure import Split, best_split
+from bayesgp.solvers.grouped.whitening import Whitened, whiten
 from bayesgp.solvers.low_rank import Features, LowRankPlan, LowRankUpdate
 from bayesgp.solvers.neighbors import geometry
-from bayesgp.solvers.neighbors.pivots import JITTER, greedy_points
+from bayesgp.solvers.neighbors.pivots import greedy_points
 
 _TOLERANCE = 0.1  # The variance that the points may miss, as a fraction of the noise.
 _WORTH_REFINING = 0.7  # New points must miss less than this fraction of what the old ones do.
@@ -121,18 +122,16 @@ class _Term:
         self._cross = cache(lambda target: cross_within(target, kernel))
 
     def symbolic(self, X: Variable, Z: Variable) -> Variable:
-        matrix = self.covariance.symbolic(Z, Z)
-        root = pt.linalg.cholesky(matrix + (JITTER * self.kernel.level(Z) + 1e-300) * pt.eye(Z.shape[0]))
-        return pt.linalg.solve_triangular(root, self.covariance.symbolic(Z, X), lower=True).T
+        return Whitened()(self.covariance.symbolic(Z, Z), self.covariance.symbolic(Z, X))[0]
 
     def at(self, target: Target, values: Values, X: np.ndarray) -> np.ndarray:
         if (cross := self._cross(target)) is None:
             return np.zeros((len(X), len(self.Z)))
-        root = self.covariance.triangle(values, self.Z)
-        require_definite(lapack.cholesky(root, np.array([JITTER * root.diagonal().mean() + 1e-300])))
-        features = cross.matrix(values, X, self.Z)
-        lapack.whiten_by_substitution(root, features)
-        return features
+        features, factor = whiten(
+            self.covariance.triangle(values, self.Z), cross.matrix(values, X, self.Z).T.copy()
+        )
+        require_definite(factor[0, 0])
+        return features.T
 
     def missed(self, values: Values, X: np.ndarray, features: np.ndarray) -> np.ndarray:
         return np.maximum(self.covariance.diagonal(values, X) - np.vecdot(features, features), 0.0)
@@ -150,11 +149,11 @@ class _SharedFeatures(Features):
     def symbolic(self, X: Variable) -> tuple[Variable, Variable | None]:
         parts = [term.symbolic(X, Z) for term, Z in zip(self.terms, self._symbols, strict=True)]
         missed = [
-            pt.maximum(term.kernel.pair(X, X, pt.ones(X.shape[:1])) - pt.sum(part**2, axis=1), 0.0)
+            pt.maximum(term.kernel.pair(X, X, pt.ones(X.shape[:1])) - pt.sum(part**2, axis=0), 0.0)
             for term, part in zip(self.terms, parts, strict=True)
             if term.approximate
         ]
-        return pt.concatenate(parts, axis=1), sum(missed) if missed else None
+        return stacked(*parts), sum(missed) if missed else None
 
     def on_rows(self, values: Values) -> tuple[np.ndarray, np.ndarray | float]:
         X = self._system.data.X
