@@ -15,6 +15,7 @@ DEPTH = 15.0  # Nats below the best at which an optimum is not worth polishing o
 MIN_GAIN = 0.1  # Nats by which an optimum must beat another for a search to go on from it.
 _PATIENCE = 4  # A run of L-BFGS ends when so many steps together gain less than its tolerance.
 _ROUGH_TOLERANCE = 1e-3  # In nats, before polishing.
+_RESOLUTION = 2e-14  # Of a log density, relative to its size.
 _SAME_MODE = 0.02  # Nats by which the path between two optima may sink, if they are to count as one.
 _NEIGHBORS = 12  # An optimum is compared with so many others.
 _PATH_FRACTIONS = np.array([0.5, 0.8, 0.1, 0.97])  # Where that path is tested.
@@ -72,15 +73,19 @@ class Search:
             axes = start.axes
             gradient_tolerance = 1e-3
             tolerance = max(tolerance, 1e-5)
-        best_point, best_value = start.point, start.value
+        best_point, best_value, best_gradient = start.point, start.value, np.zeros(len(axes))
         losses, objective = [0.0], self.objective.following(tolerance)
 
         def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
-            nonlocal best_point, best_value
+            nonlocal best_point, best_value, best_gradient
             point = start.point + axes @ step
+            gain = best_gradient @ (point - best_point)
+            if 0 < gain < _RESOLUTION * abs(best_value):
+                # Round-off would hide this gain from the line search. A zero gradient ends the run.
+                return start.value - best_value - gain, np.zeros(len(step))
             value, gradient = objective.value_and_gradient(point)
-            if value > best_value:
-                best_point, best_value = point, value
+            if value >= best_value:
+                best_point, best_value, best_gradient = point, value, gradient
             return (start.value - value if value > -np.inf else _INVALID_LOSS), -gradient @ axes
 
         def check(intermediate_result: OptimizeResult) -> None:
