@@ -1,6 +1,6 @@
 """Where the search for a model starts, and what it tries next."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgp.automatic.recipe import Recipe
-from bayesgp.automatic.series import Season, likeliest_shift
+from bayesgp.automatic.series import Season, lacks_detail, likeliest_shift
 from bayesgp.data import Data
 from bayesgp.data.calendar import regular_step, usual_gap
 from bayesgp.kernels.metrics import geographic_columns
@@ -157,13 +157,23 @@ def _on_target(recipe: Recipe, data: Data, r: Residuals) -> list[Proposal]:
     return found
 
 
+def _on_seasons(recipe: Recipe, data: Data, r: Residuals) -> list[Proposal]:
+    assert recipe.time is not None
+    found, position = [], data.inputs.position(recipe.time)
+    for season in recipe.seasons:
+        if lacks_detail(r, position, season):
+            seasons = tuple(replace(s, sharp=True) if s is season else s for s in recipe.seasons)
+            found.append(Proposal({"seasons": seasons}, _CLEAR))
+    if len(recipe.seasons) < _MOST_SEASONS and (lost := structure.lost_season(r)):
+        new = Season(lost.details["period"], lost.details["exact"])
+        if all(abs(new.period / other.period - 1) > 0.05 for other in recipe.seasons):
+            found.append(Proposal({"seasons": (*recipe.seasons, new)}, 0.0 if new.exact else _CLEAR))
+    return found
+
+
 def _on_series(recipe: Recipe, data: Data, r: Residuals) -> list[Proposal]:
     assert recipe.time is not None
     found, position = [], data.inputs.position(recipe.time)
-    if len(recipe.seasons) < _MOST_SEASONS and (season := structure.lost_season(r)):
-        new = Season(season.details["period"], season.details["exact"])
-        if all(abs(new.period / other.period - 1) > 0.05 for other in recipe.seasons):
-            found.append(Proposal({"seasons": (*recipe.seasons, new)}, 0.0 if new.exact else _CLEAR))
     if len(recipe.shifts) < _MOST_SHIFTS and not recipe.by and (shift := likeliest_shift(r, position)):
         # Its place was searched for.
         found.append(Proposal({"shifts": (*recipe.shifts, shift)}, np.log(data.rows)))
@@ -195,8 +205,15 @@ def _on_smooth(recipe: Recipe, data: Data, r: Residuals) -> list[Proposal]:
     return found
 
 
-def proposals(recipe: Recipe, r: Residuals) -> list[Proposal]:
-    """The remedies for what the checks find in a fit of this recipe, and the alternatives that are always worth a trial."""
+def proposals(recipe: Recipe, r: Residuals) -> Iterator[Proposal]:
+    """The remedies for what the checks find in a fit of this recipe, and the alternatives that are always worth a trial.
+
+    Seasons come first, since a missing one distorts everything else.
+    """
     data = r.problem.data
-    found = _on_target(recipe, data, r) + _on_smooth(recipe, data, r)
-    return found + (_on_series(recipe, data, r) if recipe.time else [])
+    if recipe.time:
+        yield from _on_seasons(recipe, data, r)
+    yield from _on_target(recipe, data, r)
+    yield from _on_smooth(recipe, data, r)
+    if recipe.time:
+        yield from _on_series(recipe, data, r)

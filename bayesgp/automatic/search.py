@@ -34,8 +34,8 @@ from bayesgp.storage.encoding import decode_specification
 
 _SETTINGS = ("mean", "noise_variance", "noise_sd", "solver", "likelihood", "transform")
 _TRIAL_ROWS, _TRIAL_SERIES_ROWS = 600, 3000  # Models are compared on no more rows than these.
-_MOST_ROUNDS = 8
-_HEAVY_TAILS_HURDLE = 6.0
+_MOST_ROUNDS = 10
+_DECISIVE, _HEAVY_TAILS_HURDLE = 30.0, 6.0  # In nats of log evidence.
 _TARGET_ESS = 400
 _MOST_SECONDS = 0.25  # For one exact gradient. Beyond that, an approximate solver takes over.
 
@@ -53,10 +53,8 @@ class _Trial:
     def of(cls, recipe: Recipe, data: Data, rng: np.random.Generator, cores: int | None) -> "_Trial":
         gp = recipe.gp(data)
         problem = Problem.to_fit(gp, gp._with_roles(data))
-        # The priors of a series are firm enough for one start to find its mode.
-        simple = (
-            recipe.time and not recipe.columns(data)[0] and all(season.exact for season in recipe.seasons)
-        )
+        # The priors of a series, and of any period in it, are firm enough for one start to find its mode.
+        simple = recipe.time and not recipe.columns(data)[0]
         search, optima = find_optima(problem, "posterior", 1 if simple else 4, rng, Reporter(), cores)
         volume = np.linalg.slogdet(2 * np.pi * search.covariance(optima[0].point))[1] / 2
         return cls(recipe, search, optima, optima[0].value + volume)
@@ -87,7 +85,10 @@ def _trial_rows(data: Data, recipe: Recipe) -> Data:
 
 
 def _improved(recipe: Recipe, data: Data, rng: np.random.Generator, cores: int | None) -> _Trial:
-    """Each round takes the proposal that most exceeds its hurdle. One that fell well short is not tried again."""
+    """Each round takes the first proposal that is decisively better, or else the one that most exceeds its hurdle.
+
+    One that fell well short is not tried again.
+    """
     best, tried = _Trial.of(recipe, data, rng, cores), [recipe]
     rejected: list[dict] = []
     for _ in range(_MOST_ROUNDS):
@@ -100,6 +101,8 @@ def _improved(recipe: Recipe, data: Data, rng: np.random.Generator, cores: int |
                 margins[trial] = trial.gain_over(best) - proposal.hurdle
                 if margins[trial] < -5 and "transform" not in proposal.changes:
                     rejected.append(proposal.changes)
+                if margins[trial] > _DECISIVE:
+                    break
         if not margins or not max(margins.values()) > 0:
             break
         best = max(margins, key=margins.__getitem__)

@@ -12,7 +12,7 @@ from bayesgp.kernels.periodic import Cosine, Periodic
 from bayesgp.kernels.stationary import Matern12
 from bayesgp.kernels.walks import IntegratedRandomWalk, RandomWalk
 from bayesgp.priors import Around
-from bayesgp.results.checks.residuals import Residuals
+from bayesgp.results.checks.residuals import ALARM, Residuals
 from bayesgp.results.checks.structure import harmonics
 
 # Each prior's median, as a multiple of its scale in `series_terms`, and its factor. They come from empirical Bayes on
@@ -25,20 +25,28 @@ PRIORS = {
     "memory_length": (3.0, 2.2),
     "season": (0.8, 2.0),
     "season_shape": (0.7, 1.9),
+    "sharp_shape": (0.2, 3.0),
     "season_length": (30.0, 3.3),
     "noise": (0.62, 2.0),
 }
-_MOST_STEPS, _HARMONICS = 24, 6  # A longer season is a few harmonics, which keeps its state small.
+# A season of more steps than this is a sum of its first few harmonics, which keeps its state small.
+_MOST_STEPS, _HARMONICS = 24, 6
+_HARMONICS_SEARCHED, _HARMONICS_KEPT = 84, 20  # Of a sharp season.
+_DENSE_ROWS = 1500  # Up to here, a term with no small state-space form is affordable.
 _SHORT_ROWS = 200
-_SHIFT_ROWS, _SHIFT_CHANCE = 1500, 1.0
+_SHIFT_CHANCE = 1.0
 
 
 @dataclass(frozen=True)
 class Season:
-    """One that is not `exact` has its period learned, and may drift within a few cycles."""
+    """One that is not `exact` has its period learned, and may drift within a few cycles.
+
+    A `sharp` one has detail far shorter than its period, as a week of hours has if its days differ in shape.
+    """
 
     period: float
     exact: bool = True
+    sharp: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,58 +68,90 @@ def _length(name: str, scale: float, rows: int) -> Around | float:
     return prior if rows > _SHORT_ROWS else prior.median
 
 
+@dataclass(frozen=True, eq=False)
+class _Spectrum:
+    """Some harmonics of a season, by their numbers, and the variance that each has in the rows."""
+
+    numbers: np.ndarray
+    variances: np.ndarray
+
+
+def _harmonic_numbers(season: Season, seasons: Sequence[Season], step: float) -> np.ndarray:
+    """Without those that the rows cannot resolve, or that a shorter season has."""
+    most = _HARMONICS_SEARCHED if season.sharp else _HARMONICS
+    numbers = np.arange(1, int(np.clip(season.period / step / 2 + 0.1, 1, most)) + 1)
+    for other in seasons:
+        if other.period < season.period:
+            numbers = numbers[numbers % (season.period / other.period) != 0]
+    return numbers
+
+
 def _scales(
     x: np.ndarray, z: np.ndarray, series: np.ndarray, seasons: Sequence[Season]
-) -> tuple[float, float, list[float]]:
-    """From the changes between rows of one series: the sd of the irregular part, the mean slope, and each season's sd."""
+) -> tuple[float, float, list[_Spectrum]]:
+    """From the changes between rows of one series: the sd of the irregular part, the mean slope, and the seasons."""
     order = np.lexsort([x, series])
     x, z, within = x[order], z[order], np.diff(series[order]) == 0
+    numbers = [_harmonic_numbers(season, seasons, usual_gap(x)) for season in seasons]
     if not within.any():
-        return float(z.std()) or 1.0, 0.0, [0.0] * len(seasons)
-    waves = [harmonics(x, season.period) for season in seasons]
-    design, changes = np.diff(np.column_stack([x / np.ptp(x), *waves]), axis=0)[within], np.diff(z)[within]
-    weights, _, rank, _ = np.linalg.lstsq(design, changes, 1e-3)
-    left = changes - design @ weights
+        return float(z.std()) or 1.0, 0.0, [_Spectrum(own, np.zeros(len(own))) for own in numbers]
+    frequencies = np.concatenate([[], *(own / s.period for own, s in zip(numbers, seasons, strict=True))])
+    phases = np.outer(x - x.min(), 2 * np.pi * frequencies)
+    design = np.column_stack([x / np.ptp(x), np.cos(phases), np.sin(phases)])
+    design_changes, changes = np.diff(design, axis=0)[within], np.diff(z)[within]
+    weights, _, rank, _ = np.linalg.lstsq(design_changes, changes, 1e-3)
+    left = changes - design_changes @ weights
     left = np.clip(left, *np.quantile(left, [0.005, 0.995]))  # One wild row must not set the scale.
     irregular = np.sqrt(left @ left / max(len(left) - rank, 1) / 2)
-    parts = np.split(weights[1:], np.cumsum([wave.shape[1] for wave in waves]))
-    sds = [float(np.std(wave @ part)) for wave, part in zip(waves, parts, strict=False)]
+    cosines, sines = np.hsplit(design[:, 1:] * weights[1:], 2)
+    variances = np.split(np.var(cosines + sines, axis=0), np.cumsum([len(own) for own in numbers]))
+    slope = changes.sum() / (np.diff(x)[within].sum() or 1.0)
     return (
         float(max(irregular, 1e-3 * z.std())) or 1.0,
-        float(changes.sum() / (np.diff(x)[within].sum() or 1.0)),
-        sds,
+        float(slope),
+        list(map(_Spectrum, numbers, variances)),
     )
 
 
-def _season(season: Season, sd: float, x: np.ndarray, column: str, shorter: Sequence[Season]) -> Kernel:
-    period, steps = season.period, season.period / usual_gap(x)
-    drift = Matern12(
-        _length("season_length", period, len(x)) if season.exact else _around("season_length", period / 4),
-        sd=_around("season", sd),
-        columns=column,
-    )
-    if not season.exact:
-        return (
-            Periodic(period=Around(period, 1.05), lengthscale=_around("season_shape", 1.5), columns=column)
-            * drift
-        )
-    whole = (
-        abs(steps - round(steps)) < 1e-6
-        and np.abs((gaps := np.diff(np.unique(x)) / usual_gap(x)) - gaps.round()).max() < 1e-6
-    )
-    if steps <= _MOST_STEPS + 0.5 and (whole or len(x) < 600):
-        return Periodic(period=period, lengthscale=_around("season_shape", 1.0), columns=column) * drift
-    numbers = [
-        k
-        for k in range(1, _HARMONICS + 1)
-        if k <= steps / 2 + 0.1 and all(period / k != s.period for s in shorter)
-    ]
-    shares = np.array(numbers, dtype=float) ** -1.5
+def _on_whole_steps(x: np.ndarray, period: float) -> bool:
+    steps = np.append(np.diff(np.unique(x)), period) / usual_gap(x)
+    return bool(np.abs(steps - steps.round()).max() < 1e-6)
+
+
+def _sum_of_harmonics(season: Season, spectrum: _Spectrum, column: str) -> Kernel:
+    """A sharp season keeps those that change the series most from row to row, at the variances that they have."""
+    numbers, shares = spectrum.numbers, spectrum.numbers**-1.5
+    if season.sharp:
+        kept = np.sort(np.argsort(-spectrum.variances * numbers**2)[:_HARMONICS_KEPT])
+        numbers, shares = numbers[kept], spectrum.variances[kept]
     waves = (
-        Cosine(period=period / k, variance=round(share, 3), columns=column)
-        for k, share in zip(numbers, shares / shares.sum(), strict=True)
+        Cosine(period=season.period / k, variance=float(f"{share:.2g}"), columns=column)
+        for k, share in zip(numbers.tolist(), shares / shares.sum(), strict=True)
     )
-    return sum(waves) * drift  # type: ignore[return-value]
+    return sum(waves)  # type: ignore[return-value]
+
+
+def _pattern(season: Season, spectrum: _Spectrum, x: np.ndarray, column: str, alone: bool) -> Kernel:
+    """The part of a season's kernel that repeats."""
+    period = season.period
+    if not season.exact and alone:
+        return Periodic(period=Around(period, 1.05), lengthscale=_around("season_shape", 1.5), columns=column)
+    if not season.exact:  # Only its fundamental has shown in the residuals of the other seasons.
+        return Cosine(period=Around(period, 1.05), columns=column)
+    if period / usual_gap(x) <= _MOST_STEPS + 0.5 and (_on_whole_steps(x, period) or len(x) < 600):
+        return Periodic(period=period, lengthscale=_around("season_shape", 1.0), columns=column)
+    if season.sharp and len(x) <= _DENSE_ROWS:
+        return Periodic(period=period, lengthscale=_around("sharp_shape", 1.0), columns=column)
+    return _sum_of_harmonics(season, spectrum, column)
+
+
+def _drift(season: Season, sd: float, rows: int, column: str) -> Kernel:
+    """The part that lets the pattern change."""
+    if season.exact:
+        length = _length("season_length", season.period, rows)
+    else:
+        length = _around("season_length", season.period / 4)
+    return Matern12(length, sd=_around("season", sd), columns=column)
 
 
 def series_terms(
@@ -125,7 +165,7 @@ def series_terms(
 ) -> tuple[list[Kernel], Around]:
     """The terms along `column`, and the prior of the noise sd. z is y on the GP's own scale, and `series` tells series apart."""
     step, seasons = usual_gap(x), sorted(seasons, key=lambda season: season.period)
-    irregular, slope, season_sds = _scales(x, z, series, seasons)
+    irregular, slope, spectra = _scales(x, z, series, seasons)
     where: dict = {"columns": column, "by": by}
     slope_sd = np.hypot(slope, irregular / step / 10)
     terms = [
@@ -137,8 +177,10 @@ def series_terms(
             _length("memory_length", step, len(x)), sd=_around("memory", irregular), name="memory", **where
         ),
     ]
-    for k, (season, sd) in enumerate(zip(seasons, season_sds, strict=True)):
-        term = _season(season, np.hypot(sd, irregular / 3), x, column, seasons[:k])._with(by=by)
+    for k, (season, spectrum) in enumerate(zip(seasons, spectra, strict=True)):
+        sd = np.sqrt(spectrum.variances.sum() + (irregular / 3) ** 2)
+        pattern = _pattern(season, spectrum, x, column, alone=len(seasons) == 1)
+        term = (pattern * _drift(season, sd, len(x), column))._with(by=by)
         terms.append(term.named("season" if len(seasons) == 1 else f"season{k + 1}"))
     for k, shift in enumerate(shifts):
         after = Constant(sd=float(f"{2 * shift.size:.3g}"))
@@ -156,10 +198,18 @@ def series_terms(
     return terms, _around("noise", irregular)
 
 
+def lacks_detail(r: Residuals, position: int, season: Season) -> bool:
+    """Whether a season of a few harmonics leaves a pattern at higher ones."""
+    x = r.X[:, position]
+    if season.sharp or not season.exact or season.period / usual_gap(x) <= _MOST_STEPS + 0.5:
+        return False
+    return r.chance_of_pattern(harmonics(x, season.period, _HARMONICS_SEARCHED)) < ALARM
+
+
 def likeliest_shift(r: Residuals, position: int) -> Shift | None:
     """Where a step would best explain the residuals, if that is worth a trial. A step has no state-space form."""
     times, ranks = np.unique(r.X[:, position], return_inverse=True)
-    if not 16 <= len(times) <= len(ranks) <= _SHIFT_ROWS:
+    if not 16 <= len(times) <= len(ranks) <= _DENSE_ROWS:
         return None
     # Of a step that starts at each time.
     scores = np.cumsum(np.bincount(ranks, r.errors / r.variances)[::-1])[::-1]

@@ -44,6 +44,10 @@ def _approximation(system: System) -> str:
 def affordable(system: System, seconds: float) -> Solver:
     """The fastest exact solver, unless a gradient takes it more than so many seconds and an approximation is far quicker."""
     exact, other = _fastest_exact(system), _suitable_approximation(system).settled(system)
+    if isinstance(
+        exact, StateSpace
+    ):  # Its cost is linear already, and neighbours in time would not see a season.
+        return exact
     cost = exact.cost(system)[0] * (_SWEEPS if system.latent else 1)
     worth = (
         cost > seconds and not other.objection(system) and 3 * other.cost(system)[0] < exact.cost(system)[0]

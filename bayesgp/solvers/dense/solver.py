@@ -10,6 +10,7 @@ from bayesgp._compiler import lapack
 from bayesgp._compiler.backend import plain
 from bayesgp._compiler.graph import Values
 from bayesgp._utils.errors import require_memory
+from bayesgp.kernels.structure import leaves
 from bayesgp.solvers.base import (
     CompiledSolve,
     Factorization,
@@ -40,10 +41,9 @@ class Dense(Solver):
     """
 
     def cost(self, system: System) -> tuple[float, float]:
-        n = system.data.rows
-        seconds = n**3 / 7e10 + n**2 * (
-            1 / 2e8 + system.outputs / 1e10
-        )  # To factorise and invert, and to fill the matrix.
+        n, parts = system.data.rows, len(list(leaves(system.kernel, range(system.function.columns))))
+        to_fill = n**2 * (1 + parts) / 4e8
+        seconds = to_fill + n**3 / 7e10 + n**2 * system.outputs / 1e10
         return seconds, 8.0 * n * (n + _BLOCK_POINTS + 8 * system.outputs)
 
     def kept_bytes(self, system: System) -> float:

@@ -129,7 +129,7 @@ class StateSpace(Solver):
         size, entries = state_size(system.kernel, self.lags(system))
         rows, outputs = system.data.rows, system.outputs
         width = size + outputs
-        seconds = 1e-5 + rows * (2.5e-8 + 1e-9 * (entries + size) * width * (1 + size / 8))
+        seconds = 1e-5 + rows * (2.5e-8 + 1e-9 * (entries + size) * width * min(1 + size / 8, 4))
         return seconds, 8.0 * (rows * (8 + 4 * outputs) + (rows / BLOCK + 2 * BLOCK) * size * width)
 
     def prepare(self, system: System) -> Plan:
