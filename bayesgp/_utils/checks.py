@@ -45,6 +45,11 @@ def check_prob(prob: float, name: str = "prob") -> None:
         raise ValueError(f"{name} must lie between 0 and 1, not {prob!r}.")
 
 
+def as_columns(columns: Any) -> tuple[Any, ...]:
+    """From one name or position, or from a list in which the two may be mixed."""
+    return tuple(np.atleast_1d(np.array(columns, dtype=object)).tolist())
+
+
 def as_numbers(value: Any, what: str) -> np.ndarray:
     """A read-only float64 copy, with dates and durations in days."""
     array = np.asarray(to_days(value))

@@ -1,6 +1,6 @@
 """`Kernel`, and the rules that build kernels from kernels.
 
-They belong in one module: the rules are kernels, and every kernel's operators make them.
+The rules are subclasses of `Kernel`, and its operators make them, so two modules would have to import each other.
 """
 
 import functools
@@ -14,16 +14,16 @@ import pytensor.tensor as pt
 from pymc.gp.cov import BaseCovariance
 from pytensor.graph import Variable
 
-from bayesgp._utils.checks import as_numbers, show
+from bayesgp._utils.checks import as_columns, as_numbers, show
 from bayesgp.data import Column, Schema
 from bayesgp.data.columns import Role
-from bayesgp.kernels import standalone
-from bayesgp.kernels.binding import Amplitude, Bindable, Context
+from bayesgp.kernels.binding import Amplitude, Context
 from bayesgp.kernels.functions import per_row, try_on_data
 from bayesgp.kernels.limits import check_degree, check_tree
+from bayesgp.kernels.standalone import Standalone
 
 
-class Kernel(Bindable, BaseCovariance):
+class Kernel(Standalone):
     """The base of all kernels: an immutable covariance function.
 
     A kernel says which functions are plausible: how large, how smooth, whether they repeat. Add kernels for a
@@ -61,60 +61,6 @@ class Kernel(Bindable, BaseCovariance):
     def component(self, *names: str) -> "Kernel | None":
         """The additive part that goes by these names: each a named term, or the term that has such a factor."""
         return self if self.name in names else None
-
-    # PyMC's interface for covariance functions
-
-    def __call__(self, X: Any, X2: Any = None, diag: bool = False) -> Variable:
-        """The covariance matrix, as a PyTensor expression.
-
-        Nothing is learned here. A variance that is left out counts as 1, and any other hyperparameter needs a
-        value.
-
-        Parameters
-        ----------
-        X : table, array or PyTensor matrix
-            The points of the matrix's rows.
-        X2 : table, array or PyTensor matrix, optional
-            Those of its columns. By default, X again.
-        diag : bool
-            Whether to give the diagonal alone.
-
-        Returns
-        -------
-        pytensor.tensor.TensorVariable
-            Its `eval()` gives the numbers.
-
-        Examples
-        --------
-        >>> bg.Matern52(lengthscale=2)([0, 1]).eval().round(2)
-        array([[1.  , 0.83],
-               [0.83, 1.  ]])
-        """
-        return standalone.covariance(self, X, X2, diag)
-
-    def full(self, X: Any, Xs: Any = None) -> Variable:
-        return self(X, Xs)
-
-    def diag(self, X: Any) -> Variable:
-        return self(X, diag=True)
-
-    def power_spectral_density(self, omega: Any) -> Variable:
-        """At angular frequencies × columns, in PyMC's convention, as `pm.gp.HSGP` needs it."""
-        return standalone.spectral_density(self, omega)
-
-    @property
-    def active_dims(self) -> np.ndarray:
-        return standalone.active_dims(self)
-
-    @property
-    def n_dims(self) -> int:
-        return len(self.active_dims)
-
-    def _slice(self, X: Any) -> tuple[Variable, None]:
-        """`pm.gp.HSGP` takes the active columns of its points through this method."""
-        return standalone.active_columns(self, X), None
-
-    # The building rules
 
     def __add__(self, other: Any) -> "Kernel":
         if isinstance(other, int) and other == 0:
@@ -300,11 +246,9 @@ class Composite(Kernel):
             raise ValueError(
                 f"Some of the components {list(names)} are factors of one term, so they do not add up."
             )
-        return (
-            self._with(children=tuple(parts.get(k, c) for k, c in enumerate(self.children)))
-            if parts
-            else None
-        )
+        if not parts:
+            return None
+        return self._with(children=tuple(parts.get(k, child) for k, child in enumerate(self.children)))
 
     def _arguments(self) -> list[str]:
         return [*map(repr, self.children), *super()._arguments()]
@@ -550,12 +494,11 @@ class Scaled(_WithFunction):
         return self._bind_only_child(context, expected_variance=context.expected_variance / mean_square)
 
 
-class Warped(_WithFunction):
-    """k(φ(x), φ(x')). The default priors of k are scaled to the warped inputs."""
+class _OnWarpedInputs(Composite):
+    """One kernel, on the points that `_warp` makes of the inputs."""
 
     def _warp(self, x: Variable) -> Variable:
-        points = pt.as_tensor(self.function(x)).astype("float64")
-        return points[:, None] if points.ndim == 1 else points
+        raise NotImplementedError
 
     def _pair(self, x1: Variable, x2: Variable, same: Variable) -> Variable:
         return self.children[0].pair(self._warp(x1), self._warp(x2), same)
@@ -563,18 +506,26 @@ class Warped(_WithFunction):
     def level(self, x: Variable) -> Variable:
         return self.children[0].level(self._warp(self.select(x)))
 
+
+class Warped(_WithFunction, _OnWarpedInputs):
+    """k(φ(x), φ(x')). The default priors of k are scaled to the warped inputs."""
+
+    def _warp(self, x: Variable) -> Variable:
+        points = pt.as_tensor(self.function(x)).astype("float64")
+        return points[:, None] if points.ndim == 1 else points
+
     def _bind(self, context: Context) -> Self:
         X = try_on_data(self.function, self._warp, context.X, context.registry)
         schema = Schema(tuple(Column(f"feature{k}") for k in range(X.shape[1])), named=False)
         return self._bind_only_child(context, X=X, schema=schema)
 
 
-class Logarithmic(Composite):
+class Logarithmic(_OnWarpedInputs):
     """A kernel on the logarithms of the columns `along`, and on the other columns as they are."""
 
     def __init__(self, kernel: Kernel, along: Any = None, **keywords: Any) -> None:
         super().__init__(kernel, **keywords)
-        self.along = None if along is None else tuple(np.atleast_1d(np.array(along, dtype=object)).tolist())
+        self.along = None if along is None else as_columns(along)
 
     def _logged(self, schema: Schema) -> list[int]:
         numbers = [k for k, column in enumerate(schema.columns) if column.kind == "number"]
@@ -593,12 +544,6 @@ class Logarithmic(Composite):
         logged = np.array(self.along, dtype=float)  # Once bound, it has a flag for each column.
         return logged * pt.log(logged * x + (1 - logged)) + (1 - logged) * x
 
-    def _pair(self, x1: Variable, x2: Variable, same: Variable) -> Variable:
-        return self.children[0].pair(self._warp(x1), self._warp(x2), same)
-
-    def level(self, x: Variable) -> Variable:
-        return self.children[0].level(self._warp(self.select(x)))
-
     def _bind(self, context: Context) -> Self:
         logged, X = self._logged(context.schema), context.X.copy()
         X[:, logged] = np.log(X[:, logged])
@@ -606,8 +551,8 @@ class Logarithmic(Composite):
         return bound._with(along=tuple(k in logged for k in range(X.shape[1])))
 
     def __repr__(self) -> str:
-        kernel = (
-            f"({self.children[0]!r})" if isinstance(self.children[0], _Operation) else repr(self.children[0])
-        )
+        (child,) = self.children
+        kernel = f"({child!r})" if isinstance(child, _Operation) else repr(child)
         columns = "" if self.along is None else f", columns={list(self.along)!r}"
-        return f"{kernel}.warp('log'{columns})" + (f".named({self.name!r})" if self.name else "")
+        named = f".named({self.name!r})" if self.name else ""
+        return f"{kernel}.warp('log'{columns}){named}"

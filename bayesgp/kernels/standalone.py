@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.gp.cov import BaseCovariance
 from pytensor.graph import Variable
 
 from bayesgp._compiler.graph import evaluate, stand_ins, substitute
@@ -81,29 +82,6 @@ def _read_points(kernel: Bindable, X: Any) -> tuple[np.ndarray, Schema]:
     return points, _with_numbered_categories(kernel, _plain_schema(points.shape[1]), symbolic=True)
 
 
-def covariance(kernel: Bindable, X: Any, X2: Any, diag: bool) -> Variable:
-    """The matrix between X and X2, or between X and itself, or only the diagonal of that."""
-    points, schema = _read_points(kernel, X)
-    bound, constants = _bind(kernel, points, schema)
-    left = _as_matrix(X) if isinstance(X, Variable) else pt.constant(points)
-    if diag:
-        left = pt.specify_shape(left, (None, points.shape[1]))
-        ones = pt.ones(left.shape[:1])
-        return substitute(bound.pair(left, left, ones) * ones, constants)
-    if X2 is None:
-        right = None
-    elif isinstance(X2, Variable):
-        right = _as_matrix(X2)
-    else:
-        right = pt.constant(schema.read(X2, "X2"))
-    varying_points = isinstance(X, Variable) or isinstance(X2, Variable)
-    traced = Covariance(bound.pair, points.shape[1], varying_points)
-    return substitute(traced.symbolic(left, right), constants)
-
-
-# What `pm.gp.HSGP` asks for
-
-
 def _implied_width(kernel: Bindable) -> int:
     """How many columns the settings call for, where `columns` is left out: one for each length scale."""
     sizes = [1]
@@ -133,29 +111,88 @@ def _least_width(kernel: Bindable) -> int:
     return max([_implied_width(kernel), *(int(column) + 1 for column in listed)])
 
 
-def active_dims(kernel: Bindable, width: int | None = None) -> np.ndarray:
-    """The columns that every part of the kernel reads, among so many, or else among as few as will do."""
-    found = set(_columns_of_leaves(kernel, tuple(range(width or _least_width(kernel)))))
+def _active_dims(kernel: Bindable, width: int) -> np.ndarray:
+    """The columns that every part of the kernel reads, among so many."""
+    found = set(_columns_of_leaves(kernel, tuple(range(width))))
     if len(found) != 1:
         raise ValueError(f"For a power spectral density, all parts of {kernel} must read the same columns.")
     return np.array(found.pop())
 
 
-def active_columns(kernel: Bindable, X: Any) -> Variable:
-    """Those columns of X. PyMC has asked for their number before it shows X, so the two must agree."""
-    points, assumed = _as_matrix(pt.as_tensor(X)), active_dims(kernel)
-    width = _width(points)
-    if width <= assumed.max() or not np.array_equal(active_dims(kernel, width), assumed):
-        raise ValueError(
-            f"X has {width} column(s), and {kernel} was taken to read those at {assumed.tolist()}. Give it "
-            "`columns`, or a length scale for each column."
-        )
-    return points[:, assumed]
+class Standalone(Bindable, BaseCovariance):
+    """The part of a `Kernel` that makes it one of PyMC's covariance functions."""
 
+    def __call__(self, X: Any, X2: Any = None, diag: bool = False) -> Variable:
+        """The covariance matrix, as a PyTensor expression.
 
-def spectral_density(kernel: Bindable, omega: Any) -> Variable:
-    """At angular frequencies × active columns."""
-    width, frequencies = _least_width(kernel), _as_matrix(pt.as_tensor(omega))
-    frequencies = pt.specify_shape(frequencies, (None, len(active_dims(kernel))))
-    bound, constants = _bind(kernel, np.ones((1, width)), _plain_schema(width))
-    return substitute(bound._spectral_density(frequencies), constants)
+        Nothing is learned here. A variance that is left out counts as 1, and any other hyperparameter needs a
+        value.
+
+        Parameters
+        ----------
+        X : table, array or PyTensor matrix
+            The points of the matrix's rows.
+        X2 : table, array or PyTensor matrix, optional
+            Those of its columns. By default, X again.
+        diag : bool
+            Whether to give the diagonal alone.
+
+        Returns
+        -------
+        pytensor.tensor.TensorVariable
+            Its `eval()` gives the numbers.
+
+        Examples
+        --------
+        >>> bg.Matern52(lengthscale=2)([0, 1]).eval().round(2)
+        array([[1.  , 0.83],
+               [0.83, 1.  ]])
+        """
+        points, schema = _read_points(self, X)
+        bound, constants = _bind(self, points, schema)
+        left = _as_matrix(X) if isinstance(X, Variable) else pt.constant(points)
+        if diag:
+            left = pt.specify_shape(left, (None, points.shape[1]))
+            ones = pt.ones(left.shape[:1])
+            return substitute(bound.pair(left, left, ones) * ones, constants)
+        if X2 is None:
+            right = None
+        elif isinstance(X2, Variable):
+            right = _as_matrix(X2)
+        else:
+            right = pt.constant(schema.read(X2, "X2"))
+        varying_points = isinstance(X, Variable) or isinstance(X2, Variable)
+        traced = Covariance(bound.pair, points.shape[1], varying_points)
+        return substitute(traced.symbolic(left, right), constants)
+
+    def full(self, X: Any, Xs: Any = None) -> Variable:
+        return self(X, Xs)
+
+    def diag(self, X: Any) -> Variable:
+        return self(X, diag=True)
+
+    def power_spectral_density(self, omega: Any) -> Variable:
+        """At angular frequencies × columns, in PyMC's convention, as `pm.gp.HSGP` needs it."""
+        width = _least_width(self)
+        frequencies = pt.specify_shape(_as_matrix(pt.as_tensor(omega)), (None, self.n_dims))
+        bound, constants = _bind(self, np.ones((1, width)), _plain_schema(width))
+        return substitute(bound._spectral_density(frequencies), constants)
+
+    @property
+    def active_dims(self) -> np.ndarray:
+        return _active_dims(self, _least_width(self))
+
+    @property
+    def n_dims(self) -> int:
+        return len(self.active_dims)
+
+    def _slice(self, X: Any) -> tuple[Variable, None]:
+        """The active columns of X. `pm.gp.HSGP` has asked for their number before it shows X, so the two must agree."""
+        points, assumed = _as_matrix(pt.as_tensor(X)), self.active_dims
+        width = _width(points)
+        if width <= assumed.max() or not np.array_equal(_active_dims(self, width), assumed):
+            raise ValueError(
+                f"X has {width} column(s), and {self} was taken to read those at {assumed.tolist()}. Give it "
+                "`columns`, or a length scale for each column."
+            )
+        return points[:, assumed], None

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bayesgp._utils.checks import show
+from bayesgp._utils.checks import as_columns, show
 from bayesgp._utils.days import is_timed
 from bayesgp._utils.errors import suggestion
 from bayesgp.priors import Around, Prior
@@ -72,7 +72,7 @@ class Node:
             raise TypeError(f"{kind} has no keyword {unknown[0]!r}; it takes {', '.join(options)}.{hint}")
         if settings.get("sd") is not None and settings.get("variance") is not None:
             raise ValueError(f"Give {kind} either variance or sd, not both.")
-        chosen = None if columns is None else tuple(np.atleast_1d(np.array(columns, dtype=object)).tolist())
+        chosen = None if columns is None else as_columns(columns)
         if chosen == ():
             raise ValueError(f"{kind} needs at least one column.")
         if chosen and not self.reads_columns:

@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp._compiler.graph import evaluate
-from bayesgp._utils.checks import is_function
+from bayesgp._utils.checks import as_columns, is_function
 from bayesgp.data import Data
 from bayesgp.kernels.functions import per_row, try_on_data
 from bayesgp.priors import defaults
@@ -46,7 +46,7 @@ class VaryingNoise:
         if not isinstance(self.knots, int) or self.knots < 2:
             raise ValueError(f"knots must be a whole number of 2 or more, not {self.knots!r}.")
         if self.columns is not None:
-            object.__setattr__(self, "columns", tuple(np.atleast_1d(np.array(self.columns, dtype=object))))
+            object.__setattr__(self, "columns", as_columns(self.columns))
 
     def bind(
         self, data: Data, registry: Registry, total: float, rounding: float

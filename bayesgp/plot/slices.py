@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
+from bayesgp._utils.checks import as_columns
 from bayesgp.data import Column, Data, Schema
 from bayesgp.plot.axes import MOST_VECTOR_MARKERS, escape, label, of_output, positions, sample_rows, wrapped
 
@@ -51,7 +52,7 @@ class Slice:
             numeric_first = [*numeric_columns(data), *range(data.X.shape[1])]
             varying = [k for k in numeric_first if k not in held][:1]
         else:
-            varying = [data.inputs.position(c) for c in np.atleast_1d(np.array(columns, dtype=object))]
+            varying = [data.inputs.position(c) for c in as_columns(columns)]
         repeated = len(set(varying)) < len(varying)
         if not varying or repeated or any(k in held for k in varying):
             raise ValueError("A picture needs columns to vary, each named once and none of them in `at`.")
