@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bayesgp.data import Schema
-from bayesgp.kernels.base import Kernel, Product, Sum
+from bayesgp.kernels.base import Kernel, Product, Sum, Warped
 from bayesgp.kernels.coregion import Coregion
 
 
@@ -24,6 +24,17 @@ def leaves(kernel: Kernel, given: Sequence[int]) -> Iterator[tuple[Kernel, tuple
 
 def columns_read(kernel: Kernel, given: Sequence[int]) -> set[int]:
     return {column for _, own in leaves(kernel, given) for column in own}
+
+
+def innermost_columns(kernel: Kernel, given: Sequence[int]) -> set[int]:
+    """The columns that the innermost kernels read.
+
+    `columns_read` would add those of a scaling function or a changepoint around them.
+    """
+    own = own_columns(kernel, given)
+    if not kernel.children or isinstance(kernel, Warped):
+        return set(own)
+    return {column for child in kernel.children for column in innermost_columns(child, own)}
 
 
 def terms(kernel: Kernel) -> Iterator[Kernel]:

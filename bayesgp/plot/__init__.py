@@ -6,11 +6,13 @@ or an array of them if there are several.
 """
 
 from bayesgp.plot.checks import calibration, reliability, residuals
+from bayesgp.plot.draws import posterior_draws, prior_draws
 from bayesgp.plot.folding import folded
-from bayesgp.plot.functions import bands, components, fit, posterior_draws, prior_draws
+from bayesgp.plot.functions import bands, fit
 from bayesgp.plot.kernels import covariance, kernel
 from bayesgp.plot.likelihood import hyperparameters, profile, surface
 from bayesgp.plot.sensitivity import main_effects, sensitivity
+from bayesgp.plot.terms import components
 
 __all__ = [
     "bands",
