@@ -9,18 +9,19 @@ import pymc as pm
 
 from bayesgp._compiler._compat import check_pytensors_cache
 from bayesgp._utils.checks import check_count, generator
-from bayesgp._utils.errors import warn
 from bayesgp._utils.parallel import one_blas_thread, usable_cores
 from bayesgp._utils.progress import reporting
 from bayesgp.fit import Fit
 from bayesgp.inference.mcmc import sampling
 from bayesgp.inference.mcmc.given import given_outcome
 from bayesgp.inference.mcmc.settings import Settings
+from bayesgp.inference.objective.objective import Kind
 from bayesgp.inference.optimize import point
 from bayesgp.inference.optimize.multistart import find_optima
 from bayesgp.inference.proposal.adaptation import Adaptation
 from bayesgp.model import latent_function
-from bayesgp.model.problem import Anchors, Problem
+from bayesgp.model.anchors import Anchors
+from bayesgp.model.problem import Problem
 from bayesgp.model.pymc_data import Variables, problem_to_build, problem_to_condition
 from bayesgp.model.pymc_model import build_model
 from bayesgp.model.specification import Specification
@@ -30,6 +31,8 @@ from bayesgp.results.specification_table import specification_table
 from bayesgp.solvers.base import Solver
 from bayesgp.solvers.choice import require_time
 from bayesgp.solvers.dense.solver import Dense
+
+_SLOW_GRADIENT = 0.02  # In seconds. From here on, `find_MAP` shows its progress.
 
 
 @dataclass(frozen=True, eq=False, repr=False)  # For an `__init__` of its own, whose arguments `help` shows.
@@ -89,17 +92,7 @@ class GP(Specification):
 
     def _problem_to_fit(self, X: Any, y: Any, **row_data: Any) -> Problem:
         problem = self._problem(X, y, **row_data)
-        origins = [self.context.origin_of(variable) for variable in problem.user_ancestry]
-        if any(origin is not None and origin.has_other_terms for origin in origins):
-            raise ValueError(
-                "The GP reads variables of a model that has other data or potentials, which this fit would "
-                "ignore. Use gp.build, pm.sample and gp.condition."
-            )
-        if None in origins:
-            warn(
-                f"The model of {problem.user_ancestry[origins.index(None)].name!r} no longer exists, so any transform, "
-                "potential or other data that it had is ignored. Keep it, by `with pm.Model() as model:`."
-            )
+        self.context.check_standalone(problem.user_ancestry)
         return problem
 
     def _for_prior(self, X: Any, y: Any = None, solver: Solver | None = None, **row_data: Any) -> Problem:
@@ -236,10 +229,10 @@ class GP(Specification):
         problem = self._problem_to_fit(X, y, yerr=yerr, exposure=exposure, trials=trials, censored=censored)
         if not problem.unknowns:
             return Fit._of(problem, Outcome("fixed", {}))
-        kind, rng = "map" if priors else "likelihood", generator(random_seed)
-        slow = problem.cost[0] > 0.02
+        kind: Kind = "map" if priors else "likelihood"
+        rng, slow = generator(random_seed), problem.cost[0] > _SLOW_GRADIENT
         with reporting(slow if progressbar is None else progressbar) as reporter:
-            search, optima = find_optima(problem, kind, starts, rng, reporter, cores, maxiter)  # type: ignore[arg-type]
+            search, optima = find_optima(problem, kind, starts, rng, reporter, cores, maxiter)
         return Fit._of(search.objective.problem, point.estimate(search, optima))
 
     def sample(
@@ -316,10 +309,8 @@ class GP(Specification):
         settings = Settings(sampler, draws, tune, chains, target_accept, target_ess, max_draws)
         for name, value in {"starts": starts, "cores": cores}.items():
             check_count(value, name)
-        problem, rng = (
-            self._problem_to_fit(X, y, yerr=yerr, exposure=exposure, trials=trials, censored=censored),
-            generator(random_seed),
-        )
+        problem = self._problem_to_fit(X, y, yerr=yerr, exposure=exposure, trials=trials, censored=censored)
+        rng = generator(random_seed)
         if not problem.unknowns:
             raise ValueError(
                 "Every hyperparameter is fixed, so there is nothing to sample. Use gp.condition."

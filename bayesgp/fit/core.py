@@ -14,7 +14,8 @@ from bayesgp._utils.errors import has_memory, warn
 from bayesgp._utils.files import write_atomically
 from bayesgp._utils.progress import reporting
 from bayesgp.data import Data, Schema
-from bayesgp.model.problem import Anchors, Problem
+from bayesgp.model.anchors import Anchors
+from bayesgp.model.problem import Problem
 from bayesgp.model.pymc_model import build_model
 from bayesgp.results import checks, loo, notes, summary
 from bayesgp.results.derived import derived

@@ -18,7 +18,8 @@ from bayesgp.inference.optimize import point
 from bayesgp.inference.optimize.local import DEPTH, Optimum, Search, within_reach
 from bayesgp.inference.optimize.multistart import find_optima, with_adapted_solver
 from bayesgp.inference.proposal.adaptation import Adaptation, laplace_mixture
-from bayesgp.model.problem import Anchors, Problem
+from bayesgp.model.anchors import Anchors
+from bayesgp.model.problem import Problem
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import Outcome, Points
 

@@ -13,7 +13,7 @@ from bayesgp._utils.errors import FitWarning
 from bayesgp._utils.parallel import one_blas_thread
 from bayesgp.data import Data
 from bayesgp.methods import fit_by
-from bayesgp.model.problem import Anchors
+from bayesgp.model.anchors import Anchors
 from bayesgp.storage import netcdf
 from bayesgp.storage.encoding import encode_specification
 

@@ -7,12 +7,30 @@ its posterior's attributes. A built model has them as `pm.Data`, which `pm.sampl
 import json
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+
+from bayesgp.priors import Default
+from bayesgp.solvers.base import Solver
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """What a model settled on when it was first bound, and keeps when it is built again from a copy or a file.
+
+    Whatever is left out is chosen afresh.
+    """
+
+    solver: Solver | str | None = None
+    choices: Mapping[str, Any] = field(default_factory=dict)  # See `Registry.anchor`.
+    defaults: Mapping[str, Default] = field(default_factory=dict)
+    jitter: float | None = None  # As a fraction of the kernel's variance.
+    shared_values: Sequence[np.ndarray] = ()  # Of the `pm.Data` that the model reads.
 
 
 def _recorded(choices: Mapping[str, Any]) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
 """What the user's own PyMC model says about its variables, which the variables themselves do not know."""
 
 import gc
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,8 @@ import cloudpickle
 import pymc as pm
 from pymc.distributions.transforms import Ordered
 from pytensor.graph import Variable
+
+from bayesgp._utils.errors import warn
 
 
 def mark_as_gp(observed: Variable) -> None:
@@ -58,6 +61,20 @@ class ModelContext:
             models = (found for found in gc.get_objects() if issubclass(type(found), pm.Model))
             self._model = next((model for model in models if variable in model.rvs_to_transforms), None)
         return None if self._model is None else Origin.of(self._model)
+
+    def check_standalone(self, variables: Sequence[Variable]) -> None:
+        """Whether the GP can be fitted by itself, with these variables of the user's and nothing else of their model."""
+        origins = [self.origin_of(variable) for variable in variables]
+        if any(origin is not None and origin.has_other_terms for origin in origins):
+            raise ValueError(
+                "The GP reads variables of a model that has other data or potentials, which this fit would "
+                "ignore. Use gp.build, pm.sample and gp.condition."
+            )
+        if None in origins:
+            warn(
+                f"The model of {variables[origins.index(None)].name!r} no longer exists, so any transform, "
+                "potential or other data that it had is ignored. Keep it, by `with pm.Model() as model:`."
+            )
 
     def __getstate__(self) -> bytes:
         """Some transforms are closures, which `pickle` alone refuses."""

@@ -14,7 +14,8 @@ from bayesgp._utils.errors import require_memory, suggestion
 from bayesgp.data import Data, count_rows
 from bayesgp.likelihoods.known import VALUES, FunctionValues
 from bayesgp.likelihoods.rows import stand_in_rows
-from bayesgp.model.problem import Anchors, Problem
+from bayesgp.model.anchors import Anchors
+from bayesgp.model.problem import Problem
 from bayesgp.model.pymc_model import add_priors
 from bayesgp.model.specification import Specification
 from bayesgp.solvers.dense.solver import Dense

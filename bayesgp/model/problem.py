@@ -1,36 +1,34 @@
 """A specification that has met its data: symbols for the hyperparameters, and graphs over them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from pytensor.graph import Variable
-from pytensor.graph.traversal import ancestors
-from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from bayesgp._compiler.graph import Evaluator, Values, is_random, sources
-from bayesgp._utils.errors import suggestion
 from bayesgp.data import Data, ties
+from bayesgp.kernels.base import Kernel
 from bayesgp.kernels.basic import White
 from bayesgp.kernels.binding import Context
 from bayesgp.kernels.categories import bind_with_labels
 from bayesgp.kernels.limits import check_formula
-from bayesgp.kernels.structure import columns_read, component_names, output_columns
+from bayesgp.kernels.structure import columns_read, output_columns
 from bayesgp.likelihoods.bound import BoundLikelihood, Conditional
-from bayesgp.likelihoods.gaussian import GaussianLikelihood
-from bayesgp.likelihoods.known import FunctionValues, KnownFunction
-from bayesgp.likelihoods.latent import LatentLikelihood, NotConverged
-from bayesgp.likelihoods.rows import check_rows, is_conjugate, rough_function
+from bayesgp.likelihoods.latent import NotConverged
+from bayesgp.likelihoods.rows import check_rows, rough_function
 from bayesgp.likelihoods.transformed import TransformedLikelihood, check_transformable, on_log_scale
-from bayesgp.model.means import bind_mean, covariate_names, learns_level
+from bayesgp.model import targets
+from bayesgp.model.anchors import Anchors
+from bayesgp.model.likelihood import bind_likelihood
+from bayesgp.model.means import BoundMean, bind_mean, covariate_names, learns_level
 from bayesgp.model.specification import Specification
-from bayesgp.priors import Default, Prior
+from bayesgp.model.user_variables import ancestry, copy_shared_values, random_variables
+from bayesgp.priors import Prior
 from bayesgp.priors.hyperparameters import Hyperparameter, Registry
 from bayesgp.solvers.base import Plan, Solver, System, Target
 from bayesgp.solvers.choice import choose
-from bayesgp.solvers.kronecker.solver import Kronecker
 from bayesgp.solvers.low_rank import LowRankPlan
 
 type Point = Mapping[str, np.ndarray]  # One value for each hyperparameter, by its name in the posterior.
@@ -38,23 +36,8 @@ type Point = Mapping[str, np.ndarray]  # One value for each hyperparameter, by i
 # The noise variance has a floor: this fraction of the kernel's variance for each row, which is ten times the
 # round-off of a factorisation.
 _JITTER_PER_ROW, _MOST_JITTER = 10 * np.finfo(float).eps, 1e-10
-_CENTRE_ROWS = 200  # The most over which a centred component averages to zero.
 _WITH_COVARIATES = 1.6  # The cost of a gradient grows by one solve, which finds their coefficients.
-_MOST_LEVELS = 20  # More categories than this are groups that share a mean, and not outputs.
-
-
-@dataclass(frozen=True)
-class Anchors:
-    """What a model settled on when it was first bound, and keeps when it is built again from a copy or a file.
-
-    Whatever is left out is chosen afresh.
-    """
-
-    solver: Solver | str | None = None
-    choices: Mapping[str, Any] = field(default_factory=dict)  # See `Registry.anchor`.
-    defaults: Mapping[str, Default] = field(default_factory=dict)
-    jitter: float | None = None  # As a fraction of the kernel's variance.
-    shared_values: Sequence[np.ndarray] = ()  # Of the `pm.Data` that the model reads.
+_MOST_OUTPUTS = 20  # More categories than this are groups that share a mean, and not outputs.
 
 
 class Problem:
@@ -63,6 +46,12 @@ class Problem:
     `observations` has all the user's rows, and `data` those that count: copies are left out. The hyperparameters
     named in `free` are learned, although the specification fixes them.
     """
+
+    mean: BoundMean
+    likelihood: BoundLikelihood
+    kernel: Kernel
+    hyperparameters: list[Hyperparameter]
+    learned: list[Hyperparameter]
 
     def __init__(
         self,
@@ -76,32 +65,12 @@ class Problem:
         anchors, data = anchors or Anchors(), observations.without_copies()
         self.spec, self.observations, self.data = spec, observations, data
         self._wanted_solver = anchors.solver or spec.solver
-        self.registry = registry = Registry(
-            anchors=dict(anchors.choices), defaults=anchors.defaults, free=free
-        )
+        registry = Registry(anchors=dict(anchors.choices), defaults=anchors.defaults, free=free)
+        self.registry = registry
         self.X = registry.array("X", data.X, static=[1])
         self.y = registry.array("y_values", data.y, static=[1])
 
-        found = output_columns(spec.kernel, data.inputs)
-        few = [k for k in found if 1 < len(data.inputs.columns[k].categories) <= _MOST_LEVELS]
-        levels = registry.anchor("output_columns", few)
-        modelled = on_log_scale(data) if spec.transform else data
-        rough, least_variance = rough_function(spec.likelihood, modelled)
-        self.mean = bind_mean(spec.mean, replace(data, y=rough), registry, levels, np.sqrt(least_variance))
-        of_mean = list(registry.hyperparameters)
-
-        self.likelihood = self._bind_likelihood(modelled, rough, least_variance, levels)
-        if spec.transform:
-            self.likelihood = TransformedLikelihood(self.likelihood, spec.transform, data, registry)
-        of_likelihood = registry.hyperparameters[len(of_mean) :]
-
-        residual, variance = self.likelihood.rough_residual, self.likelihood.rough_variance
-        context = Context(registry, data.X, data.inputs, residual, variance, spec.kernel.prefixes())
-        context = replace(context, mean_learned=learns_level(spec.mean))
-        self.kernel = bind_with_labels(spec.kernel, context, covariate_names(spec.mean))
-        of_kernel = registry.hyperparameters[len(of_mean) + len(of_likelihood) :]
-        self.hyperparameters = of_kernel + of_likelihood + of_mean
-        self.learned = [h for h in self.hyperparameters if h.learned]
+        self._bind_parts()
 
         round_off = max(node.round_off for _, node in self.kernel.walk())
         self._relative_jitter = anchors.jitter or min(_JITTER_PER_ROW * data.rows * round_off, _MOST_JITTER)
@@ -112,33 +81,44 @@ class Problem:
         self.system = System(
             data, self.function, self.likelihood.noise_varies, registry, latent, coefficients
         )
-        self.shared_values = self._copy_shared_values(anchors.shared_values)
+        self.shared_values = copy_shared_values(
+            [*self._expressions, *self.prior_inputs], anchors.shared_values
+        )
         self._targets: dict[tuple, Target] = {((), None, False): self.function}
 
-    def _bind_likelihood(
-        self, data: Data, rough: np.ndarray, least_variance: float, levels: Sequence[int]
-    ) -> BoundLikelihood:
-        spec, residual = self.spec, rough - self.mean.rough
-        if isinstance(spec.likelihood, FunctionValues):
-            return KnownFunction(spec.likelihood, data, residual, self.registry)
-        gaussian = None
-        if spec.likelihood.has_noise:
-            gaussian = GaussianLikelihood(
-                spec.noise_variance,
-                spec.noise_sd,
-                data,
-                self.X,
-                residual,
-                self.registry,
-                () if isinstance(spec.solver, Kronecker) else levels,  # Kronecker needs equal noise.
-                spec.kernel.has_default_scale(),
-                least_variance,
-            )
-            if is_conjugate(spec.likelihood, data):
-                return gaussian
-        return LatentLikelihood(
-            spec.likelihood, data, self.X, rough, residual, least_variance, gaussian, self.registry
+    def _bind_parts(self) -> None:
+        """The mean, the likelihood and the kernel. Each scales its default priors to what those before it leave."""
+        spec, data, registry = self.spec, self.data, self.registry
+        found = output_columns(spec.kernel, data.inputs)
+        few = [k for k in found if 1 < len(data.inputs.columns[k].categories) <= _MOST_OUTPUTS]
+        outputs = registry.anchor("output_columns", few)
+        modelled = on_log_scale(data) if spec.transform else data
+        rough, least_variance = rough_function(spec.likelihood, modelled)
+
+        self.mean = bind_mean(spec.mean, replace(data, y=rough), registry, outputs, np.sqrt(least_variance))
+        of_mean = list(registry.hyperparameters)
+
+        self.likelihood = bind_likelihood(
+            spec, modelled, self.X, registry, rough, self.mean.rough, least_variance, outputs
         )
+        if spec.transform:
+            self.likelihood = TransformedLikelihood(self.likelihood, spec.transform, data, registry)
+        of_likelihood = registry.hyperparameters[len(of_mean) :]
+
+        context = Context(
+            registry,
+            data.X,
+            data.inputs,
+            self.likelihood.rough_residual,
+            self.likelihood.rough_variance,
+            spec.kernel.prefixes(),
+            mean_learned=learns_level(spec.mean),
+        )
+        self.kernel = bind_with_labels(spec.kernel, context, covariate_names(spec.mean))
+        of_kernel = registry.hyperparameters[len(of_mean) + len(of_likelihood) :]
+
+        self.hyperparameters = of_kernel + of_likelihood + of_mean
+        self.learned = [h for h in self.hyperparameters if h.learned]
 
     @classmethod
     def to_fit(
@@ -165,7 +145,7 @@ class Problem:
         return Problem(self.spec, self.observations, self.anchors, names) if names else self
 
     def _find_originals(self) -> np.ndarray | None:
-        """See `Data.originals`."""
+        """`Data.originals`, or None if no row is a copy or the model has no learned noise for copies to mislead."""
         data, noises = self.data, self.likelihood.noise_terms
         independent = [node.variance for _, node in self.kernel.walk() if type(node) is White]
         read = sources([*noises, *independent])
@@ -184,9 +164,8 @@ class Problem:
 
     def _check(self) -> None:
         """Refuse what cannot give a sound fit, before anything compiles."""
-        if self.likelihood.flat and any(
-            h.setting is None and h.role in ("variance", "noise") for h in self.learned
-        ):
+        needs_scale = any(h.setting is None and h.role in ("variance", "noise") for h in self.learned)
+        if self.likelihood.flat and needs_scale:
             cause = "There is only one row (1 sample)" if self.data.rows == 1 else "y is constant"
             raise ValueError(
                 f"{cause}, so default priors have no scale. Give the variances priors or fixed values."
@@ -250,35 +229,15 @@ class Problem:
         params = [v for h in self.learned if isinstance(h.setting, Prior) for v in h.setting.params.values()]
         return [v for v in params if isinstance(v, Variable)]
 
-    def _copy_shared_values(self, earlier: Sequence[np.ndarray]) -> dict[Variable, np.ndarray]:
-        """Of the `pm.Data` behind the model, so that a later `pm.set_data` leaves a fit alone."""
-        read = ancestors([*self._expressions, *self.prior_inputs])
-        shared = [v for v in read if isinstance(v, TensorSharedVariable)]
-        if len(earlier) != len(shared):
-            earlier = [v.get_value() for v in shared]
-        return dict(zip(shared, earlier, strict=True))
-
     @cached_property
     def user_variables(self) -> list[Variable]:
         """The random variables that the likelihood reads."""
-        return list(dict.fromkeys(filter(is_random, sources(self._expressions))))
+        return random_variables(self._expressions)
 
     @cached_property
     def user_ancestry(self) -> list[Variable]:
         """Those, the ones in the priors, and all their ancestors, parents first."""
-        found: dict[Variable, None] = {}
-
-        def visit(variable: Variable) -> None:
-            for parent in sources(variable.owner.inputs):
-                if parent.owner is not None:
-                    visit(parent)
-            # The other unnamed ones are parts of a distribution, as in a mixture.
-            if variable.name or variable in self.user_variables:
-                found[variable] = None
-
-        for variable in (*self.user_variables, *filter(is_random, sources(self.prior_inputs))):
-            visit(variable)
-        return list(found)
+        return ancestry(self.user_variables, random_variables(self.prior_inputs))
 
     # Names and values
 
@@ -347,36 +306,12 @@ class Problem:
         centered: bool = False,
     ) -> Target:
         """The function or the sum of some components, of which "mean" is one; or the slope of that."""
-        if component is not None and not np.size(component):
-            raise ValueError("component is an empty list. Leave it out for the whole function.")
-        names = () if component is None else tuple(np.atleast_1d(component).tolist())
-        key = names, derivative, centered and derivative is None
-        if key not in self._targets:
-            known = [*component_names(self.kernel), "mean"]
-            for name in names:
-                if name not in known:
-                    raise ValueError(
-                        f"No term of a sum is named {name!r}; the components are {known}.{suggestion(str(name), known)}"
-                    )
-            part = self.kernel.component(*names) if names else self.kernel
-            with_mean = not names or ("mean" in names and "mean" not in known[:-1])
-            self._targets[key] = Target(
-                part or self.kernel,
-                self.data.X.shape[1],
-                derivative,
-                part is not None,
-                with_mean,
-                self._typical_rows if key[2] else None,
-                is_part=bool(names),
-            )
+        names = targets.read_components(component)
+        centered = centered and derivative is None  # A slope has no level to take off.
+        key = names, derivative, centered
+        if key not in self._targets:  # Each one traces its kernel, so it is made only once.
+            self._targets[key] = targets.make_target(self.kernel, self.data.X, names, derivative, centered)
         return self._targets[key]
-
-    @cached_property
-    def _typical_rows(self) -> np.ndarray:
-        """All, or one at random from each of some equal runs of the sorted rows."""
-        X = self.data.X[np.lexsort(self.data.X.T[::-1])]
-        runs, rng = np.array_split(X, min(len(X), _CENTRE_ROWS)), np.random.default_rng(0)
-        return np.array([rng.choice(run) for run in runs])
 
     def mean_at(self, target: Target, values: Values, X: np.ndarray) -> np.ndarray:
         """The mean function's part in a target: points × outputs."""

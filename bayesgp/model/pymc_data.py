@@ -13,7 +13,8 @@ from pytensor.raise_op import CheckAndRaise
 from bayesgp._compiler.graph import evaluate, is_random, sources, stand_ins
 from bayesgp.data import Data, Schema
 from bayesgp.model import anchors
-from bayesgp.model.problem import Anchors, Problem
+from bayesgp.model.anchors import Anchors
+from bayesgp.model.problem import Problem
 from bayesgp.model.specification import Specification
 from bayesgp.solvers.dense.solver import Dense
 from bayesgp.solvers.inducing.solver import Inducing

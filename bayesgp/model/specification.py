@@ -71,7 +71,7 @@ class Specification:
                 "row beyond the likelihood's own, add bg.White() to the kernel."
             )
         object.__setattr__(self, "transform", check_transform(self.transform, self.likelihood))
-        self.kernel.prefixes()
+        self.kernel.prefixes()  # It refuses two kernels of one name.
         object.__setattr__(self, "_context", ModelContext())
         object.__setattr__(self, "mean", check_mean(self.mean))
         for key in ("noise_variance", "noise_sd"):
@@ -106,14 +106,11 @@ class Specification:
 
     def __repr__(self) -> str:
         """As code, for `import bayesgp as bg`. What has its default is left out."""
-        parts, defaults = (
-            [repr(self.kernel)],
-            {"mean": "'constant'", "solver": "'auto'", "likelihood": "Gaussian()"},
-        )
+        defaults = {"mean": "'constant'", "solver": "'auto'", "likelihood": "Gaussian()"}
+        parts = [repr(self.kernel)]
         for key in ("mean", "noise_variance", "noise_sd", "solver", "name", "likelihood", "transform"):
             value = getattr(self, key)
-            if value is not None and (
-                text := show(list(value) if isinstance(value, tuple) else value)
-            ) != defaults.get(key):
+            text = show(list(value) if isinstance(value, tuple) else value)
+            if value is not None and text != defaults.get(key):
                 parts.append(f"{key}={text}")
         return re.sub(_TEXT_OR_CLASS, _qualified, f"GP({', '.join(parts)})")

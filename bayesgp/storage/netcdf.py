@@ -17,7 +17,8 @@ import xarray as xr
 from bayesgp._compiler.graph import Evaluator
 from bayesgp._utils.errors import require_memory
 from bayesgp.data import ROW_DATA, Data
-from bayesgp.model.problem import Anchors, Problem
+from bayesgp.model.anchors import Anchors
+from bayesgp.model.problem import Problem
 from bayesgp.storage.encoding import decode, encode, encode_specification, externals
 
 FORMAT = 2
