@@ -31,6 +31,8 @@ PATIENCE = 10.0  # Work that is expected to take more seconds than this shows it
 class FitCore:
     """The part of a `Fit` that describes, summarises and saves it."""
 
+    _kept_loo_terms: loo.Terms | None = None
+
     def __init__(self, problem: Problem, tree: xr.DataTree) -> None:
         self._problem, self._tree = problem, tree
         self._draws = Draws.of(problem, tree["posterior"])
@@ -152,17 +154,23 @@ class FitCore:
         """The ArviZ DataTree. The first use adds the prior, and leave-one-out terms up to 20 million rows × draws."""
         if not self._problem.likelihood.observed:
             return self._tree.copy()
-        tree = self._tree_with_loo
-        return for_arviz(tree, self._draws, self._loo_terms.joint if "log_likelihood" in tree else None)
+        if not self._has_room_for_loo_groups():
+            return for_arviz(self._tree.copy(), self._draws, None)
+        joint = self._loo_terms(with_joint=True).joint
+        return for_arviz(self._tree_with_loo, self._draws, joint)
+
+    def _has_room_for_loo_groups(self) -> bool:
+        if not self._keeps_loo_terms:
+            return False
+        if has_memory(loo.BYTES_TO_SAVE * self._draws.index.size * self.data.y.size):
+            return True
+        warn("Memory is too short for the leave-one-out terms, so `idata` lacks them. Use `fit.loo()`.")
+        return False
 
     @cached_property
     def _tree_with_loo(self) -> xr.DataTree:
-        tree, entries = self._tree.copy(), self._draws.index.size * self.data.y.size
-        if self._loo_fits and not has_memory(loo.BYTES_TO_SAVE * entries):
-            warn("Memory is too short for the leave-one-out terms, so `idata` lacks them. Use `fit.loo()`.")
-        elif self._loo_fits:
-            groups = loo.groups(self._draws, self._loo_terms.rows)
-            tree.update({name: xr.DataTree(group) for name, group in groups.items()})
+        tree, groups = self._tree.copy(), loo.groups(self._draws, self._loo_terms().rows)
+        tree.update({name: xr.DataTree(group) for name, group in groups.items()})
         return tree
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
@@ -222,7 +230,8 @@ class FitCore:
         >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
         >>> fit.save("nile.nc")
         """
-        write_atomically(path, netcdf.to_bytes(self._problem, self._tree, self._tree_with_loo))
+        idata = self._tree_with_loo if self._has_room_for_loo_groups() else self._tree
+        write_atomically(path, netcdf.to_bytes(self._problem, self._tree, idata))
 
     @classmethod
     def _unbuilt(cls, spec: Any, data: Data, anchors: Anchors, tree: xr.DataTree) -> Self:
@@ -265,21 +274,32 @@ class FitCore:
     # Leave-one-out
 
     @property
-    def _loo_fits(self) -> bool:
+    def _keeps_loo_terms(self) -> bool:
+        """Whether it has them, and they are few enough to hold all at once."""
         entries = self._draws.index.size * self.data.y.size
         return self._problem.likelihood.observed and entries <= loo.MOST_ENTRIES
 
-    @cached_property
-    def _loo_terms(self) -> Any:
+    def _loo_terms(self, with_joint: bool = False) -> loo.Terms:
+        """They are computed once. Only `idata` needs the joint likelihood."""
+        terms = self._kept_loo_terms
+        if terms is not None and (terms.joint is not None or not with_joint):
+            return terms
         with self._reporting(self._draws) as reporter:
             reporter.stage("Leaving out each row", len(self._draws.points))
-            return loo.left_out(self._draws, slice(None), reporter)
+            if terms is None:
+                terms = loo.left_out(self._draws, slice(None), reporter, with_joint)
+            else:
+                terms = loo.Terms(terms.rows, self._draws.log_likelihoods(reporter))
+        self._kept_loo_terms = terms
+        return terms
 
     # For the methods of `Fit`
 
     def _thinned(self, draws: int | None) -> Draws:
         check_count(draws, "draws")
-        return self._draws if draws is None else Draws.of(self._problem, self._tree["posterior"], draws)
+        if draws is None or draws >= self._draws.index.size:
+            return self._draws
+        return Draws.of(self._problem, self._tree["posterior"], draws)
 
     def _reporting(self, draws: Draws, points: int = 0) -> Any:
         return reporting(draws.seconds * (1 + points / self.data.rows) / 2 > PATIENCE)

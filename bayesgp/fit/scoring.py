@@ -1,6 +1,5 @@
 """How well a fit suits its data, and predicts rows that it has not seen."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -78,9 +77,9 @@ class Scoring(FitCore):
 
         chosen = self._thinned(draws)
         with self._reporting(chosen) as reporter:
-            stored = chosen is self._draws and self._loo_fits
-            blocks: Iterator = iter([self._loo_terms.rows]) if stored else loo.blocks(chosen, reporter)
-            return psis.predictive(chosen, blocks)
+            if chosen is self._draws and self._keeps_loo_terms:
+                return psis.predictive(chosen, [self._loo_terms().rows])
+            return psis.predictive(chosen, loo.blocks(chosen, reporter))
 
     def loo(self, draws: int | None = None) -> Any:
         """Score the model by leave-one-out cross-validation.
@@ -147,7 +146,7 @@ class Scoring(FitCore):
         test, chosen = self.data.like(X_test, y_test, row_data), self._thinned(draws)
         check_rows(self.gp.likelihood, test)
         with self._reporting(chosen, test.rows) as reporter:
-            return prediction.log_density(chosen, test.X, test.y, test.row_data, reporter)
+            return prediction.log_density(chosen, test, reporter)
 
     def cross_validate(
         self,

@@ -215,6 +215,10 @@ class BoundLikelihood(ABC):
     def terms(self, conditional: Conditional) -> dict[str, float]:
         """The parts of -log p(y | hyperparameters): "data_fit", "complexity" and "constant"."""
 
+    def log_marginal_at(self, conditional: Conditional) -> float:
+        """`log_marginal` as a number."""
+        return -sum(self.terms(conditional).values())
+
     def log_correction(self, conditional: Conditional) -> float:
         """An estimate of the true log marginal likelihood, less the one that `terms` gives."""
         return 0.0

@@ -116,7 +116,7 @@ class Draws:
         values = np.empty(len(self.points))
 
         def work(k: int, conditional: Conditional) -> None:
-            values[k] = -sum(self.problem.likelihood.terms(conditional).values())
+            values[k] = self.problem.likelihood.log_marginal_at(conditional)
 
         self.each(work, reporter)
         return values[self.index]

@@ -30,14 +30,14 @@ class FitTree(xr.DataTree):
 
 
 def for_arviz(tree: xr.DataTree, draws: Draws, joint: np.ndarray | None) -> xr.DataTree:
-    """`tree` has the leave-one-out groups if there is a `joint` log likelihood, at each distinct draw."""
+    """`tree` has the leave-one-out groups if there is a `joint` log likelihood, by chain and draw."""
     if draws.index.size == 1:  # One draw can be neither reweighted nor compared with its prior.
         return tree
     problem, groups = draws.problem, {name: node.to_dataset() for name, node in tree.children.items()}
     if joint is not None:
         terms = groups["log_likelihood"]
         total = terms["y"].values.reshape(*draws.index.shape, -1).sum(axis=-1)
-        groups["log_likelihood"] = terms.assign({REMAINDER: (("chain", "draw"), joint[draws.index] - total)})
+        groups["log_likelihood"] = terms.assign({REMAINDER: (("chain", "draw"), joint - total)})
 
     # The user's variables may have met other data in their own model, and then no check of the prior holds.
     posterior, sizes = groups["posterior"], dict(zip(("chain", "draw"), draws.index.shape, strict=True))

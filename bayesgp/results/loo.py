@@ -16,22 +16,22 @@ BYTES_TO_SAVE = 80  # For each entry: the terms, ArviZ's groups, and the file in
 
 
 class Terms(NamedTuple):
-    """At each distinct draw."""
-
-    rows: Predictive  # Of each row given the others: draws × rows × outputs.
-    joint: np.ndarray  # log p(y | hyperparameters), which the same factorisations give.
+    rows: Predictive  # Of each row given the others: distinct draws × rows × outputs.
+    joint: np.ndarray | None  # log p(y | hyperparameters) by chain and draw, if it was asked for.
 
 
-def left_out(draws: Draws, rows: slice, reporter: Reporter) -> Terms:
-    """A row is left out together with its copies."""
+def left_out(draws: Draws, rows: slice, reporter: Reporter, with_joint: bool = False) -> Terms:
+    """A row is left out together with its copies. The joint likelihood comes from the same factorisations."""
     problem, joint = draws.problem, np.empty(len(draws.points))
     counted = problem.observations.with_copies(np.arange(problem.data.rows))[rows]
 
     def of(k: int, conditional: Conditional) -> list[Predictive]:
-        joint[k] = -sum(problem.likelihood.terms(conditional).values())
+        if with_joint:
+            joint[k] = problem.likelihood.log_marginal_at(conditional)
         return [problem.likelihood.leave_one_out(conditional).of_points(counted)]
 
-    return Terms(draws.stack(of, reporter)[0], joint)
+    (distribution,) = draws.stack(of, reporter)
+    return Terms(distribution, joint[draws.index] if with_joint else None)
 
 
 def groups(draws: Draws, distribution: Predictive) -> dict[str, xr.Dataset]:
@@ -52,6 +52,7 @@ def blocks(draws: Draws, reporter: Reporter) -> Iterator[Predictive]:
     """The distributions of `left_out`, for as many rows at a time as the memory bound allows."""
     y = draws.problem.observations.y
     size = max(1, MOST_ENTRIES // (draws.index.size * y.shape[1]))
-    reporter.stage("Leaving out each row", len(draws.points) * -(-len(y) // size))
-    for start in range(0, len(y), size):
+    starts = range(0, len(y), size)
+    reporter.stage("Leaving out each row", len(draws.points) * len(starts))
+    for start in starts:
         yield left_out(draws, slice(start, start + size), reporter).rows

@@ -1,8 +1,8 @@
 """Predictions at new points: the mixture, over the draws, of each draw's conditional."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -36,21 +36,26 @@ def link_of(problem: Problem, target: Target, values: Values | None = None) -> L
     return problem.likelihood.link if values is None else problem.likelihood.link_at(values)
 
 
+class _Mixtures(NamedTuple):
+    """Distributions of draws × points × outputs. Without a link, `function` is `latent` itself."""
+
+    latent: Predictive
+    function: Predictive
+    observation: Predictive | None
+
+
 def _chunks(
     draws: Draws,
     target: Target,
     X: np.ndarray,
-    row_data: RowData,
     reporter: Reporter,
-    observed: bool,
-    floored: bool = False,
-) -> Iterator[tuple[slice, list[Any]]]:
-    """Rows of X, with distributions of draws × points × outputs: the target's `Normal`, that after its link, and if
-    `observed`, that of y."""
+    of: Callable[[slice, Conditional, Normal], list[Predictive]],
+) -> Iterator[tuple[slice, list[Predictive]]]:
+    """Some rows of X at a time, with distributions that `of` makes from the target's, stacked over the draws."""
     problem, count = draws.problem, len(draws.points)
     size = max(1, _CHUNK_ENTRIES // (count * problem.data.y.shape[1]))
-    reporter.stage(f"Predicting at {len(X):,} points from {count:,} draws", count * -(-len(X) // size))
-
+    starts = range(0, len(X), size)
+    reporter.stage(f"Predicting at {len(X):,} points from {count:,} draws", count * len(starts))
     known = None
     if isinstance(draws, Ensemble) and target is problem.function and draws.stacks(len(X)):
         known = draws.function.moments(X)
@@ -61,35 +66,68 @@ def _chunks(
             mean = mean + problem.mean_at(target, conditional.values, X[rows])
         else:
             mean, variance = known[0][k, rows], conditional.scale**2 * known[1][k, rows, None]
-        latent = Normal(mean, variance)
-        found = [latent, linked(latent, link_of(problem, target, conditional.values))]
-        if observed:
-            own = some_rows(row_data, rows)
-            found.append(problem.likelihood.predictive(conditional, X[rows], own, mean, variance, floored))
-        return found
+        return of(rows, conditional, Normal(mean, variance))
 
-    for start in range(0, len(X), size):
+    for start in starts:
         rows = slice(start, start + size)
         yield rows, draws.stack(partial(distributions, rows), reporter)
 
 
+def _mixtures(
+    draws: Draws, target: Target, X: np.ndarray, row_data: RowData, reporter: Reporter
+) -> Iterator[_Mixtures]:
+    """For some rows of X at a time."""
+    problem, likelihood = draws.problem, draws.problem.likelihood
+    has_link = link_of(problem, target) is not LINKS["identity"]
+    observed = target.is_whole and not likelihood.unknown_at_new_rows(row_data)
+
+    def of(rows: slice, conditional: Conditional, latent: Normal) -> list[Predictive]:
+        found: list[Predictive] = [latent]
+        if has_link:
+            found.append(linked(latent, likelihood.link_at(conditional.values)))
+        if observed:
+            own = some_rows(row_data, rows)
+            found.append(likelihood.predictive(conditional, X[rows], own, latent.mean, latent.variance))
+        return found
+
+    for _, stacked in _chunks(draws, target, X, reporter, of):
+        latent = stacked[0]
+        yield _Mixtures(latent, stacked[1] if has_link else latent, stacked[-1] if observed else None)
+
+
+def _observations(draws: Draws, test: Data, reporter: Reporter) -> Iterator[tuple[slice, Predictive]]:
+    """For some of these rows at a time, the distributions by which to score their y."""
+    likelihood = draws.problem.likelihood
+    if reason := likelihood.unknown_at_new_rows(test.row_data):
+        raise ValueError(reason)
+
+    def of(rows: slice, conditional: Conditional, latent: Normal) -> list[Predictive]:
+        X, own = test.X[rows], some_rows(test.row_data, rows)
+        return [likelihood.predictive(conditional, X, own, latent.mean, latent.variance, floored=True)]
+
+    for rows, (observation,) in _chunks(draws, draws.problem.function, test.X, reporter, of):
+        yield rows, observation
+
+
 def _summarize(
-    distributions: list[Predictive], weights: np.ndarray, prob: float, threshold: float | None
+    mixtures: _Mixtures, weights: np.ndarray, prob: float, threshold: float | None
 ) -> dict[str, np.ndarray]:
-    """The variables of `predict`, for mixtures along the first axis."""
+    """The variables of `predict`."""
     weights, ends, found = weights[:, None, None], [(1 - prob) / 2, (1 + prob) / 2], {}
-    latent, function, *observations = distributions
-    found["f_mean"], found["f_sd"] = function.moments(weights)
+    latent, function, observation = mixtures
+    found["f_mean"], found["f_sd"] = moments = function.moments(weights)
     found["f_lower"], found["f_upper"] = function.quantiles(weights, ends)
     if threshold is not None:
         found["f_above"] = function.survival(weights, threshold)
-    for observation in observations:
+    if observation is not None:
         mean, found["y_sd"] = observation.moments(weights)
         found["y_lower"], found["y_upper"], median = observation.quantiles(weights, [*ends, 0.5])
         if threshold is not None:
             found["y_above"] = observation.survival(weights, threshold)
         found["y_mean"], found["y_median"] = mean, median
-    found["latent_mean"], found["latent_sd"] = latent.moments(weights)
+    if latent is not function:
+        moments = latent.moments(weights)
+    found["latent_mean"], found["latent_sd"] = np.array(moments)  # A copy, as the user may write to either.
     return found
 
 
@@ -107,9 +145,8 @@ def predict(
     check_prob(prob)
     problem = draws.problem
     check_slope(problem.data, target, problem.values(draws.points[0]), X)
-    observed = target.is_whole and not problem.likelihood.unknown_at_new_rows(row_data)
-    chunks = _chunks(draws, target, X, row_data, reporter, observed)
-    parts = [_summarize(distributions, draws.weights, prob, threshold) for _, distributions in chunks]
+    chunks = _mixtures(draws, target, X, row_data, reporter)
+    parts = [_summarize(mixtures, draws.weights, prob, threshold) for mixtures in chunks]
     named = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     return _dataset(named, inputs or problem.data.inputs, problem.data.outputs.names, X, prob)
 
@@ -119,10 +156,9 @@ def normal_prediction(
 ) -> xr.Dataset:
     """One Gaussian at each point, in the form of `predict`."""
     check_prob(prob)
-    function, observation = (
-        Normal(mean[None, :, None], variance[None, :, None] + more) for more in (0, noise)
-    )
-    named = _summarize([function, function, observation], np.ones(1), prob, None)
+    function = Normal(mean[None, :, None], variance[None, :, None])
+    observation = Normal(function.mean, function.variance + noise)
+    named = _summarize(_Mixtures(function, function, observation), np.ones(1), prob, None)
     return _dataset(named, inputs, ["y"], X, prob)
 
 
@@ -154,27 +190,18 @@ def covariance(
     return draws.average(of, centre.size * len(X), reporter)
 
 
-def log_density(
-    draws: Draws, X: np.ndarray, y: np.ndarray, row_data: RowData, reporter: Reporter
-) -> np.ndarray:
-    problem = draws.problem
-    if reason := problem.likelihood.unknown_at_new_rows(row_data):
-        raise ValueError(reason)
-    result, log_weights = np.empty(y.shape), np.log(draws.weights)[:, None, None]
-    for rows, (*_, observation) in _chunks(
-        draws, problem.function, X, row_data, reporter, True, floored=True
-    ):
-        result[rows] = logsumexp(log_weights + observation.log_density(y[rows]), axis=0)
+def log_density(draws: Draws, test: Data, reporter: Reporter) -> np.ndarray:
+    result, log_weights = np.empty(test.y.shape), np.log(draws.weights)[:, None, None]
+    for rows, observation in _observations(draws, test, reporter):
+        result[rows] = logsumexp(log_weights + observation.log_density(test.y[rows]), axis=0)
     return per_output(result)
 
 
 def held_out(draws: Draws, test: Data, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """The `mean`, `sd`, `log_density` and `pit` of other rows, each rows × outputs."""
     found = {name: np.empty(test.y.shape) for name in ("mean", "sd", "log_density", "pit")}
-    weights, function = draws.weights[:, None, None], draws.problem.function
-    for rows, (*_, observation) in _chunks(
-        draws, function, test.X, test.row_data, Reporter(), True, floored=True
-    ):
+    weights = draws.weights[:, None, None]
+    for rows, observation in _observations(draws, test, Reporter()):
         found["mean"][rows], found["sd"][rows] = observation.moments(weights)
         found["log_density"][rows] = logsumexp(observation.log_density(test.y[rows]), axis=0, b=weights)
         found["pit"][rows] = observation.pit(weights, test.y[rows], rng)

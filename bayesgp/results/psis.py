@@ -1,6 +1,6 @@
 """Leave-one-out results over the posterior: PSIS reweights the draws for each row that is left out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import numpy as np
 import xarray as xr
@@ -61,7 +61,7 @@ def _summarize(
     }
 
 
-def predictive(draws: Draws, blocks: Iterator[Predictive]) -> xr.Dataset:
+def predictive(draws: Draws, blocks: Iterable[Predictive]) -> xr.Dataset:
     """For each row given all others: mean, sd, PIT, log density, the fit's own log density, and Pareto k."""
     parts, relative_ess, y = [], _relative_ess(draws), draws.problem.observations.y
     step, done, rng = max(1, 1_000_000 // draws.index.size), 0, np.random.default_rng(0)
