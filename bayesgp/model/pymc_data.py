@@ -1,7 +1,7 @@
 """X and y as `pm.Data`, whose values `pm.set_data` may replace after the model is built."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -23,6 +23,7 @@ from bayesgp.solvers.inducing.solver import Inducing
 _FOR_ANY_ROWS = (Dense, Inducing)
 
 # For each GP and the variables that it was built on, the data that they held then and what followed from those.
+# Draws bring neither categories nor default priors, and a dictionary of values brings no anchors at all.
 _built: WeakKeyDictionary[Specification, dict["Variables", tuple[Data, Anchors]]] = WeakKeyDictionary()
 
 
@@ -115,9 +116,9 @@ def problem_to_condition(
 ) -> Problem:
     """Hyperparameters mean what they did where the draws were made, whatever the rows are by now."""
     variables = Variables.among(X, y)
-    first_data, kept = _built.get(spec, {}).get(variables, (None, None))
+    first_data, kept = _built.get(spec, {}).get(variables, (None, Anchors()))
     data = _read(spec, X, y, row_data, first_data)
-    if kept is None:
-        observed = data.y[:, 0] if data.y.shape[1] == 1 else data.y
-        kept = Anchors(choices=anchors.of_draws(draws, f"{spec.name}_y" if spec.name else "y", observed))
+    observed = data.y[:, 0] if data.y.shape[1] == 1 else data.y
+    of_draws = anchors.of_draws(draws, f"{spec.name}_y" if spec.name else "y", observed)
+    kept = replace(kept, choices={**kept.choices, **of_draws})
     return Problem.to_fit(spec, data, kept, merge_copies=not variables)
