@@ -59,6 +59,13 @@ class Column:
         durations = np.round(values * 86400e6).astype("timedelta64[us]")
         return _EPOCH + durations if self.kind == "date" else durations
 
+    def decode_with_zone(self, values: np.ndarray) -> Any:
+        """As `decode`, with dates in the column's own time zone. They can be read again."""
+        decoded = self.decode(values)
+        if self.timezone is None:
+            return decoded
+        return pd.DatetimeIndex(decoded).tz_localize("UTC").tz_convert(self.timezone)
+
 
 def label_index(labels: Any) -> pd.Index:
     """Labels of any kind, each as it is. NumPy would turn 1 beside "1" into text, and tuples into rows."""
@@ -188,6 +195,13 @@ def _parse_iso_dates(series: pd.Series) -> pd.Series:
             with suppress(ValueError):
                 return pd.to_datetime(series, format="ISO8601", utc=True)
     return series
+
+
+def with_years_as_dates(series: pd.Series) -> pd.Series:
+    """Where dates are expected, text such as "1994" is the start of that year."""
+    if series.dtype == "category" or pd.api.types.infer_dtype(series) != "string":
+        return series
+    return series.str.replace(r"^(\d{4})$", r"\1-01", regex=True)
 
 
 def _require_resolved(times: np.ndarray, days: np.ndarray, where: str) -> None:

@@ -16,6 +16,7 @@ from bayesgp.data.columns import (
     evident_categories,
     label_codes,
     refuse_near_misses,
+    with_years_as_dates,
 )
 
 
@@ -180,6 +181,8 @@ class Schema:
         result = np.empty((len(parts[0]), len(parts)))
         for k, (part, column) in enumerate(zip(parts, self.columns, strict=True)):
             where = _where(argument, names, k, len(parts))
+            if column.kind == "date":
+                part = with_years_as_dates(part)
             result[:, k], found = encode_column(part, column.name, where, column.categories or None, fitted)
             if found.kind != column.kind:
                 raise ValueError(f"{where} holds {found.kind}s, and the fit has {column.kind}s there.")

@@ -207,8 +207,5 @@ def as_table(inputs: Schema, X: np.ndarray, whole: Any = ()) -> pd.DataFrame:
     """`whole` has the positions of the columns to give as integers."""
     columns = {}
     for k, column in enumerate(inputs.columns):
-        values: Any = X[:, k].astype(np.int64) if k in whole else column.decode(X[:, k])
-        if column.timezone:
-            values = pd.DatetimeIndex(values).tz_localize("UTC").tz_convert(column.timezone)
-        columns[column.name] = values
+        columns[column.name] = X[:, k].astype(np.int64) if k in whole else column.decode_with_zone(X[:, k])
     return pd.DataFrame(columns)

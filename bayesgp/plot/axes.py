@@ -1,7 +1,9 @@
 """Panels, and axes that speak the user's terms: names, dates and categories."""
 
+import datetime
 import math
 import textwrap
+from collections.abc import Iterable
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -11,7 +13,7 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
-from bayesgp.data import Column, Data
+from bayesgp.data import Column, Data, Schema
 from bayesgp.data.columns import zone_name
 
 _MOST_MARKERS = 5000
@@ -65,6 +67,24 @@ def equalize_y_limits(axes: list[Axes]) -> None:
     top = max(ax.get_ylim()[1] for ax in axes)
     for ax in axes:
         ax.set_ylim(bottom, top)
+
+
+def encode(column: Column, values: Iterable, argument: str) -> np.ndarray:
+    """The user's places along an axis, as numbers. A date without a time zone is on the axis's own clock."""
+    given = list(values)
+    if column.timezone is not None:
+        given = [_in_zone(value, column.timezone) for value in given]
+    return Schema((column,), named=False).read(given, argument)[:, 0]
+
+
+def _in_zone(value: Any, zone: str) -> Any:
+    """What is not a date comes back as it is, for the schema to refuse."""
+    if not isinstance(value, str | datetime.date | np.datetime64):
+        return value
+    date = pd.to_datetime(value, format="ISO8601", errors="coerce")
+    if pd.isna(date):
+        return value
+    return date if date.tz else date.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
 
 
 def positions(column: Column, values: np.ndarray) -> np.ndarray:

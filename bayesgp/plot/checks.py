@@ -78,7 +78,7 @@ def residuals(
         name = data.outputs.names[k]
         z = of_output(left_out["residual"] / left_out["sd"], k)
         if not view.problem.likelihood.exact or fit.gp.transform:
-            z = ndtri(np.clip(left_out["pit"].values, 1e-15, 1 - 1e-15))
+            z = ndtri(np.clip(of_output(left_out["pit"], k), 1e-15, 1 - 1e-15))
         rows = np.union1d(sample_rows(data.rows), np.argsort(-np.abs(z))[:_WORST_ROWS])
         if along is None:
             against = Column(f"leave-one-out mean of {name}")

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from bayesgp._utils.days import to_days
 from bayesgp.gp import GP
 from bayesgp.kernels.base import Kernel
 from bayesgp.plot.axes import positions
@@ -50,7 +49,7 @@ def _step(low: float, high: float, place: float) -> float | None:
 
 
 def _slider(name: str, entry: Entry, value: float, ends: Sequence) -> Any:
-    low, high = to_days(list(ends[:2]))
+    low, high = entry.read_ends(ends[:2], f"The range of {name}")
     logarithmic = tuple(ends[2:]) == ("log",)
     well_formed = logarithmic or len(ends) == 2
     in_domain = low > 0 if logarithmic else (low >= 0 or not entry.positive)

@@ -10,6 +10,7 @@ import xarray as xr
 from pymc.distributions.continuous import PositiveContinuous
 
 from bayesgp._compiler.graph import evaluate, is_random
+from bayesgp._utils.days import to_days
 from bayesgp._utils.errors import suggestion
 from bayesgp._utils.parallel import thread_map, usable_cores
 from bayesgp._utils.progress import Reporter, reporting
@@ -18,6 +19,7 @@ from bayesgp.fit import Fit
 from bayesgp.inference.optimize.multistart import find_optima
 from bayesgp.kernels.structure import component_names
 from bayesgp.model.problem import Problem
+from bayesgp.plot.axes import encode
 from bayesgp.priors import Default
 from bayesgp.results import prediction, prior
 from bayesgp.results.draws import Draws, flatten
@@ -45,6 +47,12 @@ class Entry:
         """This entry of one point, or of many."""
         where: Any = (..., *self.index)
         return np.asarray(arrays[self.name])[where]
+
+    def read_ends(self, ends: Sequence, argument: str) -> list[float]:
+        """The user's ends of a range, as numbers. Those of a date may be text."""
+        if self.column.kind == "date" and any(isinstance(end, str) for end in ends):
+            return encode(self.column, ends, argument).tolist()
+        return to_days(list(ends))
 
 
 def _entry_of(default: Default, index: tuple[int, ...]) -> Default:

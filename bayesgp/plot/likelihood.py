@@ -8,7 +8,6 @@ from arviz_stats.base import array_stats
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from bayesgp._utils.days import to_days
 from bayesgp.fit import Fit
 from bayesgp.plot.axes import label, legend, panels, positions, sample_rows
 from bayesgp.plot.inspection import Entry, Inspection
@@ -125,7 +124,7 @@ def _grid(view: Inspection, key: str, limits: Any, count: int) -> tuple[np.ndarr
     entry = view.entry(key)
     if limits is None:
         limits = _default_limits(view, entry)
-    low, high = to_days(list(limits))
+    low, high = entry.read_ends(limits, "limits")
     if not low < high or (entry.positive and low < 0):
         raise ValueError(
             f"The limits of {key} must be a lower and a higher value that it can take, not {limits!r}."

@@ -9,17 +9,22 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from bayesgp._utils.checks import as_columns
-from bayesgp.data import Column, Data, Schema
-from bayesgp.plot.axes import MOST_VECTOR_MARKERS, escape, label, of_output, positions, sample_rows, wrapped
+from bayesgp.data import Column, Data
+from bayesgp.plot.axes import (
+    MOST_VECTOR_MARKERS,
+    encode,
+    escape,
+    label,
+    of_output,
+    positions,
+    sample_rows,
+    wrapped,
+)
 
 _MOST_CATEGORIES = 10  # Matplotlib's default cycle has so many colours.
 _FEW_GROUPS = 6  # So many get a curve each. Of more, the curve is that of a new group.
 _MOST_RUG_MARKS = 500
 _MOST_ERROR_BARS = 500
-
-
-def _encode(column: Column, values: Any, argument: str) -> np.ndarray:
-    return Schema((column,), named=False).read(list(values), argument)[:, 0]
 
 
 def observed(data: Data) -> np.ndarray:
@@ -47,7 +52,7 @@ class Slice:
         held = {}
         for name, value in (at or {}).items():
             k = data.inputs.position(name)
-            held[k] = _encode(data.inputs.columns[k], [value], f"at[{name!r}]")[0]
+            held[k] = encode(data.inputs.columns[k], [value], f"at[{name!r}]")[0]
         if columns is None:
             numeric_first = [*numeric_columns(data), *range(data.X.shape[1])]
             varying = [k for k in numeric_first if k not in held][:1]
@@ -153,7 +158,7 @@ class Slice:
                 else (x.min() - margin, x.max() + margin)
             )
         else:
-            low, high = _encode(column, limits, "limits")
+            low, high = encode(column, limits, "limits")
         if not low < high:
             raise ValueError(f"limits must be a lower and a higher value, not {limits!r}.")
         spaced = np.geomspace if column.role == "positive" and low > 0 else np.linspace

@@ -101,10 +101,10 @@ def components(
     return result
 
 
-def _last_period(view: Inspection, part: Kernel, line: Slice) -> np.ndarray | None:
+def _last_period(view: Inspection, part: Kernel, line: Slice) -> Any:
     """The ends of the data's last whole cycle, if a component is one periodic kernel along this line."""
     varying = [leaf for leaf, own in leaves(part, range(view.data.X.shape[1])) if line.varying[0] in own]
     if len(varying) != 1 or not varying[0].repeats:
         return None
     period, x = view.at_point(varying[0].settings["period"]).max(), view.data.X[:, line.varying[0]]
-    return line.column.decode(x.max() - np.array([period, 0.0])) if period < np.ptp(x) else None
+    return line.column.decode_with_zone(x.max() - np.array([period, 0.0])) if period < np.ptp(x) else None

@@ -69,9 +69,7 @@ def _picture_of_fit(fit: Fit, prob: float) -> str:
     limits = None
     if steps := _steps_ahead(fit):
         times = future_rows(fit.data, steps).iloc[:, 0]
-        first = pd.Series(fit.data.inputs.columns[0].decode(fit.data.X.min(axis=0)))
-        if zone := fit.data.inputs.columns[0].timezone:
-            first = first.dt.tz_localize("UTC").dt.tz_convert(zone)
+        first = pd.Series(fit.data.inputs.columns[0].decode_with_zone(fit.data.X.min(axis=0)))
         limits = first.iloc[0], times.iloc[-1]
     return picture(plot.fit, fit, "The data and the fitted function", prob=prob, limits=limits)
 
