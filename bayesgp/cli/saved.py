@@ -17,9 +17,15 @@ from bayesgp.loading import load
 from bayesgp.results.future import future_rows
 
 
-def _read(
+def tell_notes(fit: Fit, notes: Sequence[str]) -> None:
+    for note in notes:
+        output.tell(f"Note: {fit._for_command_line(note)}")
+
+
+def read_rows(
     fit: Fit, data: Path, layout: Layout, row_columns: Mapping[str, str]
 ) -> tuple[pd.DataFrame, list[str]]:
+    """A file's rows with the fit's input columns and these others, and the notes from reading it."""
     columns = fit.data.inputs.columns
     kinds: dict[str, Kind] = {column.name: column.kind for column in columns}
     kinds |= dict.fromkeys(row_columns.values(), "number")
@@ -50,20 +56,18 @@ def predict(
     if isinstance(data, int):
         rows = future_rows(fit.data, data)
     else:
-        rows, notes = _read(fit, data, layout, row_columns)
+        rows, notes = read_rows(fit, data, layout, row_columns)
     if average:
-        for name in {*options, *row_columns} - {"prob", "component", "weights"}:
-            raise ValueError(f"--{name} does not go with --average or --weights.")
-        for note in notes + fit.notes:
-            output.tell(f"Note: {note}")
+        if others := {*options, *row_columns} - {"prob", "component", "weights"}:
+            raise ValueError(f"--{min(others)} does not go with --average or --weights.")
+        tell_notes(fit, notes + fit.notes)
         return fit.average(rows, rows.get(row_columns.get("weights")), **options)
     for key in fit.data.row_data.keys() - row_columns.keys() - {"censored"}:
         notes.append(
             f"The fit was given --{key}. Pass --{key} to predict new observations as well as the function."
         )
     table = output.predictions(fit, rows, row_columns, **options)
-    for note in notes + fit.notes:
-        output.tell(f"Note: {fit._for_command_line(note)}")
+    tell_notes(fit, notes + fit.notes)
     return table
 
 

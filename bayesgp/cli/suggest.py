@@ -38,9 +38,10 @@ def _values(text: str, column: Column) -> Any:
     """As `fit.suggest` takes them."""
     if column.kind == "category" or ".." not in text:
         return {_value(entry, column) for entry in text.split(",")}
-    scale = [name for name in ("log", "int") if text.endswith(f":{name}")]
-    low, high = text.removesuffix("".join(f":{name}" for name in scale)).split("..", 1)
-    return _value(low, column), _value(high, column), *scale
+    bounds, _, scale = text.rpartition(":")
+    has_scale = scale in ("log", "int")  # A time of day has colons too.
+    low, high = (_value(end, column) for end in (bounds if has_scale else text).split("..", 1))
+    return (low, high, scale) if has_scale else (low, high)
 
 
 def _inputs(data: Data, options: Sequence[str]) -> dict[str, Any]:
@@ -59,12 +60,14 @@ def _inputs(data: Data, options: Sequence[str]) -> dict[str, Any]:
             inputs[column.name] = list(column.categories)
             continue
         low, high = table[column.name].min(), table[column.name].max()
-        inputs[column.name] = (low, high, "log") if column.role == "positive" else (low, high)
-        whole = column.kind == "number" and not (table[column.name] % 1).any()
-        if whole and column.role is None:
+        whole = column.kind == "number" and column.role is None and not (table[column.name] % 1).any()
+        if whole:
             inputs[column.name] = (int(low), int(high), "int")
+        else:
+            inputs[column.name] = (low, high, "log") if column.role == "positive" else (low, high)
+        what = "whole number" if whole else "value"
         output.tell(
-            f"Note: {column.name!r} takes any {'whole number' if whole and column.role is None else 'value'} from {low} to {high}, as in the data. --input sets others."
+            f"Note: {column.name!r} takes any {what} from {low} to {high}, as in the data. --input sets others."
         )
     return inputs
 
@@ -79,16 +82,17 @@ def suggest(
 ) -> pd.DataFrame:
     if options and candidates:
         raise ValueError("Give either --input or --candidates.")
-    fit, tables, notes = load(path), {}, []
+    fit, notes = load(path), []
+    tables: dict[str, Any] = {}
     for key, file in {"inputs": candidates, "pending": pending}.items():
         if file:
-            tables[key], more = saved._read(fit, file, layout, {})
+            tables[key], more = saved.read_rows(fit, file, layout, {})
             notes += more
     if not candidates:
-        tables["inputs"] = _inputs(fit.data, options)  # type: ignore[assignment]
+        tables["inputs"] = _inputs(fit.data, options)
     with warnings.catch_warnings(record=True, action="always", category=FitWarning) as raised:
         rows = fit.suggest(**tables, **settings)
-    for note in notes + fit.notes + [str(w.message) for w in raised if w.category is FitWarning]:
-        output.tell(f"Note: {note}")
+    warned = [str(w.message) for w in raised if w.category is FitWarning]
+    saved.tell_notes(fit, notes + fit.notes + warned)
     output.tell(f"{len(rows)} run(s) to {settings['goal']} {settings['output'] or fit.data.output_name(0)}.")
     return rows
