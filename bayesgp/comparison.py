@@ -48,10 +48,14 @@ def compare(
     ['learned', 'flat']
     """
     _check_comparable(fits)
-    if groups is None and horizon is None:
-        name, (terms, columns) = "elpd_loo", _left_out(fits)
+    if groups is not None or horizon is not None:
+        name = "elpd_cv"
+        terms, columns = _cross_validated(fits, groups, horizon, folds)
+    elif folds is not None:
+        raise ValueError("folds needs groups or a horizon. Without those, one row is left out at a time.")
     else:
-        name, (terms, columns) = "elpd_cv", _cross_validated(fits, groups, horizon, folds)
+        name = "elpd_loo"
+        terms, columns = _left_out(fits)
     best, rows = max(terms.values(), key=np.sum), {}
     for key, fit in fits.items():
         rows[key] = {
@@ -82,9 +86,8 @@ def _standard_error(terms: np.ndarray) -> float:
 def _left_out(fits: Mapping[str, Fit]) -> tuple[dict, dict]:
     """For each fit, the terms of its score, and its further columns."""
     scores = {key: fit.loo() for key, fit in fits.items()}
-    return {k: s.elpd_i.values for k, s in scores.items()}, {
-        k: {"loo_warning": s.warning} for k, s in scores.items()
-    }
+    terms = {key: score.elpd_i.values for key, score in scores.items()}
+    return terms, {key: {"loo_warning": score.warning} for key, score in scores.items()}
 
 
 def _cross_validated(

@@ -1,6 +1,6 @@
 """`GP`, the front that users call."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pymc as pm
 
 from bayesgp._compiler._compat import check_pytensors_cache
 from bayesgp._utils.checks import check_count, generator
+from bayesgp._utils.errors import warn
 from bayesgp._utils.parallel import one_blas_thread, usable_cores
 from bayesgp._utils.progress import reporting
 from bayesgp.fit import Fit
@@ -26,6 +27,7 @@ from bayesgp.model.pymc_data import Variables, problem_to_build, problem_to_cond
 from bayesgp.model.pymc_model import build_model
 from bayesgp.model.specification import Specification
 from bayesgp.results import prior, summary
+from bayesgp.results.draws import ignored_values
 from bayesgp.results.outcome import Outcome
 from bayesgp.results.specification_table import specification_table
 from bayesgp.solvers.base import Solver
@@ -233,7 +235,7 @@ class GP(Specification):
         rng, slow = generator(random_seed), problem.cost[0] > _SLOW_GRADIENT
         with reporting(slow if progressbar is None else progressbar) as reporter:
             search, optima = find_optima(problem, kind, starts, rng, reporter, cores, maxiter)
-        return Fit._of(search.objective.problem, point.estimate(search, optima))
+        return Fit._of(search.objective.problem, replace(point.estimate(search, optima), starts=starts))
 
     def sample(
         self,
@@ -323,7 +325,7 @@ class GP(Specification):
             reporter.expect(gradients * problem.cost[0])
             search, optima = find_optima(problem, "posterior", starts, rng, reporter, cores)
             outcome = sampling.sample(Adaptation(search, optima, rng, reporter), settings, rng, reporter)
-        return Fit._of(search.objective.problem, outcome)
+        return Fit._of(search.objective.problem, replace(outcome, starts=starts))
 
     def condition(
         self,
@@ -365,6 +367,11 @@ class GP(Specification):
         if posterior is None and problem.unknowns:
             raise ValueError(
                 f"{list(problem.unknowns)} have no values. Fix them, pass `posterior`, or use gp.find_MAP or gp.sample."
+            )
+        if isinstance(posterior, dict) and (ignored := ignored_values(problem, posterior)):
+            warn(
+                f"The model fixes {ignored}, so `posterior` has no say in them. To set them there, leave them out "
+                "of the model."
             )
         return Fit._of(problem, given_outcome(problem, posterior))
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
@@ -22,6 +23,8 @@ def read_weights(weights: Any, points: int) -> tuple[np.ndarray, list]:
     """Sums × points, and a name for each sum. Booleans select the points of a plain mean."""
     if weights is None:
         return np.full((1, points), 1 / points), [0]
+    if nw.dependencies.is_into_dataframe(weights) and not isinstance(weights, pd.DataFrame):
+        weights = nw.from_native(weights, eager_only=True).to_dict(as_series=False)
     if isinstance(weights, dict | pd.DataFrame):
         names, parts = list(weights), [weights[name] for name in weights]
     else:
@@ -37,7 +40,8 @@ def read_weights(weights: Any, points: int) -> tuple[np.ndarray, list]:
             )
         if not row.any():
             raise ValueError(f"The weights of the sum {name!r} are all zero.")
-        rows.append(row / row.sum() if np.asarray(part).dtype == bool else row)
+        selects = pd.api.types.infer_dtype(np.ravel(part)) == "boolean"
+        rows.append(row / row.sum() if selects else row)
     return np.array(rows), names
 
 

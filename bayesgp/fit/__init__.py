@@ -104,6 +104,8 @@ class Fit(Predicting, Scoring, Deciding):
         data = self.data.extended(self.data.like(X, y, row_data))
         with reporting(progressbar) as reporter:
             fit = Fit._of(*update(self._draws, self._tree, data, generator(random_seed), reporter, starts))
-        if self.choices:
-            fit._tree.attrs["choices"] = self._tree.attrs["choices"]
+        # The `starts` given here go beside the earlier optima, so they are no guide for a search from scratch.
+        fit._tree.attrs |= {
+            key: self._tree.attrs[key] for key in ("choices", "starts") if key in self._tree.attrs
+        }
         return fit

@@ -168,7 +168,7 @@ class Predicting(FitCore):
         Parameters
         ----------
         X_new
-            The points. Memory grows only as their number.
+            The points. Memory grows as their number, and under most solvers time as its square.
         weights
             One for each point, used as they are; by default, those of a plain mean. Booleans select the points of a
             plain mean. For several sums, give a matrix with a row for each, or a table or dictionary with a column.

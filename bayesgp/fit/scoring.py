@@ -14,6 +14,7 @@ from bayesgp.inference.validation import scores
 from bayesgp.inference.validation.folds import Fold, make_folds
 from bayesgp.inference.validation.scores import CrossValidation
 from bayesgp.likelihoods.rows import check_rows
+from bayesgp.likelihoods.transformed import check_transformable
 from bayesgp.results import checks, loo, prediction
 from bayesgp.results.checks import Findings
 from bayesgp.results.draws import flatten
@@ -145,6 +146,7 @@ class Scoring(FitCore):
         row_data = {"yerr": yerr, "exposure": exposure, "trials": trials, "censored": censored}
         test, chosen = self.data.like(X_test, y_test, row_data), self._thinned(draws)
         check_rows(self.gp.likelihood, test)
+        check_transformable(self.gp.transform, test)
         with self._reporting(chosen, test.rows) as reporter:
             return prediction.log_density(chosen, test, reporter)
 
@@ -161,6 +163,7 @@ class Scoring(FitCore):
 
         Leaving out one row flatters a model where its neighbours, or the rest of its group, stay in. A posterior is
         reweighted for each fold where the weights allow, and otherwise sampled again. A point fit is fitted again.
+        New fits have as many `starts` as this one had.
 
         Parameters
         ----------
@@ -170,7 +173,8 @@ class Scoring(FitCore):
         horizon
             To forecast instead: so many distinct times ahead, or a `pd.Timedelta`.
         folds
-            The most folds. By default 10, among which more groups are dealt out, or 5 origins.
+            The most folds, among which more groups or blocks are dealt out. By default 10 for groups, one for each
+            block, or 5 origins.
         prob
             The mass of the intervals whose coverage is counted.
         random_seed
@@ -193,8 +197,9 @@ class Scoring(FitCore):
     def _scored(self, folds: list[Fold], prob: float = 0.95, random_seed: Any = 0) -> CrossValidation:
         check_prob(prob)
         chosen = self._thinned(scores.DRAWS)
+        fitted_by = scores.FittedBy(self.method, self._tree.attrs.get("starts"))
         with reporting(len(folds) * scores.DRAWS * self._problem.cost[0] > PATIENCE) as reporter:
-            return scores.cross_validate(chosen, self.method, folds, prob, generator(random_seed), reporter)
+            return scores.cross_validate(chosen, fitted_by, folds, prob, generator(random_seed), reporter)
 
     def check(self) -> Findings:
         """Whether the model suits the data. Each finding is one sentence, with its remedy.

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -162,11 +162,26 @@ def _stored_names(problem: Problem, tree: Any, posterior: Any) -> dict[str, str]
     return next(iter(options.values()), {})
 
 
+def _are_shifted(found: Sequence, wanted: Sequence) -> bool:
+    """Whether matching by position would give the draws of one name to another that the draws have elsewhere."""
+    if not all(isinstance(label, str) for label in (*found, *wanted)):
+        return False  # A file may hold other labels as text.
+    known = set(found)
+    return any(own != other and own in known for own, other in zip(wanted, found, strict=False))
+
+
 def _shaped(name: str, array: xr.DataArray, h: Hyperparameter | None) -> np.ndarray:
     array = array.transpose("chain", "draw", ...)
-    for dim, labels in zip(array.dims[2:], h.coords.values() if h else (), strict=False):
-        if dim in array.coords and set(found := array[dim].values.tolist()) == set(labels):
+    for dim, (own_dim, labels) in zip(array.dims[2:], h.coords.items() if h else (), strict=False):
+        if dim not in array.coords:
+            continue
+        found = array[dim].values.tolist()
+        if set(found) == set(labels):
             array = array.isel({dim: [found.index(label) for label in labels]})
+        elif str(dim).endswith(own_dim) and _are_shifted(found, labels):
+            raise ValueError(
+                f"The draws of {name} are for {found[:10]}, and these data have {list(labels)[:10]}."
+            )
     values = array.values.astype(float)
     if h is not None:
         if np.prod(values.shape[2:]) != np.prod(h.shape):
@@ -192,6 +207,19 @@ def read_statistics(tree: xr.DataTree) -> Points:
         for name, array in statistics.data_vars.items()
         if {"chain", "draw"} <= set(array.dims) and array.dtype.kind in "biuf"
     }
+
+
+def _same_numbers(a: Any, b: Any) -> bool:
+    """One number stands for any count of equal ones."""
+    a, b = np.ravel(a), np.ravel(b)
+    return (a.size == b.size or 1 in (a.size, b.size)) and bool(np.all(a == b))
+
+
+def ignored_values(problem: Problem, values: Mapping[str, Any]) -> list[str]:
+    """The hyperparameters that the model fixes, and for which these values have other numbers."""
+    fixed = {name: h.typical for name, h in problem.by_label.items() if not h.learned}
+    shared = [name for name in fixed if name in values and name not in problem.unknowns]
+    return [name for name in shared if not _same_numbers(values[name], fixed[name])]
 
 
 def read_posterior(problem: Problem, tree: Any) -> Points:

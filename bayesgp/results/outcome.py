@@ -43,6 +43,7 @@ class Outcome:
     converged: bool = True
     interrupted: bool = False
     corrected: bool = False  # Whether the draws were reweighted for the error of expectation propagation.
+    starts: int | None = None  # Of the search for optima, if the user chose their number.
 
 
 @cache
@@ -110,6 +111,8 @@ def to_tree(problem: Problem, outcome: Outcome) -> xr.DataTree:
         tree.attrs["prediction_draws"] = PREDICTION_DRAWS
     if outcome.corrected:
         tree.attrs["corrected"] = 1
+    if outcome.starts is not None:
+        tree.attrs["starts"] = outcome.starts
     return tree
 
 

@@ -119,6 +119,12 @@ class BayesianLinearRegression:
         data = self._batches[0].like(X, y) if self._batches else Data.read(X, y)
         if data.y.shape[1] > 1:
             raise ValueError(f"y has {data.y.shape[1]} columns; linear regression takes one.")
+        for column in data.inputs.columns:
+            if len(column.categories) > 2 and self._features is None:
+                raise ValueError(
+                    f"X, column {column.name!r}, holds categories, whose codes have no slope. Give a column of "
+                    "0 and 1 for each, as from pd.get_dummies."
+                )
         design = self._design(data.X)
         prior = self._prior(design.shape[1])
         residual = data.y[:, 0] - design @ prior.mean

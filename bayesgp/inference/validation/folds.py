@@ -61,7 +61,7 @@ def _quantities(draws: Draws) -> list[int]:
     return [k for k in sorted(read) if problem.data.inputs.columns[k].kind != "category"]
 
 
-def _by_block(draws: Draws, count: int) -> list[Fold]:
+def _by_block(draws: Draws, count: int, most: int) -> list[Fold]:
     problem, data, along = draws.problem, draws.problem.observations, _quantities(draws)
     if not along or not 2 <= count <= data.rows:
         raise ValueError(
@@ -69,7 +69,7 @@ def _by_block(draws: Draws, count: int) -> list[Fold]:
         )
     weights = geometry.column_weights(problem.system, problem.values(draws.middle))
     space = geometry.Space(data.X, weights * np.isin(np.arange(len(weights)), along), data.inputs)
-    return _by_label(_blocks(space(data.X), count), list(range(count)), count)
+    return _by_label(_blocks(space(data.X), count), list(range(count)), most)
 
 
 def _by_origin(draws: Draws, horizon: Any, count: int) -> list[Fold]:
@@ -80,10 +80,8 @@ def _by_origin(draws: Draws, horizon: Any, count: int) -> list[Fold]:
         raise ValueError(
             "A horizon needs a kernel along one column of dates, or along only one column of numbers."
         )
-    column, (times, ranks) = (
-        data.inputs.columns[along[0]],
-        np.unique(data.X[:, along[0]], return_inverse=True),
-    )
+    column = data.inputs.columns[along[0]]
+    times, ranks = np.unique(data.X[:, along[0]], return_inverse=True)
     if is_timed(horizon):
         if column.kind == "number":
             raise ValueError(
@@ -115,10 +113,10 @@ def make_folds(draws: Draws, groups: Any, horizon: Any, folds: int | None) -> li
         raise ValueError("Give either groups or horizon. To leave out one row at a time, use fit.loo().")
     if horizon is not None:
         return _by_origin(draws, horizon, folds or _ORIGINS)
-    if is_integer(groups):
-        return _by_block(draws, groups)
     if folds == 1:
         raise ValueError("One fold would leave no rows to fit to.")
+    if is_integer(groups):
+        return _by_block(draws, groups, folds or groups)
     if isinstance(groups, str):
         position = data.inputs.position(groups)
         codes, values = pd.factorize(data.X[:, position], sort=True)

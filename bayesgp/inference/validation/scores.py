@@ -1,6 +1,7 @@
 """Score each fold's rows under the posterior from the other rows."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,13 @@ from bayesgp.solvers.kronecker.solver import Kronecker
 
 DRAWS = 400
 _FEWEST_EFFECTIVE = 40
+
+
+class FittedBy(NamedTuple):
+    """The method of the fit to all the rows, and the number of starts that the user chose for it."""
+
+    method: str
+    starts: int | None
 
 
 def _scores(rows: pd.DataFrame) -> pd.Series:
@@ -89,9 +97,10 @@ def _training_problem(problem: Problem, fold: Fold) -> Problem:
     )
 
 
-def _refitted(problem: Problem, method: str, rng: np.random.Generator) -> Draws:
+def _refitted(problem: Problem, fitted_by: FittedBy, rng: np.random.Generator) -> Draws:
     """From fresh starts: the optimum of all the rows has seen those that are held out."""
-    search, optima = find_optima(problem, POINT_KINDS.get(method, "posterior"), None, rng, Reporter())
+    method, starts = fitted_by
+    search, optima = find_optima(problem, POINT_KINDS.get(method, "posterior"), starts, rng, Reporter())
     if method in POINT_KINDS:
         outcome = point.estimate(search, optima)
     else:
@@ -105,10 +114,10 @@ def _refitted(problem: Problem, method: str, rng: np.random.Generator) -> Draws:
 
 
 def _without_fold(
-    draws: Draws, of_all_rows: np.ndarray | None, method: str, fold: Fold, rng: np.random.Generator
+    draws: Draws, of_all_rows: np.ndarray | None, fitted_by: FittedBy, fold: Fold, rng: np.random.Generator
 ) -> tuple[Draws, str]:
     """The posterior, and how it was found. `of_all_rows` has the draws' log likelihoods, if there are several."""
-    kept = replace(draws, problem=_training_problem(draws.problem, fold))
+    method, kept = fitted_by.method, replace(draws, problem=_training_problem(draws.problem, fold))
     if of_all_rows is not None:
         log_weights, k = pareto_smoothed((kept.log_likelihoods(Reporter()) - of_all_rows).ravel())
         reliable = k <= MAX_PARETO_K and effective_size(log_weights) >= _FEWEST_EFFECTIVE
@@ -120,7 +129,7 @@ def _without_fold(
             return replace(kept, log_weights=log_weights), "reweighted"
     if method in ("fixed", "given"):
         return kept, "fixed"
-    return _refitted(kept.problem, method, rng), "refitted"
+    return _refitted(kept.problem, fitted_by, rng), "refitted"
 
 
 def _fold_rows(
@@ -130,26 +139,29 @@ def _fold_rows(
     rows = rows[fold.test[rows]]
     test = whole.observations.subset(rows)
     found = prediction.held_out(draws, test, rng)
-    columns = {"y": test.y, **found, "inside": np.abs(found.pop("pit") - 0.5) <= prob / 2}
+    inside = np.abs(found.pop("pit") - 0.5) <= prob / 2
+    columns = {"y": test.y, **found, "inside": inside}
     coords = {"row": rows, "output": test.outputs.names}
-    dataset = xr.Dataset(
-        {name: (list(coords), values) for name, values in columns.items() if name != "pit"}, coords
-    )
+    dataset = xr.Dataset({name: (list(coords), values) for name, values in columns.items()}, coords)
     table = dataset.to_dataframe().reset_index().drop(columns=["output"] if test.y.shape[1] == 1 else [])
     return table if fold.steps is None else table.assign(step=fold.steps[table["row"]])
 
 
 def cross_validate(
-    draws: Draws, method: str, folds: list[Fold], prob: float, rng: np.random.Generator, reporter: Reporter
+    draws: Draws,
+    fitted_by: FittedBy,
+    folds: list[Fold],
+    prob: float,
+    rng: np.random.Generator,
+    reporter: Reporter,
 ) -> CrossValidation:
     reporter.stage("Scoring each fold", len(folds))
     of_all_rows = draws.log_likelihoods(Reporter()) if draws.index.size > 1 else None
     rows, summaries = [], []
     for fold in folds:
-        # It has only copies of other folds' rows.
         if not fold.test[draws.problem.observations.counted_rows].any():
-            continue
-        posterior, how = _without_fold(draws, of_all_rows, method, fold, rng)
+            continue  # It has only copies of other folds' rows.
+        posterior, how = _without_fold(draws, of_all_rows, fitted_by, fold, rng)
         table = _fold_rows(posterior, draws.problem, fold, prob, rng)
         rows.append(table.assign(fold=[fold.label] * len(table)))
         summaries.append({"fold": fold.label, **_scores(table), "rows": len(table), "posterior": how})
