@@ -8,7 +8,7 @@ import pandas as pd
 import pymc as pm
 
 from bayesgp._compiler._compat import check_pytensors_cache
-from bayesgp._utils.checks import check_count, generator
+from bayesgp._utils.checks import check_count, generator, require_count
 from bayesgp._utils.errors import warn
 from bayesgp._utils.parallel import one_blas_thread, usable_cores
 from bayesgp._utils.progress import reporting
@@ -459,5 +459,5 @@ class GP(Specification):
         >>> bg.GP(bg.Matern52()).draw_prior(np.linspace(0, 10, 50), draws=3).shape
         (3, 50)
         """
-        check_count(draws, "draws")
+        require_count(draws, "draws")
         return prior.draw_prior(self._for_prior(X, y, Dense()), draws, generator(random_seed))

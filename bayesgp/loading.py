@@ -54,12 +54,9 @@ def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
         compared = [key for key in saved | given if key != "solver"]
         if different := [key for key in compared if not agree(saved.get(key), given.get(key))]:
             raise ValueError(f"gp is not the specification in {path}: it differs in {', '.join(different)}.")
-        if lacking := set(Problem(gp, stored.data, stored.anchors()).unknowns) - set(
-            stored.tree["posterior"].data_vars
-        ):
-            raise ValueError(
-                f"gp is not the specification in {path}, which has no draws of {sorted(lacking)}."
-            )
+        needed = Problem(gp, stored.data, stored.anchors()).unknowns
+        if lacking := sorted(needed.keys() - stored.tree["posterior"].data_vars.keys()):
+            raise ValueError(f"gp is not the specification in {path}, which has no draws of {lacking}.")
     with netcdf.reading(path):
         spec = gp or GP(**decode_specification(saved))
         problem = Problem(spec, stored.data, stored.anchors())
@@ -67,9 +64,8 @@ def load(path: str | os.PathLike, gp: GP | None = None) -> Fit:
     if missing:
         found = netcdf.probe(problem, stored.tree["posterior"])
         tolerance = 1e-7 if problem.likelihood.exact else 1e-3  # An iteration stops near its answer.
-        for part, a, b in zip(
-            ("kernel", "noise or likelihood", "mean"), decode(stored.description["probe"]), found, strict=True
-        ):
+        parts, recorded = ("kernel", "noise or likelihood", "mean"), decode(stored.description["probe"])
+        for part, a, b in zip(parts, recorded, found, strict=True):
             if a.shape != b.shape or not np.allclose(a, b, rtol=tolerance, atol=1e-9 * np.abs(a).max()):
                 raise ValueError(f"gp is not the specification in {path}: its {part} gives other values.")
     stored.tree["posterior"].attrs |= anchors.as_attributes(problem.registry.anchors)  # Format 1 has none.

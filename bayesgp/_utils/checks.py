@@ -34,10 +34,15 @@ def is_count(value: object) -> TypeGuard[int]:
     return is_integer(value) and value >= 1
 
 
-def check_count(value: object, name: str) -> None:
-    """None passes, since it stands for a default."""
-    if value is not None and not is_count(value):
+def require_count(value: object, name: str) -> None:
+    if not is_count(value):
         raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}.")
+
+
+def check_count(value: object, name: str) -> None:
+    """As `require_count`, where None stands for a default."""
+    if value is not None:
+        require_count(value, name)
 
 
 def check_prob(prob: float, name: str = "prob") -> None:

@@ -69,7 +69,8 @@ def _design(
     groups: str | None, blocks: int | None, horizon: int | None, folds: int | None, required: bool
 ) -> dict[str, Any]:
     """The keywords of a cross-validation."""
-    if not required <= len(_given(groups=groups, blocks=blocks, horizon=horizon)) <= 1:
+    chosen = _given(groups=groups, blocks=blocks, horizon=horizon)
+    if len(chosen) > 1 or (not chosen and (required or folds)):
         raise typer.BadParameter("Give one of --groups, --blocks and --horizon.")
     return _given(groups=groups or blocks, horizon=horizon, folds=folds)
 
@@ -296,9 +297,8 @@ def suggest(
 
     layout = Layout(sep, encoding, spelling=Spelling(decimal, None, date_format), sheet=sheet)
     settings = {"goal": goal, "count": count, "output": y, "random_seed": seed}
-    with output.reserved(
-        [out] if out else [], lambda: overwrite, [p for p in (fit, candidates, pending) if p]
-    ):
+    inputs = [path for path in (fit, candidates, pending) if path]
+    with output.reserved([out] if out else [], lambda: overwrite, inputs):
         output.write(suggest.suggest(fit, input or [], candidates, pending, layout, **settings), out)
 
 

@@ -54,10 +54,8 @@ def specification(
         auto = Auto(settings)
         return auto, [*x, *(name for name in covariate_names(auto.stand_in.mean) if name not in x)]
     gp = GP(parse(kernel, "--kernel"), **settings)
-    read = [
-        *x,
-        *sorted(name for name in gp.kernel.categorical_columns() if isinstance(name, str) and name not in x),
-    ]
+    labels = sorted(name for name in gp.kernel.categorical_columns() if isinstance(name, str))
+    read = x + [name for name in labels if name not in x]
     others = [name for name in covariate_names(gp.mean) if name not in read]
     if others and gp.kernel.columns is None and gp.kernel.reads_columns:
         own = [name for name in read if name in x or gp.kernel.children]
@@ -85,8 +83,8 @@ class Request:
         check_method(self.method, self.options)
         check_prob(self.prob, "--prob")
         names = [*self.by, *self.x, self.y, *self.row_columns.values()]
-        for name in set(self.categories) - set(self.x):
-            raise ValueError(f"--category {name!r} is not among the inputs, {self.x}.")
+        if unknown := [name for name in self.categories if name not in self.x]:
+            raise ValueError(f"--category {unknown[0]!r} is not among the inputs, {self.x}.")
         for name in names:
             if names.count(name) > 1:
                 options = ", ".join(f"--{key}" for key in ("x", "y", *self.row_columns))
@@ -102,6 +100,14 @@ class Request:
         title = f"{self.y} against {', '.join(self.x)}"
         return f"{title}, by {', '.join(self.by)}" if self.by else title
 
+    @property
+    def _kind_of_y(self) -> Kind:
+        if self.gp.likelihood.classes:
+            return "category"
+        if isinstance(self.model, Auto) and "likelihood" not in self.model.held:
+            return "number or class"
+        return "number"
+
     def read(self) -> tuple[pd.DataFrame, list[str]]:
         """The table, and the notes from reading it."""
         categorical = self.gp.kernel.categorical_columns()
@@ -109,10 +115,7 @@ class Request:
         for k, name in enumerate(self.x):
             kinds[name] = "category" if is_among(categorical, name, k, len(self.x)) else "quantity"
         kinds |= dict.fromkeys(self.categories, "category")
-        open_likelihood = isinstance(self.model, Auto) and "likelihood" not in self.model.held
-        kinds[self.y] = (
-            "category" if self.gp.likelihood.classes else "number or class" if open_likelihood else "number"
-        )
+        kinds[self.y] = self._kind_of_y
         kinds |= dict.fromkeys(self.row_columns.values(), "number")
         table, notes = read_table(self.data, kinds, self.layout)
         for name in self.categories:
@@ -162,17 +165,8 @@ def _stamp(request: Request, table: pd.DataFrame) -> str:
     """Equal for runs that give the same results, so that the later may replace the earlier unasked."""
     contents = pd.util.hash_pandas_object(table).to_numpy().sum()
     names = [request.x, request.y, request.row_columns, request.by, *request.categories]
-    return digest(
-        [
-            contents,
-            names,
-            encode_specification(request.gp),
-            type(request.model).__name__,
-            request.method,
-            request.options,
-            request.prob,
-        ]
-    )
+    model = [encode_specification(request.gp), type(request.model).__name__]
+    return digest([contents, names, *model, request.method, request.options, request.prob])
 
 
 def _fit_table(request: Request, table: pd.DataFrame, notes: list[str], out: Path, cores: int | None) -> None:
@@ -193,13 +187,10 @@ def _fit_table(request: Request, table: pd.DataFrame, notes: list[str], out: Pat
         print("\n" + effects.to_string(float_format="{:.4g}".format), flush=True)
         output.write(effects.reset_index(names="effect"), out / "coefficients.csv")
     output.tell("Predicting, and drawing the report")
-    output.write(
-        output.predictions(fit, table, request.row_columns, prob=request.prob), out / "predictions.csv"
-    )
-    write_atomically(
-        out / "report.html",
-        report.of_fit(fit, request.title, notes, request.prob, request.data.name, out).encode(),
-    )
+    predictions = output.predictions(fit, table, request.row_columns, prob=request.prob)
+    output.write(predictions, out / "predictions.csv")
+    page = report.of_fit(fit, request.title, notes, request.prob, request.data.name, out)
+    write_atomically(out / "report.html", page.encode())
     output.tell(f"Wrote fit.nc, predictions.csv and report.html to {out}.")
 
 
@@ -226,11 +217,8 @@ def _fit_groups(
     record: Path,
     stamp: str,
 ) -> None:
-    options: dict[str, Any] = request.options | {
-        **request.row_columns,
-        "method": request.method,
-        "cores": cores,
-    }
+    options: dict[str, Any] = {"method": request.method, "cores": cores}
+    options |= request.options | request.row_columns
     fits = fit_many(request.model, table, request.x, request.y, request.by, out=record.parent, **options)
     summary = fits.summary()
     summary["notes"] = [

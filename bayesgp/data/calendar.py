@@ -29,14 +29,10 @@ def _calendar_step(clock: pd.DatetimeIndex, days: float) -> pd.DateOffset | None
     months = round(days / _DAYS_IN_MONTH)
     if months and clock.is_month_end.all():
         return pd.offsets.MonthEnd(months)
-    if (
-        months
-        and np.ptp(clock.day) < 4
-        and (np.ptp(clock.day) == 0 or np.ptp(np.diff(clock)) > np.timedelta64(0))
-    ):
-        return pd.DateOffset(
-            months=months
-        )  # A few days of leeway take in the first working day of each month.
+    # A few days of leeway take in the first working day of each month, but not a fixed step of 28 or 30 days.
+    drift, equal_gaps = np.ptp(clock.day), np.ptp(np.diff(clock)) == np.timedelta64(0)
+    if months and (drift == 0 or (drift < 4 and not equal_gaps)):
+        return pd.DateOffset(months=months)
     if 13 <= days <= 17 and set(clock.day) in ({1, 15}, {1, 16}):
         return pd.offsets.SemiMonthBegin(day_of_month=int(clock.day.max()))
     return pd.DateOffset(days=round(days))
@@ -63,11 +59,10 @@ def _later_dates(dates: pd.DatetimeIndex, gap: float, steps: int) -> pd.Datetime
             kept &= ~getattr(past, part).isin(passed.index)
     if np.sum(dates >= past[0]) < 0.8 * kept.sum():  # The rows are too sparse to show a rule.
         skipped = {}
-    reach = (
-        int(steps * len(past) / kept.sum() + max(_CYCLES[part] for part in skipped) / gap) + 8
-        if skipped
-        else steps
-    )
+    reach = steps
+    if skipped:  # Enough more steps to make up for those that are skipped.
+        longest_cycle = max(_CYCLES[part] for part in skipped)
+        reach = int(steps * len(past) / kept.sum() + longest_cycle / gap) + 8
     later = _grid(dates, gap, range(1, reach + 1))
     for part, values in skipped.items():
         later = later[~getattr(later, part).isin(values)]

@@ -9,7 +9,6 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-_DAY = pd.Timedelta(days=1)
 _EPOCH = np.datetime64(0, "s")
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
 _DATES = {"datetime64", "datetime", "date", "period"}

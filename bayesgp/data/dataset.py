@@ -151,8 +151,9 @@ class Data:
     def output_name(self, position: int) -> str:
         """What the function is, for labels: y, its rate, or the probability of one of its two classes."""
         column = self.outputs.columns[position]
-        for size in self.row_data.keys() & {"exposure", "trials"}:
-            return f"{column.name} / {size}"
+        for size in ("exposure", "trials"):
+            if size in self.row_data:
+                return f"{column.name} / {size}"
         return f"P({column.name} = {column.categories[1]})" if column.categories else column.name
 
     @property

@@ -105,6 +105,11 @@ class Schema:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @property
+    def quantities(self) -> list[int]:
+        """The positions of the columns that hold numbers, dates or durations."""
+        return [k for k, column in enumerate(self.columns) if column.kind != "category"]
+
     def position(self, column: str | int) -> int:
         """Text is a column's name, and a whole number is its position."""
         count, name = len(self.columns), str(column)
@@ -140,14 +145,10 @@ class Schema:
         lone_series = len(self.columns) == 1 and len(getattr(table, "shape", ())) == 1
         if names and self.named and not lone_series:
             if missing := [name for name in self.names if name not in names]:
-                groups = [
-                    column.name
-                    for column in self.columns
-                    if column.role == "group" and column.name in missing
-                ]
-                advice = (
-                    f" For a new group, give {groups[0]!r} any label that the data lack." if groups else ""
-                )
+                groups = [c.name for c in self.columns if c.role == "group" and c.name in missing]
+                advice = ""
+                if groups:
+                    advice = f" For a new group, give {groups[0]!r} any label that the data lack."
                 raise ValueError(f"{argument} lacks the columns {missing}; the fit has {self.names}.{advice}")
             parts, names = [parts[names.index(name)] for name in self.names], self.names
         if len(parts) != len(self.columns):

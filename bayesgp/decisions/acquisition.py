@@ -8,6 +8,7 @@ from scipy.special import erfcx, ndtri
 from scipy.stats import qmc
 
 from bayesgp._compiler.arrays import LOG_TWO_PI
+from bayesgp._utils.blocks import slices
 from bayesgp.results.ensemble import Ensemble, Function
 from bayesgp.solvers.dense.stack import Moments
 
@@ -24,9 +25,9 @@ def log_improvement(t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ratio = np.where(size < 1e4, 1 - size * mills, 1 / (size**2 + 3))
     density, positive = np.exp(log_density), t > 0
     rest = np.where(positive, size + density * ratio, ratio)
-    return np.log(rest) + np.where(positive, 0.0, log_density), np.where(
-        positive, 1 - density * mills, mills
-    ) / rest
+    logarithm = np.log(rest) + np.where(positive, 0.0, log_density)
+    slope = np.where(positive, 1 - density * mills, mills) / rest
+    return logarithm, slope
 
 
 class Acquisition(ABC):
@@ -41,9 +42,8 @@ class Acquisition(ABC):
         self._at_references = self._function.moments(references)
         covariance, first = ensemble.problem.system.covariance, references[:1]
         smooth = np.array([covariance.matrix(values, first, first)[0] for values in self._function.values])
-        self._white = (
-            np.array([covariance.diagonal(values, first) for values in self._function.values]) - smooth
-        )
+        whole = np.array([covariance.diagonal(values, first) for values in self._function.values])
+        self._white = whole - smooth
         self._floor = _ROUND_OFF * smooth + 1e-300  # Like `_white`, it is draws × 1.
 
     def _eigen(self, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -66,8 +66,11 @@ class Acquisition(ABC):
         return (largest + np.log(total)).ravel(), sizes / total
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        blocks = (X[start : start + _BLOCK_POINTS] for start in range(0, len(X), _BLOCK_POINTS))
-        return np.concatenate([self._total(self._terms(self._function.moments(b))[0])[0] for b in blocks])
+        values = np.empty(len(X))
+        for block in slices(len(X), _BLOCK_POINTS):
+            terms, _ = self._terms(self._function.moments(X[block]))
+            values[block], _ = self._total(terms)
+        return values
 
     def with_gradient(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         moments, to_points = self._function.linearize(X)
@@ -138,9 +141,8 @@ class VarianceReduction(Acquisition):
         loadings = covariance[..., : self._pending] @ self._whitener
         with_region = covariance[..., self._pending :] - loadings @ self._explained
         squares = np.vecdot(with_region, with_region)[..., None] + 1e-300
-        observed = (np.maximum(variance - np.vecdot(loadings, loadings), self._floor) + self._noise)[
-            ..., None
-        ]
+        left = np.maximum(variance - np.vecdot(loadings, loadings), self._floor)
+        observed = (left + self._noise)[..., None]
 
         def pullback(shares: np.ndarray) -> Moments:
             d_region, d_observed = 2 * shares * (with_region / squares), -shares / observed

@@ -6,6 +6,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from bayesgp._utils.blocks import slices
 from bayesgp._utils.progress import Reporter
 from bayesgp.data.schema import read_table
 from bayesgp.likelihoods.bound import Conditional, Predictive
@@ -69,15 +70,14 @@ def _simulated(
 
     mean = draws.average(mean_of, len(weights) * problem.data.y.shape[1], reporter)
     if len(X) <= _JOINT_POINTS:
-        values = weights @ draw_functions(draws, target, X, _JOINT_DRAWS, rng, reporter).reshape(
-            _JOINT_DRAWS, len(X), -1
-        )
+        functions = draw_functions(draws, target, X, _JOINT_DRAWS, rng, reporter)
+        values = weights @ functions.reshape(_JOINT_DRAWS, len(X), -1)
     else:
         from bayesgp.decisions.paths import Paths  # It imports scipy.stats, which is slow.
 
-        paths, values = Paths(draws, _PATHS, rng, reporter, False), np.zeros((_PATHS, *mean.shape))
+        paths, values = Paths(draws, _PATHS, rng, reporter), np.zeros((_PATHS, *mean.shape))
         paths.check(X)
-        for block in (slice(start, start + _JOINT_POINTS) for start in range(0, len(X), _JOINT_POINTS)):
+        for block in slices(len(X), _JOINT_POINTS):
             values += weights[:, block] @ paths.at(X[block]).reshape(_PATHS, len(X[block]), -1)
     return [mean, values.std(axis=0), *np.quantile(values, ends, axis=0)]
 

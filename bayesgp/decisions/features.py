@@ -2,7 +2,7 @@
 
 Independent random functions add and multiply as their kernels do, so only single kernels need a method of their own:
 Fourier features where there is a spectrum (Rahimi and Recht 2007), a hash for labels, and for any other kernel a
-pivoted Cholesky factor on anchor points, which is exact where its rank is finite.
+pivoted Cholesky factor on landmark points, which is exact where its rank is finite.
 """
 
 from abc import ABC, abstractmethod
@@ -38,7 +38,7 @@ type Warp = Callable[[Variable], Variable]  # From the data's columns to those t
 # Near the data, only high frequencies are left open. So the k-th of n frequencies has the share (k / n)^5 of the
 # variance above it, and not k / n, and a smaller amplitude to match.
 _TAIL_POWER = 5
-_ANCHOR_ROWS, _ANCHORS_IN_BOX = 512, 256
+_LANDMARK_ROWS, _LANDMARKS_IN_BOX = 512, 256
 _BOX_WIDTHS = (1.2, 2.0, 7.0)  # Times the data's own.
 _LEAST_PIVOT = 1e-12
 
@@ -151,45 +151,44 @@ class _Fourier(Term):
         origin, strata = self.embed(values, self.origin), rng.permutation(count)
         low, high = (strata / count) ** _TAIL_POWER, ((strata + 1) / count) ** _TAIL_POWER
         directions = rng.standard_normal((origin.shape[1], count))
-        frequencies = (
-            directions * radii.exceeded_by(rng.uniform(low, high)) / np.linalg.norm(directions, axis=0)
-        )
+        sizes = radii.exceeded_by(rng.uniform(low, high))
+        frequencies = directions * sizes / np.linalg.norm(directions, axis=0)
         phases = rng.uniform(0, 2 * np.pi, count)
         amplitudes = np.sqrt(2 * count * (high - low) * self.variance(values, self.origin))
         return lambda X, _: _waves(plain(self.embed(values, X) - origin), frequencies, phases, amplitudes)
 
 
 @dataclass
-class _Anchored(Term):
-    """The part of a kernel that its values at the anchors explain (Nyström's approximation)."""
+class _Nystrom(Term):
+    """The part of a kernel that its values at the landmarks explain (Nyström's approximation)."""
 
     covariance: Covariance
-    anchors: np.ndarray
+    landmarks: np.ndarray
     normal: bool
 
     def _basis(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
-        """The anchors that are needed, and the lower Cholesky factor of their matrix."""
-        variances = self.covariance.diagonal(values, self.anchors)
+        """The landmarks that are needed, and the lower Cholesky factor of their matrix."""
+        variances = self.covariance.diagonal(values, self.landmarks)
         usable = np.isfinite(variances) & (variances > 0)
-        anchors, sds = self.anchors[usable], np.sqrt(variances[usable])
-        correlation = self.covariance.matrix(values, anchors, anchors) / sds / sds[:, None]
+        landmarks, sds = self.landmarks[usable], np.sqrt(variances[usable])
+        correlation = self.covariance.matrix(values, landmarks, landmarks) / sds / sds[:, None]
         factor, pivots, rank, _ = dpstrf(correlation.T, tol=_LEAST_PIVOT, lower=1, overwrite_a=1)
         chosen = pivots[:rank] - 1
-        return anchors[chosen], sds[chosen, None] * np.tril(factor[:rank, :rank])
+        return landmarks[chosen], sds[chosen, None] * np.tril(factor[:rank, :rank])
 
     def draw(self, values: Values, count: int, rng: np.random.Generator) -> Field:
-        anchors, root = self._basis(values)
-        shape = len(anchors), count
+        landmarks, root = self._basis(values)
+        shape = len(landmarks), count
         independent = rng.standard_normal(shape) if self.normal else _signs(rng, shape)
         weights = solve_triangular(root, independent, lower=True, trans="T")
-        return lambda X, _: self.covariance.matrix(values, X, anchors) @ weights
+        return lambda X, _: self.covariance.matrix(values, X, landmarks) @ weights
 
     def missed(self, values: Values) -> Callable[[np.ndarray], np.ndarray]:
         """A function of points, for the share of the kernel's variance that is not explained there."""
-        anchors, root = self._basis(values)
+        landmarks, root = self._basis(values)
 
         def share(X: np.ndarray) -> np.ndarray:
-            features = solve_triangular(root, self.covariance.matrix(values, X, anchors).T, lower=True)
+            features = solve_triangular(root, self.covariance.matrix(values, X, landmarks).T, lower=True)
             variances = self.covariance.diagonal(values, X)
             return (variances - np.sum(features**2, axis=0)) / (variances + 1e-300)
 
@@ -197,7 +196,7 @@ class _Anchored(Term):
 
 
 class Expansion:
-    """A bound kernel as a sum of `terms`. `anchored` has those among their parts that rest on anchors.
+    """A bound kernel as a sum of `terms`. `on_landmarks` has those among their parts that rest on landmarks.
 
     `typical` values decide how each part is treated. Without `white`, a `White` term is on the rows alone, as noise is.
     """
@@ -205,7 +204,7 @@ class Expansion:
     def __init__(self, kernel: base.Kernel, data: Data, typical: Values, white: bool = True) -> None:
         self._data, self._typical, self._white = data, typical, white
         self._X = pt.tensor(dtype="float64", shape=(None, data.X.shape[1]))
-        self.anchored: list[_Anchored] = []
+        self.on_landmarks: list[_Nystrom] = []
         self.terms = self._expand(kernel, lambda x: x, normal=True)
 
     def _numeric(self, expression: Variable) -> Callable[[Values, np.ndarray], np.ndarray]:
@@ -249,8 +248,8 @@ class Expansion:
         if fourier := self._fourier(kernel, x):
             return [fourier]
         covariance = Covariance(lambda a, b, same: kernel.pair(warp(a), warp(b), same), self._data.X.shape[1])
-        self.anchored.append(_Anchored(covariance, self._anchors, normal))
-        return [self.anchored[-1]]
+        self.on_landmarks.append(_Nystrom(covariance, self._landmarks, normal))
+        return [self.on_landmarks[-1]]
 
     def _fourier(self, kernel: Any, x: Variable) -> Term | None:
         if kernel.children:
@@ -272,14 +271,14 @@ class Expansion:
         return _Fourier(self._numeric(x), self._data.X[:1], spectrum, self._numeric(kernel.variance))
 
     @cached_property
-    def _anchors(self) -> np.ndarray:
+    def _landmarks(self) -> np.ndarray:
         """Some of the rows, and points that fill ever wider boxes around them, with every category."""
         X, rng = self._data.X, np.random.default_rng(0)
         low, high = X.min(axis=0), X.max(axis=0)
         span = np.where(high > low, high - low, 1.0)
-        levels = qmc.Sobol(X.shape[1], rng=rng).random(_ANCHORS_IN_BOX)
+        levels = qmc.Sobol(X.shape[1], rng=rng).random(_LANDMARKS_IN_BOX)
         boxes = np.vstack([(low + high) / 2 + width * span * (levels - 0.5) for width in _BOX_WIDTHS])
         for k, column in enumerate(self._data.inputs.columns):
             if column.kind == "category":
                 boxes[:, k] = rng.permutation(len(boxes)) % len(column.categories)
-        return np.vstack([X[rng.permutation(len(X))[:_ANCHOR_ROWS]], boxes])
+        return np.vstack([X[rng.permutation(len(X))[:_LANDMARK_ROWS]], boxes])

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesgp._utils.blocks import slices
 from bayesgp._utils.errors import require_memory, warn
 from bayesgp._utils.parallel import thread_map, usable_cores
 from bayesgp._utils.progress import Reporter
@@ -20,11 +21,9 @@ from bayesgp.results.outcome import per_output
 from bayesgp.solvers.dense.solver import Dense
 
 _FEATURES, _FEWEST_FEATURES = 16_384, 256  # Over all sets, and in each.
-_FEWEST_SETS, _MOST_SETS = (
-    16,
-    100,
-)  # Of features. The paths of one set share its error, and its hyperparameters.
-_BLOCK_POINTS = 256
+# Sets of features. The paths of one set share its error, and its hyperparameters.
+_FEWEST_SETS, _MOST_SETS = 16, 100
+_BLOCK_POINTS, _CHECKED_POINTS = 256, 4096  # At a time.
 _MOST_MISSED = 0.1  # Of the posterior variance.
 _TRIAL_PATHS, _TRIAL_POINTS = 4096, 256
 
@@ -39,7 +38,7 @@ class _Set:
         expansion: Expansion,
         features: int,
         count: int,
-        rng: Any,
+        rng: np.random.Generator,
     ) -> None:
         self._problem, self.values, self._scale = problem, conditional.values, conditional.scale
         self._columns = columns = count * len(self._scale)
@@ -48,9 +47,8 @@ class _Set:
             weights = None if term.normal else rng.standard_normal((features, columns)) / np.sqrt(features)
             self._fields.append((term.draw(self.values, columns if term.normal else features, rng), weights))
         if (covariates := problem.mean.covariates) is not None:
-            self._fields.append(
-                (lambda X, _: covariates.of(X), rng.standard_normal((len(covariates), columns)))
-            )
+            coefficients = rng.standard_normal((len(covariates), columns))
+            self._fields.append((lambda X, _: covariates.of(X), coefficients))
         rows, factorization = problem.data.rows, conditional.factorization
         observed = self._prior(problem.data.X, np.arange(1, rows + 1, dtype=np.uint64))
         observed += np.sqrt(factorization.noise)[:, None] * rng.standard_normal(observed.shape)
@@ -59,7 +57,7 @@ class _Set:
 
     def _prior(self, X: np.ndarray, tags: np.ndarray) -> np.ndarray:
         total = np.zeros((len(X), self._columns))
-        for block in (slice(start, start + _BLOCK_POINTS) for start in range(0, len(X), _BLOCK_POINTS)):
+        for block in slices(len(X), _BLOCK_POINTS):
             for field, weights in self._fields:
                 features = field(X[block], tags[block])
                 total[block] += features if weights is None else features @ weights
@@ -89,11 +87,9 @@ class Paths:
         self._count, self._latent, self._read = count, latent, PointReader(problem.data.inputs)
         self._typical = draws.middle
         typical, outputs = problem.values(self._typical), problem.data.y.shape[1]
-        problem.mean_at(
-            problem.function, typical, problem.data.X[:1]
-        )  # A mean that does not extend is refused.
+        problem.mean.check_extends()
         self._expansion = Expansion(problem.kernel, problem.data, typical, white)
-        self._missed = [term.missed(typical) for term in self._expansion.anchored]
+        self._missed = [term.missed(typical) for term in self._expansion.on_landmarks]
         sets = min(count, max(_FEWEST_SETS, min(len(draws.points), _MOST_SETS)))
         self._features = max(_FEATURES // max(sets, _FEWEST_SETS), _FEWEST_FEATURES)
         entries = count * outputs * (problem.data.rows + self._features * len(self._expansion.terms))
@@ -142,13 +138,12 @@ class Paths:
         return result
 
     def check(self, X: np.ndarray) -> None:
-        """Warn if a part of the kernel that rests on anchors misses much of the variance that the data leave."""
+        """Warn if a part of the kernel that rests on landmarks misses much of the variance that the data leave."""
         if not self._missed:
             return
-        blocks = np.array_split(X, -(-len(X) // 4096))
-        shares = np.max(
-            [np.concatenate([missed(block) for block in blocks]) for missed in self._missed], axis=0
-        )
+        shares = np.empty(len(X))
+        for block in slices(len(X), _CHECKED_POINTS):
+            shares[block] = np.max([missed(X[block]) for missed in self._missed], axis=0)
         if shares.max() < 1e-8:
             return
         problem, worst = self._problem, X[[shares.argmax()]]
@@ -186,16 +181,10 @@ class Paths:
         """
         problem, rng = self._problem, np.random.default_rng(0)
         X, squares = rng.permutation(self._read(X_new))[:_TRIAL_POINTS], []
+        paths_each = math.ceil(_TRIAL_PATHS / len(self._sets))
         for point in self._points:
             conditional = problem.condition(point)
-            trial = _Set(
-                problem,
-                conditional,
-                self._expansion,
-                self._features,
-                -(-_TRIAL_PATHS // len(self._sets)),
-                rng,
-            )
+            trial = _Set(problem, conditional, self._expansion, self._features, paths_each, rng)
             mean, variance = conditional.moments(problem.function, X)
             gaps = trial(X, latent=True) - mean - problem.mean_at(problem.function, conditional.values, X)
             squares.append((np.mean(gaps**2, axis=0) + 1e-300) / (variance + 1e-300))

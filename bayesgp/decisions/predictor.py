@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesgp._utils.blocks import slices
 from bayesgp.decisions.points import PointReader
 from bayesgp.likelihoods.bound import mixed_moments
 from bayesgp.likelihoods.links import LINKS, Link
@@ -24,11 +25,11 @@ def _linked_slopes(
     sd = np.sqrt(variance) + 1e-150
     f = mean + sd * _NODES[:, None, None]
     slope = link.slope(f)
-    rules = _NODE_WEIGHTS, _NODE_WEIGHTS * _NODES
-    first, second = (
-        [np.tensordot(r, g, 1) for r in rules] for g in (slope, slope * (link.inverse(f) - centre))
-    )
-    return [first[0], first[1] / (2 * sd), second[0], second[1] / (2 * sd)]
+    slopes = []
+    for derivative in (slope, slope * (link.inverse(f) - centre)):
+        slopes.append(np.tensordot(_NODE_WEIGHTS, derivative, 1))
+        slopes.append(np.tensordot(_NODE_WEIGHTS * _NODES, derivative, 1) / (2 * sd))
+    return slopes
 
 
 class Predictor:
@@ -43,10 +44,8 @@ class Predictor:
     def __init__(self, ensemble: Ensemble, latent: bool = False) -> None:
         problem = ensemble.problem
         self._function, self._read = ensemble.function, PointReader(problem.data.inputs)
-        self._weights, self._squared_scales = (
-            ensemble.weights[:, None, None],
-            self._function.scales[:, None] ** 2,
-        )
+        self._weights = ensemble.weights[:, None, None]
+        self._squared_scales = self._function.scales[:, None] ** 2
         self._links = []
         if not latent and problem.likelihood.link is not LINKS["identity"]:
             self._links = [problem.likelihood.link_at(values) for values in self._function.values]
@@ -62,7 +61,7 @@ class Predictor:
         if len(X) <= size:
             first, second = method(X)
         else:
-            parts = [method(X[start : start + size]) for start in range(0, len(X), size)]
+            parts = [method(X[block]) for block in slices(len(X), size)]
             first, second = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
         return per_output(first), per_output(second)
 

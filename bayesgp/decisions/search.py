@@ -138,8 +138,8 @@ class Box(Domain):
         changed = chances <= np.maximum(rng.random((*shape[:2], 1)), chances.min(axis=-1, keepdims=True))
         return np.where(changed, moved, levels[:, None])
 
-    def _climb(self, acquisition: Acquisition, starts: np.ndarray) -> np.ndarray:
-        """All the starts rise as one problem. A run that leaves the feasible set goes back along a line to its edge."""
+    def _maximize(self, acquisition: Acquisition, starts: np.ndarray) -> np.ndarray:
+        """L-BFGS-B from all the starts, as one problem. A run that leaves the feasible set goes back along a line to its edge."""
         free, space = ~self._discrete, self._space
         if not free.any():
             return starts
@@ -152,13 +152,10 @@ class Box(Domain):
             values, gradient = acquisition.with_gradient(X)
             return -values.sum(), -(gradient * (above - below) / (around[2] - around[1]))[:, free].ravel()
 
-        first, options = (
-            starts[:, free].ravel(),
-            {"maxiter": _ITERATIONS, "maxfun": 2 * _ITERATIONS, "ftol": 1e-6},
-        )
-        found = minimize(
-            loss, first, jac=True, method="L-BFGS-B", bounds=[(0, 1)] * len(first), options=options
-        )
+        first = starts[:, free].ravel()
+        bounds = [(0, 1)] * len(first)
+        options = {"maxiter": _ITERATIONS, "maxfun": 2 * _ITERATIONS, "ftol": 1e-6}
+        found = minimize(loss, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
         levels[:, free] = found.x.reshape(len(levels), -1)
         if (outside := ~self._is_feasible(space.at(levels))).any():
             good, bad = starts[outside], levels[outside]
@@ -190,9 +187,9 @@ class Box(Domain):
         levels = np.vstack([leading(self._spread_levels), leading(np.concatenate(near))])
         if not len(levels):
             raise ValueError(_EXHAUSTED)
-        levels = better(levels, self._climb(acquisition, levels)[:, None])
+        levels = better(levels, self._maximize(acquisition, levels)[:, None])
         if self._feasible is not None or self._discrete.any():
             for _ in range(_RANDOM_ROUNDS):
                 levels = better(levels, self._neighbors(levels, _NEAR_POINTS // len(levels)))
         levels = leading(levels)[:1]
-        return self._space.at(better(levels, self._climb(acquisition, levels)[:, None]))[0]
+        return self._space.at(better(levels, self._maximize(acquisition, levels)[:, None]))[0]

@@ -55,9 +55,11 @@ def _between(low: float, high: float, u: np.ndarray) -> np.ndarray:
 
 def _one_of(values: np.ndarray) -> Margin:
     values = np.sort(values)
-    return Margin(
-        lambda u: values[np.minimum((u * len(values)).astype(int), len(values) - 1)], True, values=values
-    )
+
+    def quantile(u: np.ndarray) -> np.ndarray:
+        return values[np.minimum((u * len(values)).astype(int), len(values) - 1)]
+
+    return Margin(quantile, discrete=True, values=values)
 
 
 def _range(low: float, high: float, scale: str | None, where: str) -> Margin:
@@ -66,7 +68,9 @@ def _range(low: float, high: float, scale: str | None, where: str) -> Margin:
     if scale == "int":
         if low % 1 or high % 1:
             raise ValueError(f"{where} is for whole numbers, so its bounds must be whole.")
-        return Margin(lambda u: np.minimum(np.floor(low + u * (high - low + 1)), high), True, True)
+        return Margin(
+            lambda u: np.minimum(np.floor(low + u * (high - low + 1)), high), discrete=True, whole=True
+        )
     if scale == "log":
         if low <= 0:
             raise ValueError(f"{where} is on a log scale, so its bounds must be above zero.")
@@ -86,7 +90,7 @@ def _distribution(given: Any, column: Column, where: str) -> Margin:
         raise ValueError(f"{where} must be one distribution, with valid parameters.")
     column.check(quantiles, where)
     whole = not np.any(quantiles % 1)
-    return Margin(lambda u: np.maximum(inverse(u), least), whole, whole)
+    return Margin(lambda u: np.maximum(inverse(u), least), discrete=whole, whole=whole)
 
 
 def _is_range(given: Any, column: Column, observed: np.ndarray) -> bool:

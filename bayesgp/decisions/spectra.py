@@ -71,11 +71,8 @@ def _from_profile(kernel: Stationary, columns: int) -> Spectrum:
         if not np.isfinite(profile).all() or abs(profile[0] - 1) > _TOLERANCE:
             return None
         weights = nnls(gaussians, profile, maxiter=10_000)[0]
-        return (
-            Radii(_SMOOTH_GRID, each @ weights)
-            if np.abs(gaussians @ weights - profile).max() < _TOLERANCE
-            else None
-        )
+        misfit = np.abs(gaussians @ weights - profile).max()
+        return Radii(_SMOOTH_GRID, each @ weights) if misfit < _TOLERANCE else None
 
     return spectrum
 

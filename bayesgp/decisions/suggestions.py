@@ -32,7 +32,7 @@ def read_domain(inputs: Any, data: Data, feasible: Callable | None, rng: np.rand
         raise TypeError(f"feasible must be a function of a table of points, not {feasible!r}.")
     if isinstance(inputs, Mapping):
         space = Space.read(inputs, data)
-        warn_if_unexplored(space, data, 0.0)
+        warn_if_unexplored(space, data, least=0.0)
         return Box(space, feasible, rng)
     if inputs is None or isinstance(inputs, str | list | tuple):
         raise TypeError(
@@ -45,16 +45,17 @@ def _contenders(ensemble: Ensemble, domain: Domain, output: int, sign: float) ->
     """The rows in the domain that may be the best, best first. If it has no rows, its best point stands in."""
     X = np.unique(ensemble.problem.data.X, axis=0)
     X = X[domain.contains(X)]
-    most = _MOST_CONTENDERS if len(X) else 1
-    X = X if len(X) else domain.spread
+    has_rows = len(X) > 0
+    if not has_rows:
+        X = domain.spread
     mean, variance, _ = ensemble.function.moments(X)
     variance = variance * ensemble.function.scales[:, [output]] ** 2
     mean, sd = mixed_moments(ensemble.weights[:, None], sign * mean[..., output], variance)
-    if most == 1:
+    if not has_rows:
         return X[[mean.argmin()]]
     best = np.argmin(mean + _CONTENDING_SDS * sd)
     gaps = (mean - mean[best]) / (np.hypot(sd, sd[best]) + 1e-300)
-    order = np.argsort(gaps, kind="stable")[:most]
+    order = np.argsort(gaps, kind="stable")[:_MOST_CONTENDERS]
     order = order[gaps[order] < _CONTENDING_SDS]
     return X[order if len(order) else [best]]
 
@@ -72,7 +73,8 @@ def suggest(
     problem, sign = ensemble.problem, _SIGNS[goal]
     ensemble.fill(reporter)
     references = _contenders(ensemble, domain, output, sign) if sign else domain.spread[:_REGION_POINTS]
-    spent = problem.data.X[: None if problem.likelihood.noise_free else 0]  # A second run there says nothing.
+    # Without noise, a second run at one of the rows says nothing.
+    spent = problem.data.X if problem.likelihood.noise_free else problem.data.X[:0]
     reporter.stage("Choosing runs", count)
     for _ in range(count):
         acquisition: Acquisition

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bayesgp._utils.checks import check_prob, generator, is_count
+from bayesgp._utils.checks import check_prob, generator, require_count
 from bayesgp._utils.errors import warn
 from bayesgp._utils.parallel import one_blas_thread
 from bayesgp.decisions.predictor import Predictor
@@ -23,15 +23,9 @@ if TYPE_CHECKING:
     from bayesgp.decisions.paths import Paths
 
 _MEMORY = 1e9
-_DENSE_ROWS = (
-    600  # Up to here, a dense factor is the fastest way to a few points, whichever solver made the fit.
-)
-_CONTROL_DRAWS = 4
-
-
-def _require_count(value: Any, name: str) -> None:
-    if not is_count(value):
-        raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}.")
+# Up to here, a dense factor is the fastest way to a few points, whichever solver made the fit.
+_DENSE_ROWS = 600
+_CONTROL_DRAWS = 4  # Their mean is the control variate for Sobol's indices.
 
 
 class Deciding(FitCore):
@@ -123,7 +117,7 @@ class Deciding(FitCore):
         """
         from bayesgp.decisions.paths import Paths
 
-        _require_count(draws, "draws")
+        require_count(draws, "draws")
         with self._reporting(self._thinned(min(draws, 100))) as reporter:
             return Paths(self._draws, draws, generator(random_seed), reporter, latent)
 
@@ -175,9 +169,9 @@ class Deciding(FitCore):
         from bayesgp.decisions.space import Space, warn_if_unexplored
 
         check_prob(prob)
-        _require_count(draws, "draws")
+        require_count(draws, "draws")
         space, position, rng = Space.read(inputs, self.data), self._output(output), generator(random_seed)
-        warn_if_unexplored(space, self.data, 0.5)
+        warn_if_unexplored(space, self.data, least=0.5)
         few = Ensemble.keeping(self._thinned(_CONTROL_DRAWS))
         with self._reporting(self._thinned(100), 1000 * self.data.X.shape[1]) as reporter:
             paths = Paths(self._draws, draws, rng, reporter, latent, white=False)
@@ -267,7 +261,7 @@ class Deciding(FitCore):
         """
         from bayesgp.decisions import suggestions
 
-        _require_count(count, "count")
+        require_count(count, "count")
         suggestions.check_goal(goal)
         position, rng = self._output(output), generator(random_seed)
         domain, waiting = suggestions.read_domain(inputs, self.data, feasible, rng), self.data.X[:0]

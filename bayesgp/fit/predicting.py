@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesgp._utils.checks import as_vector, check_count, check_prob, generator, is_count
+from bayesgp._utils.checks import as_vector, check_prob, generator, is_count, require_count
 from bayesgp.data import read_row_data, require_one_order
 from bayesgp.decisions import averages
 from bayesgp.fit.core import FitCore
@@ -145,7 +145,7 @@ class Predicting(FitCore):
         >>> decades.min(axis=1).shape  # The lowest level in each possible decade.
         (500,)
         """
-        check_count(draws, "draws")
+        require_count(draws, "draws")
         (X, _), target = self._points(X_new), self._target(component, derivative, centered)
         with self._reporting(self._thinned(draws), len(X)) as reporter:
             return prediction.draw_functions(self._draws, target, X, draws, generator(random_seed), reporter)

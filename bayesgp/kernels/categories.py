@@ -103,13 +103,8 @@ class _Labelled(Composite):
         return self.children[0].positions(schema)
 
     def bind(self, context: Context) -> Any:
-        factors = [
-            self.children[0].bind(
-                replace(
-                    context, added_to_mean=False, within_groups=context.within_groups or self.by is not None
-                )
-            )
-        ]
+        within_groups = context.within_groups or self.by is not None
+        factors = [self.children[0].bind(replace(context, added_to_mean=False, within_groups=within_groups))]
         if self.by is not None:
             factors.append(Group(0)._with(_UNIT, columns=(context.schema.position(self.by),)))
         if self.related:

@@ -73,7 +73,7 @@ class Changepoint(Composite):
         return self._with(children=tuple(parts.values()), signs=tuple(parts)) if parts else None
 
     def _position(self, schema: Schema) -> int:
-        options = [k for k, column in enumerate(schema.columns) if column.kind != "category"]
+        options = schema.quantities
         chosen = options if self.along is None else [schema.position(self.along)]
         if len(chosen) != 1 or chosen[0] not in options:
             raise ValueError(

@@ -17,10 +17,9 @@ from bayesgp._compiler.features import Features
 from bayesgp._compiler.graph import Evaluator, Values, sources
 from bayesgp._compiler.program import Program
 from bayesgp._compiler.trace import Formula, Trace, trace, trace_features
+from bayesgp._utils.blocks import slices
 
-
-def _tiles(count: int) -> list[slice]:
-    return [slice(start, start + 512) for start in range(0, count, 512)]
+_TILE_POINTS = 512
 
 
 class KernelMatrix(CompiledOp):
@@ -203,14 +202,14 @@ class Covariance:
         if weights is None:
             return self.matrix(values, X, X2)
         (left, right, theta), result = self.arrays(values, X, X2), np.zeros((len(weights), len(X2)))
-        for a, b in product(_tiles(len(X)), _tiles(len(X2))):
+        for a, b in product(slices(len(X), _TILE_POINTS), slices(len(X2), _TILE_POINTS)):
             result[:, b] += weights[:, a] @ self._tile(left[:, a], right[:, b], theta, False)
         return result
 
     def of_sums(self, values: Values, X: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The variance of each weighted sum of the points, a tile at a time."""
         (left, right, theta), result = self.arrays(values, X, X), np.zeros(len(weights))
-        for a, b in combinations_with_replacement(_tiles(len(X)), 2):
+        for a, b in combinations_with_replacement(slices(len(X), _TILE_POINTS), 2):
             tile = self._tile(left[:, a], right[:, b], theta, a == b)
             result += (1 if a == b else 2) * np.vecdot(weights[:, a] @ tile, weights[:, b])
         return result

@@ -10,6 +10,8 @@ from pytensor.graph import Variable
 from bayesgp.data import Schema
 
 EARTH_RADIUS = 6371.0  # In km.
+# The role of a column, its usual names, and its largest size in degrees.
+_GEOGRAPHIC = ("longitude", "lon|long|lng|longitude", 360), ("latitude", "lat|latitude", 90)
 
 
 def plane(metric: str, schema: Schema, positions: list[int]) -> list[int]:
@@ -27,16 +29,10 @@ def plane(metric: str, schema: Schema, positions: list[int]) -> list[int]:
 def geographic_columns(schema: Schema, X: np.ndarray) -> list[int] | None:
     """The longitude and the latitude: those that a kernel on the sphere reads, or that are named so and in range."""
     found = []
-    for role, pattern, limit in (
-        ("longitude", "lon|long|lng|longitude", 360),
-        ("latitude", "lat|latitude", 90),
-    ):
+    for role, pattern, limit in _GEOGRAPHIC:
         for k, column in enumerate(schema.columns):
-            named = (
-                re.fullmatch(rf"(?i)(.*[_ .]|decimal)?({pattern})([_ .].*)?", column.name)
-                and column.kind == "number"
-            )
-            if column.role == role or (named and np.abs(X[:, k]).max() <= limit):
+            named = re.fullmatch(rf"(?i)(.*[_ .]|decimal)?({pattern})([_ .].*)?", column.name)
+            if column.role == role or (named and column.kind == "number" and np.abs(X[:, k]).max() <= limit):
                 found.append(k)
                 break
     return found if len(found) == 2 else None

@@ -131,9 +131,8 @@ class SpectralMixture(Kernel):
         """One for each component, before they are scaled to sum to one."""
         registry, prefix, count = context.registry, context.prefix, self.components
         if self.weight is not None:
-            return registry.add(f"{prefix}weight", self.weight, defaults.ratio(), by_component) + pt.zeros(
-                count
-            )
+            given = registry.add(f"{prefix}weight", self.weight, defaults.ratio(), by_component)
+            return given + pt.zeros(count)
         if count == 1:
             return pt.ones(1)
         later = {f"{prefix}later_component": range(1, count)}

@@ -88,11 +88,9 @@ class Stationary(Kernel):
         return {longitude: "longitude", latitude: "latitude"}
 
     def coords(self, key: str, context: Context) -> Coords:
-        return (
-            {f"{context.prefix}stretch_part": ["a", "b"]}
-            if key == "stretch"
-            else super().coords(key, context)
-        )
+        if key == "stretch":
+            return {f"{context.prefix}stretch_part": ["a", "b"]}
+        return super().coords(key, context)
 
     def _bind_parameters(self, context: Context) -> Self:
         if self.metric == "sphere":
@@ -346,7 +344,6 @@ class RatQuad(Stationary):
         order, at_zero = self.alpha - half, pt.eq(s2, 0)
         z = pt.sqrt(2 * self.alpha * pt.switch(at_zero, 1.0, s2))
         limit = pt.switch(order > 0, pt.gammaln(order), np.inf)
-        logarithm = pt.switch(
-            at_zero, limit, np.log(2) + order * pt.log(z / 2) + pt.log(pt.kve(order, z)) - z
-        )
+        elsewhere = np.log(2) + order * pt.log(z / 2) + pt.log(pt.kve(order, z)) - z
+        logarithm = pt.switch(at_zero, limit, elsewhere)
         return (2 * np.pi * self.alpha) ** half * volume * pt.exp(logarithm - pt.gammaln(self.alpha))

@@ -64,11 +64,8 @@ def output_columns(kernel: Kernel, schema: Schema) -> list[int]:
     for term in terms(kernel):
         single_kernels = [node for _, node in term.walk() if not node.children]
         if any(node.reads_columns and not node.categorical for node in single_kernels):
-            as_factor |= {
-                schema.position((node.columns or ())[0])
-                for node in single_kernels
-                if isinstance(node, Coregion)
-            }
+            coregions = [node for node in single_kernels if isinstance(node, Coregion)]
+            as_factor |= {schema.position(column) for node in coregions for column in node.columns or ()}
         else:
             as_offset |= {schema.position(column) for column in term.categorical_columns()}
     return sorted(as_factor - as_offset)

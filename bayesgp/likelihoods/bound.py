@@ -9,6 +9,7 @@ import numpy as np
 from pytensor.graph import Variable
 
 from bayesgp._compiler.graph import Values
+from bayesgp._utils.blocks import slices
 from bayesgp.data import RowData
 from bayesgp.likelihoods.links import Link
 from bayesgp.solvers.base import Factorization, Plan, Target
@@ -45,16 +46,15 @@ class Conditional:
         """points × outputs."""
         if self._is_known(target):
             return np.zeros((len(X), len(self.scale)))
-        return self.scale * target.centred(
-            self.factorization.mean(target, target.with_centre(X), self.residual)
-        )
+        mean = self.factorization.mean(target, target.with_centre(X), self.residual)
+        return self.scale * target.centred(mean)
 
     def moments(self, target: Target, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the variance, each points × outputs."""
         if self._is_known(target):
             return self.mean(target, X), np.zeros((len(X), len(self.scale)))
         if target.centre is not None:
-            parts = [self.joint(target, block) for block in np.array_split(X, -(-len(X) // _CENTRED_POINTS))]
+            parts = [self.joint(target, X[block]) for block in slices(len(X), _CENTRED_POINTS)]
             variances = [covariance.diagonal(axis1=1, axis2=2).T for _, covariance in parts]
             return np.vstack([mean for mean, _ in parts]), np.maximum(np.vstack(variances), 0.0)
         return self._in_units(*self.factorization.conditional(target, X, self.residual))
@@ -80,9 +80,8 @@ class Conditional:
         """count × points × outputs."""
         if self._is_known(target):
             return np.zeros((count, len(X), len(self.scale)))
-        return self.scale * target.centred(
-            self.factorization.sample(target, target.with_centre(X), self.residual, count, rng)
-        )
+        drawn = self.factorization.sample(target, target.with_centre(X), self.residual, count, rng)
+        return self.scale * target.centred(drawn)
 
 
 class Predictive(ABC):
@@ -170,9 +169,8 @@ class BoundLikelihood(ABC):
     noise_varies: bool  # Whether rows can differ in the noise that the solver sees.
     scale: Variable  # The unit of each output's function.
     inputs: list[Variable]  # The expressions that it reads.
-    noise_terms: list[
-        Variable
-    ]  # Those that equal rows would pull to an extreme. Empty if rows may well be equal.
+    # Those of them that equal rows would pull to an extreme. Empty if rows may well be equal.
+    noise_terms: list[Variable]
     extends: bool  # Whether it is known at new points, and not only on the rows.
     flat: bool  # Whether y is constant, and so gives default priors no scale.
     noise_free: bool

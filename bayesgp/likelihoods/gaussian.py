@@ -62,25 +62,21 @@ class GaussianLikelihood(BoundLikelihood):
         # Each column of y has its own unit, unless something that the user set is in the unit of them all.
         no_noise = isinstance(setting, np.ndarray) and not setting.any()
         unitless = (setting is None or isinstance(setting, VaryingNoise) or no_noise) and data.yerr is None
-        self._scaled = (
-            len(constant) > 1
-            and not self.flat
-            and registry.anchor("scale_outputs", unitless and default_scale)
-        )
+        several = len(constant) > 1 and not self.flat
+        self._scaled = several and registry.anchor("scale_outputs", unitless and default_scale)
         if self._scaled and constant.any():
             raise ValueError(
                 f"y, column {data.outputs.names[constant.argmax()]!r}, is constant. Leave it out."
             )
         rough_scale = self._sds / self._sds[0] if self._scaled else np.ones(len(constant))
         self.rough_residual = residual / rough_scale
-        self.rough_variance = (
-            1.0 if self.flat else max(float(np.mean(self.rough_residual**2)), least_variance)
-        )
+        mean_square = float(np.mean(self.rough_residual**2))
+        self.rough_variance = 1.0 if self.flat else max(mean_square, least_variance)
 
-        if setting is None and (
-            own := registry.anchor("noise_columns", self._in_other_units(output_columns))
-        ):
-            noise_variance = VaryingNoise(columns=[data.inputs.names[k] for k in own])
+        if setting is None:
+            with_own_noise = registry.anchor("noise_columns", self._in_other_units(output_columns))
+            if with_own_noise:
+                noise_variance = VaryingNoise(columns=[data.inputs.names[k] for k in with_own_noise])
         rounding = self._rounding_variance(rough_scale)
         self.noise = bind_noise(noise_variance, noise_sd, data, registry, self.rough_variance, rounding)
         self.row_noise = self.noise.at(X)
@@ -129,9 +125,8 @@ class GaussianLikelihood(BoundLikelihood):
         noise = self.floored_noise(jitter)
         # A single output goes as a vector, which leaves no transposes to compile.
         if self._data.y.shape[1] == 1:
-            return plan.log_density(
-                self._X, noise, (y.squeeze(1) - (mean[..., 0] if mean.ndim else mean))[:, None]
-            )
+            residual = y.squeeze(1) - (mean[..., 0] if mean.ndim else mean)
+            return plan.log_density(self._X, noise, residual[:, None])
         if not self._scaled:
             return plan.log_density(self._X, noise, y - mean)
         log_jacobian = -y.shape[0] * pt.sum(pt.log(self.scale))
@@ -162,11 +157,7 @@ class GaussianLikelihood(BoundLikelihood):
     def terms(self, conditional: Conditional) -> dict[str, float]:
         data_fit, complexity = conditional.factorization.terms(conditional.residual)
         complexity += self._data.rows * float(np.log(conditional.scale).sum())
-        return {
-            "data_fit": data_fit,
-            "complexity": complexity,
-            "constant": self.constant,
-        }
+        return {"data_fit": data_fit, "complexity": complexity, "constant": self.constant}
 
     def leave_one_out(self, conditional: Conditional) -> Normal:
         errors, variances = conditional.factorization.leave_one_out(conditional.residual)

@@ -87,9 +87,8 @@ class _Powered(_Linked):
             own = self.inner.mean + ndtri(level) * np.sqrt(self.inner.squared_scale)
             log_y = np.median(self.link.to_logarithm(own), axis=0)
             for _ in range(_NEWTON_STEPS):
-                log_y = np.clip(
-                    self._of_logarithm(log_y).quantiles(weights, [level])[0], log_y - 2, log_y + 2
-                )
+                (proposed,) = self._of_logarithm(log_y).quantiles(weights, [level])
+                log_y = np.clip(proposed, log_y - 2, log_y + 2)
             found.append(LINKS["log"].inverse(log_y))
         return np.array(found)
 

@@ -98,19 +98,16 @@ class BoxCox(Link):
     def _parts(self) -> tuple[Any, Any, Any]:
         """A power that is not quite zero, log g, and the log(y/g) from which the line is straight."""
         power = self.xp.where(abs(self.power) < 1e-7, 1e-7, self.power)
-        return (
-            power,
-            self.extent[0],
-            self.xp.where(power > 0, self.extent[1], self.extent[2]) - self.extent[0],
-        )
+        centre, least, largest = (self.extent[k] for k in range(3))
+        return power, centre, self.xp.where(power > 0, least, largest) - centre
 
     def from_logarithm(self, log_y: Any) -> tuple[Any, Any]:
         """z, and the logarithm of its slope in log y."""
         (power, centre, knee), xp = self._parts(), self.xp
         log_slope = xp.maximum(power * (log_y - centre), power * knee)
-        return centre + xp.expm1(log_slope) / power + xp.exp(log_slope) * (
-            log_y - centre - log_slope / power
-        ), log_slope
+        curved = centre + xp.expm1(log_slope) / power
+        beyond_knee = log_y - centre - log_slope / power
+        return curved + xp.exp(log_slope) * beyond_knee, log_slope
 
     def to_logarithm(self, z: Any) -> Any:
         (power, centre, knee), xp = self._parts(), self.xp

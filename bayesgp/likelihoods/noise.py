@@ -66,13 +66,11 @@ class VaryingNoise:
         return lambda points: level * pt.exp(sum((part(points) for part in parts), pt.zeros(())))
 
     def _smooth(self, data: Data, used: list[int], registry: Registry) -> Callable[[Variable], Variable]:
-        low, high = registry.anchor("noise_range", np.transpose([bulk(column) for column in data.X.T]))[
-            :, used
-        ]
+        ranges = registry.anchor("noise_range", np.transpose([bulk(column) for column in data.X.T]))
+        low, high = ranges[:, used]
+        span = np.where(high > low, high - low, 1.0)
         start = registry.array("noise_start", low, static=[0])
-        step = registry.array(
-            "noise_step", np.where(high > low, high - low, 1.0) / (self.knots - 1), static=[0]
-        )
+        step = registry.array("noise_step", span / (self.knots - 1), static=[0])
         coords = {"noise_column": [data.inputs.names[k] for k in used], "noise_knot": range(self.knots)}
         weights = registry.add("noise_weights", None, defaults.noise_weights(len(used)), coords)
 
@@ -100,9 +98,10 @@ def _by_category(
         known = pt.sum(pt.eq(code[:, None], codes) * logs, axis=1)
         if column.role != "group":
             return known
-        return pt.switch(
-            code > len(codes), pt.log((1 + pt.sum(pt.exp(logs))) / len(variances)), known
-        )  # A new group's.
+        of_new_group = pt.log(
+            (1 + pt.sum(pt.exp(logs))) / len(variances)
+        )  # The mean variance of the known ones.
+        return pt.switch(code > len(codes), of_new_group, known)
 
     return log_ratio
 

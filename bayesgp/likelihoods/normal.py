@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from bayesgp._compiler.arrays import LOG_TWO_PI
+from bayesgp._utils.blocks import slices
 from bayesgp._utils.parallel import thread_map, usable_cores
 from bayesgp.likelihoods.bound import Predictive, mixed_moments
 from bayesgp.likelihoods.quantiles import mixture_quantiles
@@ -48,8 +49,8 @@ class Normal(Predictive):
         if len(weights) == 1:
             return self.mean + ndtri(levels)[:, None, None] * np.sqrt(self.variance)
 
-        def block(start: int) -> np.ndarray:
-            part = self.of_points(slice(start, start + _BLOCK_POINTS))
+        def in_block(block: slice) -> np.ndarray:
+            part = self.of_points(block)
             mean, sd = part.moments(weights)
             # A row for each point, about the mixture's own mean, so that a large level costs no digits.
             centres, sds = (
@@ -62,8 +63,8 @@ class Normal(Predictive):
             ]
             return mean + np.reshape(found, (len(levels), *mean.shape))
 
-        starts = range(0, self.mean.shape[1], _BLOCK_POINTS)
-        return np.concatenate(thread_map(block, starts, usable_cores()), axis=1)
+        blocks = slices(self.mean.shape[1], _BLOCK_POINTS)
+        return np.concatenate(thread_map(in_block, blocks, usable_cores()), axis=1)
 
     def survival(self, weights: np.ndarray, level: float) -> np.ndarray:
         return np.sum(weights * ndtr((self.mean - level) / np.sqrt(self.variance + 1e-300)), axis=0)

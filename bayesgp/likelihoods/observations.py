@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bayesgp._utils.blocks import slices
 from bayesgp._utils.parallel import thread_map, usable_cores
 from bayesgp.likelihoods.base import Likelihood
 from bayesgp.likelihoods.bound import Predictive, mixed_moments
@@ -54,7 +55,7 @@ class Observations(Predictive):
     def _by_block(self, work: Callable[["Observations", slice], np.ndarray]) -> np.ndarray:
         """Some of the points at a time, on all cores. Each result has them along its last axis, and gains the output's."""
         size = min(_BLOCK_POINTS, 1 + _BLOCK_ENTRIES // len(self.mean))
-        blocks = [slice(start, start + size) for start in range(0, self.mean.shape[1], size)]
+        blocks = slices(self.mean.shape[1], size)
         parts = thread_map(lambda block: work(self.of_points(block), block), blocks, usable_cores())
         return np.concatenate(parts, axis=-1)[..., None]
 
@@ -140,8 +141,11 @@ class Observations(Predictive):
         if count <= wanted:
             return self, weights, np.broadcast_to(np.arange(count)[:, None, None], self.mean.shape)
         mean_rank, spread_rank = (key.argsort(axis=0).argsort(axis=0) for key in (self.mean, self._spread()))
-        order = np.argsort(mean_rank * _BY_MEAN // count * count + spread_rank, axis=0)
-        starts = -(-np.arange(wanted) * count // wanted)
+        band = mean_rank * _BY_MEAN // count
+        order = np.argsort(
+            band * count + spread_rank, axis=0
+        )  # By band of the mean, and within it by spread.
+        starts = np.ceil(np.arange(wanted) * count / wanted).astype(int)
         groups = np.searchsorted(starts, order.argsort(axis=0), side="right") - 1
 
         def totals(array: np.ndarray) -> np.ndarray:
@@ -150,12 +154,8 @@ class Observations(Predictive):
 
         shares = totals(np.ones(1))
         mean = totals(self.mean) / shares
-        variance = (
-            totals(self.variance + (self.mean - np.take_along_axis(mean, groups, axis=0)) ** 2) / shares
-        )
+        from_group = self.mean - np.take_along_axis(mean, groups, axis=0)
+        variance = totals(self.variance + from_group**2) / shares
         numbers = [totals(number) / shares for number in self.numbers]
-        return (
-            Observations(self.formulas, mean, variance, self.size[:1], self.censored[:1], numbers),
-            shares,
-            groups,
-        )
+        merged = Observations(self.formulas, mean, variance, self.size[:1], self.censored[:1], numbers)
+        return merged, shares, groups

@@ -92,9 +92,9 @@ def _beyond_limits(values: np.ndarray, censored: Any) -> tuple[np.ndarray, float
     mean, sd = stats.norm.fit(rows)
     limits = censored * (z - mean) / sd  # In sds, towards the censored side.
     beyond = mean + censored * sd * np.exp(stats.norm.logpdf(limits) - stats.norm.logsf(limits))
-    return (centre + unit * np.where(censored, beyond, z))[:, None], float(
-        (unit * sd) ** 2 / np.mean(censored == 0) ** 0.5
-    )
+    filled = centre + unit * np.where(censored, beyond, z)
+    variance = (unit * sd) ** 2 / np.mean(censored == 0) ** 0.5
+    return filled[:, None], float(variance)
 
 
 def rough_function(likelihood: Likelihood, data: Data) -> tuple[np.ndarray, float]:

@@ -89,9 +89,8 @@ class TransformedLikelihood(BoundLikelihood):
             extent = np.array([summary(self._log_y, axis=0) for summary in (np.mean, np.min, np.max)])
             self._extent = registry.anchor("power_extent", extent)
             self._power = registry.add("power", None, defaults.power(), {"output": data.outputs.names})
-            self._symbolic = BoxCox(
-                self._power, registry.array("power_extent", self._extent, static=[0, 1]), pt
-            )
+            extent_symbol = registry.array("power_extent", self._extent, static=[0, 1])
+            self._symbolic = BoxCox(self._power, extent_symbol, pt)
             self.inputs = [*inner.inputs, self._power]
 
     def link_at(self, values: Values) -> Link:
@@ -145,9 +144,8 @@ class TransformedLikelihood(BoundLikelihood):
 
     def leave_one_out(self, conditional: Conditional) -> Predictive:
         inner: Any = self._inner.leave_one_out(conditional)
-        return linked(
-            inner.affine(self._change(conditional.values)[0], 1.0), self.link_at(conditional.values)
-        )
+        shift, _ = self._change(conditional.values)
+        return linked(inner.affine(shift, 1.0), self.link_at(conditional.values))
 
     def unknown_at_new_rows(self, row_data: RowData) -> str | None:
         if self._symbolic is not None and "yerr" in row_data:

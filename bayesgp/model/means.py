@@ -37,12 +37,15 @@ class BoundMean:
     covariates: Covariates | None = None
     _evaluators: dict[int | None, Evaluator] = field(default_factory=dict)
 
-    def evaluator(self, X: Variable, outputs: int, derivative: int | None) -> Evaluator:
-        """Of the mean at new points `X`, or of its slope along the column at position `derivative`."""
+    def check_extends(self) -> None:
         if not self.extends:
             raise ValueError(
                 "The mean was given row by row, so it is unknown at new points. Give it as a function."
             )
+
+    def evaluator(self, X: Variable, outputs: int, derivative: int | None) -> Evaluator:
+        """Of the mean at new points `X`, or of its slope along the column at position `derivative`."""
+        self.check_extends()
         if derivative not in self._evaluators:
             value = self.at(X)
             if derivative is not None:
@@ -61,9 +64,8 @@ def covariate_names(mean: Any) -> tuple[str, ...]:
 
 
 def check_mean(mean: Any) -> Any:
-    if isinstance(mean, list | tuple | pd.Index) and (
-        not len(mean) or any(isinstance(name, str) for name in mean)
-    ):
+    is_list = isinstance(mean, list | tuple | pd.Index)
+    if is_list and (not len(mean) or any(isinstance(name, str) for name in mean)):
         if not all(isinstance(name, str) for name in mean) or len(set(mean)) < len(mean):
             raise ValueError(f"A list of covariates names each column once, as text, unlike {mean!r}.")
         return tuple(mean) or "constant"
@@ -112,13 +114,16 @@ def _spread(y: np.ndarray, least: float = 0.0) -> np.ndarray:
 
 
 def _rough_trend(X: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Least squares for a y of mean zero, held back so that it leaves the residuals' true size. They scale the kernel."""
+    """A least-squares trend in a y of mean zero. What it leaves of y scales the kernel's default priors.
+
+    So the residuals are enlarged for the degrees of freedom that the trend uses up, and never vanish.
+    """
     design = (X - X.mean(axis=0)) / _spread(X)
     weights, _, rank, _ = np.linalg.lstsq(design, y)
     if len(X) < rank + 5:
         return np.zeros_like(y)
     left = (y - design @ weights) * np.sqrt(len(X) / (len(X) - rank - 1))
-    # An exact line must leave some scale.
+    # Where y is an exact line, a hundredth of it stays as the residual.
     return np.where(left.std(axis=0) > 1e-12 * y.std(axis=0), y - left, 0.99 * y)
 
 
@@ -153,7 +158,7 @@ def _bind_default(
     level = registry.add("mean", None, defaults.level(centres, spread), coords)
 
     slope = centre = None
-    used = [k for k, column in enumerate(columns) if column.kind != "category"]
+    used = data.inputs.quantities
     if linear:
         # The level is the mean at the centre of the inputs, which makes it independent of the slopes.
         names = {"slope_column": [columns[k].name for k in used]}

@@ -49,10 +49,9 @@ class Specification:
 
     def __new__(cls, *_: Any, **keywords: Any) -> Self:
         known = [field.name for field in fields(cls)]
-        for key in keywords.keys() - known:
-            raise TypeError(
-                f"GP has no keyword {key!r}; it takes {', '.join(known)}.{suggestion(key, known)}"
-            )
+        if unknown := [key for key in keywords if key not in known]:
+            hint = suggestion(unknown[0], known)
+            raise TypeError(f"GP has no keyword {unknown[0]!r}; it takes {', '.join(known)}.{hint}")
         return super().__new__(cls)
 
     def __post_init__(self) -> None:

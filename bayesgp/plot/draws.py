@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesgp._utils.checks import check_count, generator
+from bayesgp._utils.checks import generator, require_count
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
 from bayesgp.kernels.base import Kernel
@@ -23,7 +23,7 @@ _DRAW_POINTS = 400
 def _draw_functions(
     view: Inspection, ax: Any, count: int, line: Slice, limits: Any, output: Any, seed: Any, from_prior: bool
 ) -> Any:
-    check_count(count, "draws")
+    require_count(count, "draws")
     result, (panel,) = panels(ax)
     x = line.grid(_DRAW_POINTS, limits)
     k = view.data.outputs.position(output)

@@ -165,9 +165,10 @@ class Explorer(widgets.VBox):
             self.prediction = self._view.predict_at(point, self._line.points(self._x), 0.95)
             self._bands = self._line.draw_band(self._ax, self._x, self.prediction, self._output, "C0")
             both = data_fit + complexity
-            values = data_fit, complexity, both, -both - self._view.problem.likelihood.constant
-            title = "data fit {} + complexity {} = {}      log marginal likelihood {}".format(
-                *map(number, values)
+            log_likelihood = -both - self._view.problem.likelihood.constant
+            title = (
+                f"data fit {number(data_fit)} + complexity {number(complexity)} = {number(both)}      "
+                f"log marginal likelihood {number(log_likelihood)}"
             )
         else:
             self._bands = []

@@ -13,14 +13,13 @@ from bayesgp.kernels.base import Kernel, Sum
 from bayesgp.kernels.structure import leaves, own_columns
 from bayesgp.plot.axes import escape, legend, of_output, panels, sample_rows
 from bayesgp.plot.inspection import Inspection
-from bayesgp.plot.slices import Slice, numeric_columns, observed
+from bayesgp.plot.slices import Slice, observed
 from bayesgp.results.display import number
 from bayesgp.results.prediction import link_of
 
 _PHASES = 200
-_MISMATCH = (
-    0.02  # In cycles: a term repeats with the period if that holds a whole number of its own, this nearly.
-)
+# A term repeats with the period if that holds a whole number of the term's own cycles, to within so much of one.
+_MISMATCH = 0.02
 
 
 def _periods(view: Inspection, kernel: Kernel, given: Any, column: int) -> list[float]:
@@ -105,7 +104,7 @@ def folded(
     """
     view = Inspection(fit)
     data, problem, columns = view.data, view.problem, range(view.data.X.shape[1])
-    periods = {k: _periods(view, problem.kernel, columns, k) for k in numeric_columns(data)}
+    periods = {k: _periods(view, problem.kernel, columns, k) for k in data.inputs.quantities}
     line = Slice.of(data, next((k for k in periods if periods[k]), None) if column is None else column, at)
     along, k = line.varying[0], data.outputs.position(output)
     if along not in periods:

@@ -15,14 +15,14 @@ from bayesgp.plot.axes import (
 from bayesgp.plot.curves import draw_curves
 from bayesgp.plot.inspection import Inspection, Shown
 from bayesgp.plot.maps import draw_maps
-from bayesgp.plot.slices import Slice, numeric_columns
+from bayesgp.plot.slices import Slice
 
 _MOST_SLICES = 12
 
 
 def _default_columns(view: Inspection, held: Collection[int]) -> tuple[int, ...]:
     """The quantities that the kernel reads, or failing those, the covariates. Of many, those that matter most."""
-    free = [k for k in numeric_columns(view.data) if k not in held]
+    free = [k for k in view.data.inputs.quantities if k not in held]
     read = innermost_columns(view.problem.kernel, range(view.data.X.shape[1]))
     free = [k for k in free if k in read] or free
     if len(free) > _MOST_SLICES:

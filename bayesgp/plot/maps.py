@@ -107,9 +107,9 @@ def draw_maps(
         values = np.where(hidden, np.nan, of_output(result[f"f_{statistic}"], output))
         colours = "viridis" if statistic == "mean" else "magma"
         mesh = _paint(ax, columns, points, values, colours)
-        meaning = f"{statistic} of {shown.name(data, output)}" + (
-            ", without noise" if statistic == "sd" else ""
-        )
+        meaning = f"{statistic} of {shown.name(data, output)}"
+        if statistic == "sd":
+            meaning += ", without noise"
         ax.figure.colorbar(mesh, ax=ax, label=wrapped(meaning))
         # The dots must not widen the map.
         ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim(), aspect=frame.aspect or "auto")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgp._utils.checks import check_count, check_prob, generator
+from bayesgp._utils.checks import as_columns, check_count, check_prob, generator
 from bayesgp._utils.progress import Reporter
 from bayesgp.fit import Fit
 from bayesgp.plot.axes import equalize_y_limits, escape, label, legend, panels, positions
@@ -118,9 +118,7 @@ def main_effects(
     if columns is None:
         chosen = sensitivity.ranked(paths, space, position, rng)[:_MOST_PANELS]
     else:
-        chosen = [
-            space.inputs.position(name) for name in ([columns] if isinstance(columns, str | int) else columns)
-        ]
+        chosen = [space.inputs.position(name) for name in as_columns(columns)]
     if not len(chosen):
         raise ValueError(
             "There is no column to draw: `columns` is empty, or every column of inputs is fixed."

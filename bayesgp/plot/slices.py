@@ -33,11 +33,6 @@ def observed(data: Data) -> np.ndarray:
     return data.y / np.where(size > 0, size, np.nan)[:, None]
 
 
-def numeric_columns(data: Data) -> list[int]:
-    """The positions of the inputs that hold numbers, dates or durations."""
-    return [k for k, column in enumerate(data.inputs.columns) if column.kind != "category"]
-
-
 @dataclass(frozen=True, eq=False)
 class Slice:
     """Some columns vary. The others are `held`, or stay at their median or their commonest category."""
@@ -54,7 +49,7 @@ class Slice:
             k = data.inputs.position(name)
             held[k] = encode(data.inputs.columns[k], [value], f"at[{name!r}]")[0]
         if columns is None:
-            numeric_first = [*numeric_columns(data), *range(data.X.shape[1])]
+            numeric_first = [*data.inputs.quantities, *range(data.X.shape[1])]
             varying = [k for k in numeric_first if k not in held][:1]
         else:
             varying = [data.inputs.position(c) for c in as_columns(columns)]
@@ -70,7 +65,7 @@ class Slice:
     @property
     def contains_rows(self) -> bool:
         """Whether every numeric column varies, so that rows of the data lie in the slice."""
-        return set(numeric_columns(self.data)) <= set(self.varying)
+        return set(self.data.inputs.quantities) <= set(self.varying)
 
     @property
     def centre(self) -> np.ndarray:
@@ -92,11 +87,8 @@ class Slice:
     def _many_groups(self) -> list[int]:
         """The columns of many groups, of which none is held."""
         columns = enumerate(self.data.inputs.columns)
-        return [
-            k
-            for k, c in columns
-            if c.role == "group" and len(c.categories) > _FEW_GROUPS and k not in (*self.held, *self.varying)
-        ]
+        many = [k for k, c in columns if c.role == "group" and len(c.categories) > _FEW_GROUPS]
+        return [k for k in many if k not in (*self.held, *self.varying)]
 
     def with_points(self, X: np.ndarray) -> "Slice":
         return replace(self, data=replace(self.data, X=X))
@@ -104,7 +96,7 @@ class Slice:
     @property
     def _other_categorical(self) -> list[int]:
         """The categorical columns that stand at one of their labels."""
-        others = (*self.varying, *numeric_columns(self.data), *self._many_groups)
+        others = (*self.varying, *self.data.inputs.quantities, *self._many_groups)
         return [k for k in range(self.data.X.shape[1]) if k not in others]
 
     def by_category(self) -> dict[str, "Slice"]:
@@ -150,15 +142,13 @@ class Slice:
         x = self.data.X[:, self.varying[axis]]
         if column.kind == "category":
             return np.arange(len(column.categories), dtype=float)
-        if limits is None:
-            margin = 0.03 * np.ptp(x) or 1.0
-            low, high = (
-                (x.min() / 1.1, x.max() * 1.1)
-                if column.role == "positive"
-                else (x.min() - margin, x.max() + margin)
-            )
-        else:
+        if limits is not None:
             low, high = encode(column, limits, "limits")
+        elif column.role == "positive":
+            low, high = x.min() / 1.1, x.max() * 1.1
+        else:
+            margin = 0.03 * np.ptp(x) or 1.0
+            low, high = x.min() - margin, x.max() + margin
         if not low < high:
             raise ValueError(f"limits must be a lower and a higher value, not {limits!r}.")
         spaced = np.geomspace if column.role == "positive" and low > 0 else np.linspace
@@ -166,12 +156,9 @@ class Slice:
             return spaced(low, high, count)
         inside = np.unique(x[(x >= low) & (x <= high)])
         even = spaced(low, high, int(np.clip(2 * len(inside), 300, 1500)))
-        if (
-            len(np.unique(x)) > 200
-            and not np.any(x % 1)
-            and len(inside) > max(5, np.ptp(x.clip(low, high)) / 2)
-        ):
-            # Along a calendar of many days or steps, only those mean anything.
+        many_whole_numbers = len(np.unique(x)) > 200 and not np.any(x % 1)
+        if many_whole_numbers and len(inside) > max(5, np.ptp(x.clip(low, high)) / 2):
+            # The rows are most of the days or steps of a calendar, and the values between those mean nothing.
             return np.unique(even.round())
         return np.union1d(even, inside) if len(inside) <= 100 else even
 
@@ -247,15 +234,8 @@ class Slice:
         censored = data.row_data.get("censored", np.zeros(data.rows))[shown]
         for side, marker, meaning in ((0, "o", name), (-1, "v", "upper limit"), (1, "^", "lower limit")):
             if side == 0 or side in censored:
-                which = censored == side
-                ax.plot(
-                    x[which],
-                    y[which],
-                    marker,
-                    color=colour,
-                    label=meaning if colour == "black" else None,
-                    **style,
-                )
+                which, shown_as = censored == side, meaning if colour == "black" else None
+                ax.plot(x[which], y[which], marker, color=colour, label=shown_as, **style)
 
     def label(self, ax: Axes, y: str, skip: Any = ()) -> None:
         label(ax.xaxis, self.column)

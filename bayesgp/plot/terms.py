@@ -15,7 +15,7 @@ from bayesgp.plot.axes import (
 )
 from bayesgp.plot.curves import draw_curves
 from bayesgp.plot.inspection import Inspection, Shown
-from bayesgp.plot.slices import Slice, numeric_columns
+from bayesgp.plot.slices import Slice
 
 
 def _term_names(kernel: Kernel, known: list[str]) -> list[str]:
@@ -90,7 +90,7 @@ def components(
         line = Slice.of(view.data, column, at)
         part = kernel.component(*np.atleast_1d(name))
         read = innermost_columns(part, range(view.data.X.shape[1])) if part else set()
-        free = [k for k in numeric_columns(view.data) if k in read and k not in line.held]
+        free = [k for k in view.data.inputs.quantities if k in read and k not in line.held]
         if column is None and free:
             line = Slice(view.data, (free[0],), line.held)
         ends = limits if limits is not None or part is None else _last_period(view, part, line)

@@ -232,9 +232,8 @@ def noise_weights(columns: int) -> Default:
 def category_variances(codes: np.ndarray, y: np.ndarray, count: int = 0) -> np.ndarray:
     """The variance of y within each category. Where there are too few rows to tell, a typical one."""
     sizes = np.bincount(codes.astype(int), minlength=count)
-    variances = (
-        pd.DataFrame(y).groupby(codes.astype(int)).var().mean(axis=1).reindex(range(len(sizes))).to_numpy()
-    )
+    by_category = pd.DataFrame(y).groupby(codes.astype(int)).var().mean(axis=1)
+    variances = by_category.reindex(range(len(sizes))).to_numpy()
     known = (sizes >= 4) & (variances > 0)
     return np.where(known, variances, np.median(variances[known]) if known.any() else 1.0)
 

@@ -101,9 +101,8 @@ class Draws:
             results = of(k, conditional)
             with lock:  # The first result shows the shapes.
                 for result in results[len(stacks) :]:
-                    stacks.append(
-                        result.like([np.empty((len(self.points), *a.shape)) for a in result.arrays])
-                    )
+                    empty = [np.empty((len(self.points), *array.shape)) for array in result.arrays]
+                    stacks.append(result.like(empty))
             for stacked, result in zip(stacks, results, strict=True):
                 for whole, array in zip(stacked.arrays, result.arrays, strict=True):
                     whole[k] = array
@@ -145,13 +144,12 @@ def _stored_names(problem: Problem, tree: Any, posterior: Any) -> dict[str, str]
     observed: Any = tree.children.get("observed_data", {}) if isinstance(tree, xr.DataTree) else {}
     pattern = re.compile(rf"((?:.+::)?)((?:gp\d+_)?)(?:{'|'.join(map(re.escape, [y, *own]))})")
     prefixes = {match.groups() for name in (*posterior, *observed) if (match := pattern.fullmatch(name))}
-    options = {
-        scope + number + y: {
-            n: scope + number + n if scope + number + n in posterior else scope + n for n in own
-        }
-        for scope, number in prefixes
-    }
-    options = {key: names for key, names in options.items() if all(n in posterior for n in names.values())}
+    options = {}  # By the name of each GP's observed variable.
+    for scope, number in prefixes:
+        # Only the names that were taken already have the GP's number.
+        names = {n: scope + number + n if scope + number + n in posterior else scope + n for n in own}
+        if all(name in posterior for name in names.values()):
+            options[scope + number + y] = names
     if len({tuple(names.values()) for names in options.values()}) > 1:
         values = per_output(problem.data.y)
         options = {key: names for key, names in options.items() if np.array_equal(observed.get(key), values)}

@@ -12,6 +12,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from bayesgp._compiler.graph import Evaluator, sources
+from bayesgp._utils.blocks import slices
 from bayesgp._utils.errors import has_memory
 from bayesgp._utils.progress import Reporter
 from bayesgp.likelihoods.bound import Conditional
@@ -99,15 +100,18 @@ class Function:
     """
 
     def __init__(self, ensemble: Ensemble, references: np.ndarray | None = None) -> None:
-        self._ensemble, self._problem, problem = ensemble, ensemble.problem, ensemble.problem
+        problem = ensemble.problem
+        self._ensemble, self._problem = ensemble, problem
         self._references = problem.data.X[:0] if references is None else references
         self.values = [problem.values(point) for point in ensemble.points]
         scale = Evaluator([problem.likelihood.scale])
         self.scales = np.array([scale(values)[0] for values in self.values])
-        self._levels = None
-        levels = self._mean_function(problem.data.X[:1])  # A mean that does not extend is refused here.
+        problem.mean.check_extends()
+        self._levels: np.ndarray | None = (
+            None  # The mean function under each draw, if it is the same everywhere.
+        )
         if problem.X not in sources([problem.row_mean]):
-            self._levels = levels
+            self._levels = self._mean_function(problem.data.X[:1])
         ensemble.fill(Reporter())
         self._stack = None
         if ensemble.stacks():
@@ -131,7 +135,7 @@ class Function:
             if not count:
                 mean[k], variance[k] = factorization.conditional(target, X, rhs)
                 return
-            for block in (slice(start, start + _JOINT_POINTS) for start in range(0, len(X), _JOINT_POINTS)):
+            for block in slices(len(X), _JOINT_POINTS):
                 means, matrix = factorization.joint(target, np.vstack([self._references, X[block]]), rhs)
                 mean[k, block], variance[k, block] = means[count:], matrix.diagonal()[count:]
                 covariance[k, block] = matrix[count:, :count]
@@ -144,7 +148,7 @@ class Function:
             return self._draw_by_draw(X)
         if len(X) <= self._block:
             return self.linearize(X)[0]
-        parts = [self.moments(X[start : start + self._block]) for start in range(0, len(X), self._block)]
+        parts = [self.moments(X[block]) for block in slices(len(X), self._block)]
         mean, variance, covariance = (np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
         return mean, variance, covariance
 
@@ -172,7 +176,7 @@ class Function:
 
     def _by_differences(self, X: np.ndarray) -> tuple[Moments, Pullback]:
         data = self._problem.data
-        moved = [k for k, column in enumerate(data.inputs.columns) if column.kind != "category"]
+        moved = data.inputs.quantities
         points = np.tile(X, (1 + 2 * len(moved), 1, 1))
         for place, k in enumerate(moved):
             span = X[:, k] if data.inputs.columns[k].role == "positive" else np.ptp(data.X[:, k]) or 1.0

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bayesgp._utils.checks import is_count
+from bayesgp._utils.checks import require_count
 from bayesgp._utils.errors import require_memory
 from bayesgp.data import Data
 from bayesgp.data.calendar import later_values
@@ -11,10 +11,8 @@ from bayesgp.data.calendar import later_values
 
 def future_rows(data: Data, steps: int) -> pd.DataFrame:
     """So many steps past the last time, for each series: each combination of labels that the rows have."""
-    if not is_count(steps):
-        raise ValueError(f"steps must be a whole number of 1 or more, not {steps!r}.")
-    columns = data.inputs.columns
-    quantities = [k for k, column in enumerate(columns) if column.kind != "category"]
+    require_count(steps, "steps")
+    columns, quantities = data.inputs.columns, data.inputs.quantities
     if len(quantities) != 1 or not np.ptp(data.X[:, quantities]):
         raise ValueError(
             f"A forecast needs one column of dates or numbers, and the fit has {data.inputs.subset(quantities).names}. "

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from bayesgp._utils.blocks import slices
 from bayesgp._utils.progress import Reporter
 from bayesgp.likelihoods.bound import Conditional, Predictive
 from bayesgp.results.draws import Draws
@@ -52,7 +53,7 @@ def blocks(draws: Draws, reporter: Reporter) -> Iterator[Predictive]:
     """The distributions of `left_out`, for as many rows at a time as the memory bound allows."""
     y = draws.problem.observations.y
     size = max(1, MOST_ENTRIES // (draws.index.size * y.shape[1]))
-    starts = range(0, len(y), size)
-    reporter.stage("Leaving out each row", len(draws.points) * len(starts))
-    for start in starts:
-        yield left_out(draws, slice(start, start + size), reporter).rows
+    parts = slices(len(y), size)
+    reporter.stage("Leaving out each row", len(draws.points) * len(parts))
+    for rows in parts:
+        yield left_out(draws, rows, reporter).rows

@@ -14,9 +14,7 @@ from bayesgp.solvers.base import ApproximationError
 
 def _on_columns(problem: Problem) -> list[str]:
     data, notes = problem.data, []
-    constant = [
-        name for name, span in zip(data.inputs.names, np.ptp(data.X, axis=0), strict=True) if span == 0
-    ]
+    constant = [data.inputs.names[k] for k in np.flatnonzero(np.ptp(data.X, axis=0) == 0)]
     if constant and any(h.setting is None and h.role in ("lengthscale", "period") for h in problem.learned):
         notes.append(f"The column(s) {constant} are constant, so the data say nothing of other values there.")
     if problem.mean.covariates and (collinear := problem.mean.covariates.collinear()):
@@ -24,12 +22,9 @@ def _on_columns(problem: Problem) -> list[str]:
             f"The data cannot tell the effects of {collinear[:10]} from each other or from the level, so their coefficients "
             "rest on the prior. Leave some out of the mean, or if they are powers of one column, centre that first."
         )
+    learns_noise = any(h.role == "noise" for h in problem.learned)
     for column, codes in zip(data.inputs.columns, data.X.T, strict=True):
-        if (
-            column.role == "group"
-            and len(np.unique(codes)) == data.rows
-            and any(h.role == "noise" for h in problem.learned)
-        ):
+        if learns_noise and column.role == "group" and len(np.unique(codes)) == data.rows:
             notes.append(
                 f"Each {column.name!r} has one row, so only the priors tell the groups' variance from the noise."
             )
@@ -42,13 +37,14 @@ def _on_separation(problem: Problem) -> list[str]:
     if problem.mean.covariates is None or not likelihood.discrete:
         return []
     most = np.inf if likelihood.link == "log" else sizes(likelihood, data.row_data, data.rows)
-    found = []
+    y, found = data.y[:, 0], []
     for k in np.unique(problem.mean.covariates.columns):
         column, values = data.inputs.columns[k], np.unique(data.X[:, k])
-        for value, label in (
-            zip(values, column.decode(values), strict=True) if column.categories or len(values) == 2 else ()
-        ):
-            if any(np.all((data.y[:, 0] == bound)[data.X[:, k] == value]) for bound in (0, most)):
+        if not column.categories and len(values) != 2:
+            continue
+        for value, label in zip(values, column.decode(values), strict=True):
+            rows = data.X[:, k] == value
+            if np.all(y[rows] == 0) or np.all((y == most)[rows]):
                 found.append(f"{column.name} = {label}")
     if not found:
         return []
@@ -81,11 +77,8 @@ def on_rows(problem: Problem) -> list[str]:
     remarks, names = [], problem.data.inputs.names
     if copies := problem.observations.rows - problem.data.rows:
         remarks.append(f"{copies:,} row(s) are copies of others, y included, so they count once.")
-    read = {
-        names[k]
-        for k in columns_read(problem.kernel, range(len(names)))
-        if not problem.data.inputs.columns[k].categories
-    }
+    positions = columns_read(problem.kernel, range(len(names)))
+    read = {names[k] for k in problem.data.inputs.quantities if k in positions}
     covariates = covariate_names(problem.spec.mean)
     if (shared := [name for name in covariates if name in read]) and read - set(covariates):
         remarks.append(

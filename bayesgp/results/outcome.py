@@ -83,15 +83,15 @@ def to_tree(problem: Problem, outcome: Outcome) -> xr.DataTree:
     constants |= {name: ("row", values) for name, values in data.row_data.items()}
     if data.originals is not None:
         constants["original_row"] = ("row", data.originals)
+    observed = xr.Dataset({"y": (dims, per_output(data.y))}, coords)
+    given = xr.Dataset(constants, {"row": coords["row"], "input": data.inputs.names})
     groups = {
         "posterior": to_dataset(problem, outcome.posterior, {"chain": chains, "draw": draws}),
-        "observed_data": xr.Dataset({"y": (dims, per_output(data.y))}, coords),
-        "constant_data": xr.Dataset(constants, {"row": coords["row"], "input": data.inputs.names}).copy(
-            deep=True
-        ),
+        # Copies, so that a user who edits the tree does not change the fit's data.
+        "observed_data": observed.copy(deep=True),
+        "constant_data": given.copy(deep=True),
     }
     groups["posterior"].attrs = anchors.as_attributes(problem.registry.anchors)
-    groups["observed_data"] = groups["observed_data"].copy(deep=True)
     if outcome.statistics:
         groups["sample_stats"] = to_dataset(problem, outcome.statistics, {"chain": chains, "draw": draws})
     if outcome.modes:

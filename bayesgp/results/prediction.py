@@ -9,6 +9,7 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from bayesgp._compiler.graph import Values
+from bayesgp._utils.blocks import slices
 from bayesgp._utils.checks import check_prob
 from bayesgp._utils.errors import require_memory
 from bayesgp._utils.parallel import usable_cores
@@ -54,8 +55,8 @@ def _chunks(
     """Some rows of X at a time, with distributions that `of` makes from the target's, stacked over the draws."""
     problem, count = draws.problem, len(draws.points)
     size = max(1, _CHUNK_ENTRIES // (count * problem.data.y.shape[1]))
-    starts = range(0, len(X), size)
-    reporter.stage(f"Predicting at {len(X):,} points from {count:,} draws", count * len(starts))
+    blocks = slices(len(X), size)
+    reporter.stage(f"Predicting at {len(X):,} points from {count:,} draws", count * len(blocks))
     known = None
     if isinstance(draws, Ensemble) and target is problem.function and draws.stacks(len(X)):
         known = draws.function.moments(X)
@@ -68,8 +69,7 @@ def _chunks(
             mean, variance = known[0][k, rows], conditional.scale**2 * known[1][k, rows, None]
         return of(rows, conditional, Normal(mean, variance))
 
-    for start in starts:
-        rows = slice(start, start + size)
+    for rows in blocks:
         yield rows, draws.stack(partial(distributions, rows), reporter)
 
 

@@ -28,10 +28,8 @@ def log_corrections(draws: Draws, reporter: Reporter) -> np.ndarray:
 
 def probe(draws: Draws) -> np.ndarray:
     """The same at a few evenly spaced draws."""
-    chosen = draws.index.ravel()[
-        np.linspace(0, draws.index.size - 1, min(draws.index.size, _PROBES)).astype(int)
-    ]
-    distinct, index = np.unique(chosen, return_inverse=True)
+    places = np.linspace(0, draws.index.size - 1, min(draws.index.size, _PROBES)).astype(int)
+    distinct, index = np.unique(draws.index.ravel()[places], return_inverse=True)
     few = Draws(draws.problem, [draws.points[k] for k in distinct], index[None])
     return log_corrections(few, Reporter())[0]
 

@@ -55,11 +55,10 @@ def columns(dataset: Any, leading: int) -> dict[str, np.ndarray]:
 
 def interval_table(parts: Sequence[np.ndarray], names: Sequence, outputs: Sequence[str]) -> pd.DataFrame:
     """From means, sds and the ends of intervals, each names × outputs."""
-    index = (
-        label_index(names)
-        if len(outputs) == 1
-        else pd.MultiIndex.from_product([names, outputs], names=[None, "output"])
-    )
+    if len(outputs) == 1:
+        index = label_index(names)
+    else:
+        index = pd.MultiIndex.from_product([names, outputs], names=[None, "output"])
     return pd.DataFrame(np.reshape(parts, (4, -1)).T, index, ["mean", "sd", "lower", "upper"])
 
 
@@ -72,16 +71,14 @@ def heading(draws: Draws, method: str) -> list[str]:
     if not problem.likelihood.exact:
         lines.append("Approximate, by expectation propagation")
     if problem.spec.transform:
-        lines.append(
-            f"Hyperparameters are on the {'log' if problem.spec.transform == 'log' else 'Box-Cox'} scale of y"
-        )
+        scale = "log" if problem.spec.transform == "log" else "Box-Cox"
+        lines.append(f"Hyperparameters are on the {scale} scale of y")
     if problem.mean.covariates:
         lines.append("The mean's effects are in `fit.coefficients()`")
     if problem.data.outputs.columns[0].categories:
         lines.append(f"The function is {problem.data.output_name(0)}")
-    if dated := [
-        column.name for column in problem.data.inputs.columns if column.kind in ("date", "duration")
-    ]:
+    dated = [column.name for column in problem.data.inputs.columns if column.kind in ("date", "duration")]
+    if dated:
         lines.append(f"Length scales and periods along {', '.join(dated)} are in days")
     return lines
 

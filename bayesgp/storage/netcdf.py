@@ -46,10 +46,9 @@ def _storable(dataset: xr.Dataset) -> xr.Dataset:
     for name, labels in dataset.coords.items():
         if not (isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "biufUMm"):
             plain = [str(label) for label in labels.to_index()]
-            distinct = (
-                plain if len(set(plain)) == len(plain) else [repr(label) for label in labels.to_index()]
-            )
-            texts[name] = (labels.dims, distinct)
+            if len(set(plain)) < len(plain):  # As for 1 beside "1".
+                plain = [repr(label) for label in labels.to_index()]
+            texts[name] = (labels.dims, plain)
     return dataset.assign_coords(texts)
 
 
@@ -104,10 +103,13 @@ class Stored:
     def anchors(self) -> Anchors:
         """A solver that is the user's own code is left to the specification."""
         used = self.description["solver"]
-        parts = (
-            decode(self.description[key]) for key in ("anchors", "default_priors", "jitter", "user_data")
+        return Anchors(
+            solver=None if any(externals(used)) else decode(used),
+            choices=decode(self.description["anchors"]),
+            defaults=decode(self.description["default_priors"]),
+            jitter=self.description["jitter"],
+            shared_values=decode(self.description["user_data"]),
         )
-        return Anchors(None if any(externals(used)) else decode(used), *parts)
 
 
 def _from_format_1(groups: dict, description: dict[str, Any], data: Data) -> tuple[dict, dict[str, Any]]:

@@ -28,11 +28,8 @@ _LOO_DRAWS = 1000
 def _steps_ahead(fit: Fit) -> int:
     """For one series, a fifth of its length. For anything else, 0."""
     inputs = fit.data.inputs.columns
-    if (
-        len(inputs) > 1
-        or fit.data.row_data.keys() & {"exposure", "trials"}
-        or not (inputs[0].kind == "date" or fit.gp.kernel.has(Walk))
-    ):
+    one_series = len(inputs) == 1 and (inputs[0].kind == "date" or fit.gp.kernel.has(Walk))
+    if not one_series or fit.data.row_data.keys() & {"exposure", "trials"}:
         return 0
     return min(len(np.unique(fit.data.X)) // 5, _MOST_STEPS)
 
@@ -60,9 +57,8 @@ def _verdict(fit: Fit, notes: list[str], out: Path) -> str:
             command(f"bayesgp compare {saved} better/fit.nc"),
         ]
     remarks = notes + fit.notes[len(fit._warnings) :]
-    return banner(verdict.good, verdict.headline, items(verdict.problems), *after) + (
-        folded("Notes", items(remarks)) if remarks else ""
-    )
+    shown = banner(verdict.good, verdict.headline, items(verdict.problems), *after)
+    return shown + folded("Notes", items(remarks)) if remarks else shown
 
 
 def _picture_of_fit(fit: Fit, prob: float) -> str:
@@ -72,6 +68,26 @@ def _picture_of_fit(fit: Fit, prob: float) -> str:
         first = pd.Series(fit.data.inputs.columns[0].decode_with_zone(fit.data.X.min(axis=0)))
         limits = first.iloc[0], times.iloc[-1]
     return picture(plot.fit, fit, "The data and the fitted function", prob=prob, limits=limits)
+
+
+def _forecast(fit: Fit, steps: int, prob: float) -> list[str]:
+    found = fit.forecast(steps, prob).to_dataframe()
+    shown = "y" if "y_lower" in found else "f"
+    headings = {f"{shown}_mean": "expected", f"{shown}_lower": "from", f"{shown}_upper": "to"}
+    rows = found[list(headings)].rename(columns=headings)
+    times = future_rows(fit.data, steps).iloc[:, 0]
+    labels = times.astype(str) if times.dtype.kind in "Mm" else times.map(number)
+    meaning = f"The next values of {fit.data.output_name(0)}, with {100 * prob:g}% intervals."
+    return [text("h2", "Forecast"), text("p", meaning), table(rows.set_axis(labels.tolist()))]
+
+
+def _effects(fit: Fit, prob: float) -> list[str]:
+    meaning = (
+        f"The change for one unit of a column, or against its first category, with {100 * prob:g}% intervals."
+    )
+    if fit._problem.likelihood.link.lower == 0:
+        meaning += " They are on the model's own scale: under a logarithm, 0.1 is about 10%."
+    return [text("h2", "Effects"), text("p", meaning), table(fit.coefficients(prob))]
 
 
 def _function(fit: Fit, prob: float) -> list[str]:
@@ -86,26 +102,9 @@ def _function(fit: Fit, prob: float) -> list[str]:
         ),
     ]
     if steps := _steps_ahead(fit):
-        found = fit.forecast(min(steps, _STEPS_LISTED), prob).to_dataframe()
-        shown, name = "y" if "y_lower" in found else "f", fit.data.output_name(0)
-        rows = found[[f"{shown}_mean", f"{shown}_lower", f"{shown}_upper"]].set_axis(
-            ["expected", "from", "to"], axis=1
-        )
-        labels = future_rows(fit.data, len(rows)).iloc[:, 0]
-        labels = labels.astype(str) if labels.dtype.kind in "Mm" else labels.map(number)
-        parts += [
-            text("h2", "Forecast"),
-            text("p", f"The next values of {name}, with {percent} intervals."),
-            table(rows.set_axis(labels.tolist())),
-        ]
+        parts += _forecast(fit, min(steps, _STEPS_LISTED), prob)
     if fit._problem.mean.covariates:
-        scale = (
-            " They are on the model's own scale: under a logarithm, 0.1 is about 10%."
-            if fit._problem.likelihood.link.lower == 0
-            else ""
-        )
-        meaning = f"The change for one unit of a column, or against its first category, with {percent} intervals.{scale}"
-        parts += [text("h2", "Effects"), text("p", meaning), table(fit.coefficients(prob))]
+        parts += _effects(fit, prob)
     if len(component_names(fit._problem.kernel)) > 1:
         parts += [
             text("h2", "Components"),
@@ -120,11 +119,9 @@ def _function(fit: Fit, prob: float) -> list[str]:
 
 def _derived(fit: Fit, prob: float) -> str:
     """A table of what reads more easily than the hyperparameters behind it, such as the date of a change."""
-    levels = (
-        {"estimate": 0.5}
-        if fit.is_point
-        else {"lower": (1 - prob) / 2, "median": 0.5, "upper": (1 + prob) / 2}
-    )
+    levels = {"estimate": 0.5}
+    if not fit.is_point:
+        levels = {"lower": (1 - prob) / 2, "median": 0.5, "upper": (1 + prob) / 2}
     rows = {}
     for name, values in columns(fit.derived, 2).items():
         quantiles = pd.Series(values.ravel()).quantile(list(levels.values()))
@@ -149,11 +146,9 @@ def _accuracy(fit: Fit, prob: float) -> list[str]:
 
 def _details(fit: Fit, prob: float) -> list[str]:
     summary = fit.summary(prob)
-    learned = (
-        picture(plot.hyperparameters, fit, "The prior and the posterior of each hyperparameter")
-        if len(summary)
-        else ""
-    )
+    learned = ""
+    if len(summary):
+        learned = picture(plot.hyperparameters, fit, "The prior and the posterior of each hyperparameter")
     priors = "Priors (type-II ML takes only its starts from them)" if fit.method == "ML" else "Priors"
     return [
         text("h2", "What the model learned"),
@@ -174,16 +169,8 @@ def _details(fit: Fit, prob: float) -> list[str]:
 def of_fit(fit: Fit, title: str, notes: list[str], prob: float, source: str, out: Path) -> str:
     """`source` names the file of data, and `out` the folder of results."""
     what = [text("h2", "What was fitted"), items(words.model(fit)), text("p", words.method(fit, source))]
-    return page(
-        title,
-        [
-            _verdict(fit, notes, out),
-            *what,
-            *_function(fit, prob),
-            *_accuracy(fit, prob),
-            *_details(fit, prob),
-        ],
-    )
+    results = [*_function(fit, prob), *_accuracy(fit, prob), *_details(fit, prob)]
+    return page(title, [_verdict(fit, notes, out), *what, *results])
 
 
 def of_groups(
@@ -194,9 +181,8 @@ def of_groups(
             f"{column} = {label}" for column, label in zip(by, key if len(by) > 1 else [key], strict=True)
         )
 
-    drawn = {
-        key: copy.copy(fits[key]) for key in list(fits)[:_GROUPS_DRAWN]
-    }  # The graph that it builds goes with the copy.
+    # Copies, so that the graphs that they build are freed with them.
+    drawn = {key: copy.copy(fits[key]) for key in list(fits)[:_GROUPS_DRAWN]}
     verdicts = {key: Verdict.of(drawn.get(key, fit), thorough=key in drawn) for key, fit in fits.items()}
     faults = [f"{name(key)} failed. {reason}" for key, reason in fits.failures.items()]
     faults += [
@@ -207,34 +193,27 @@ def of_groups(
         f"{len(fits.failures):,} failed."
     )
     overview = pd.DataFrame(
-        [
-            (name(key), fit.data.rows, "good" if verdicts[key].good else "look again")
-            for key, fit in fits.items()
-        ],
-        columns=["group", "rows", "verdict"],
+        {
+            "rows": [fit.data.rows for fit in fits.values()],
+            "verdict": ["good" if verdict.good else "look again" for verdict in verdicts.values()],
+        },
+        index=[name(key) for key in fits],
     )
-    first = next(iter(fits.values()), None)
-    model = (
-        "Each group has a model of its own, chosen from its rows."
-        if first is None or first.choices
-        else words.model(drawn[next(iter(drawn))])[0]
+    parts = [banner(not faults, headline, items(faults[:_GROUPS_LISTED])), items(notes)]
+    parts.append(text("h2", "What was fitted"))
+    first = next(iter(drawn.values()), None)
+    if first is None or first.choices:
+        parts.append(text("p", "Each group has a model of its own, chosen from its rows."))
+    else:
+        parts += [text("p", words.model(first)[0]), command(repr(first.gp))]
+    parts.append(table(overview.head(_GROUPS_LISTED)))
+    if len(summary) > _GROUPS_LISTED:
+        parts.append(text("p", f"These are the first {_GROUPS_LISTED}; summary.csv has all."))
+    estimates = summary.drop(columns=["notes", "error", "file"]).head(_GROUPS_LISTED)
+    parts.append(folded("Estimates", table(estimates, index=False)))
+    parts.append(
+        text("h2", f"The first {_GROUPS_DRAWN} groups" if len(fits) > _GROUPS_DRAWN else "Each group")
     )
-    parts = [
-        banner(not faults, headline, items(faults[:_GROUPS_LISTED])),
-        items(notes),
-        text("h2", "What was fitted"),
-        text("p", model),
-        "" if first is None or first.choices else command(repr(first.gp)),
-        table(overview.head(_GROUPS_LISTED).set_index("group").rename_axis(None)),
-        text("p", f"These are the first {_GROUPS_LISTED}; summary.csv has all.")
-        if len(summary) > _GROUPS_LISTED
-        else "",
-        folded(
-            "Estimates",
-            table(summary.drop(columns=["notes", "error", "file"]).head(_GROUPS_LISTED), index=False),
-        ),
-        text("h2", f"The first {_GROUPS_DRAWN} groups" if len(fits) > _GROUPS_DRAWN else "Each group"),
-    ]
     for key, fit in drawn.items():
         parts += [
             text("h3", f"{name(key)} ({fit.data.rows:,} rows)"),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import xarray as xr
+from pytensor.graph import Variable
 
 from bayesgp._utils.pareto import MAX_PARETO_K
 from bayesgp.fit import Fit
@@ -48,11 +49,8 @@ class Verdict:
     def of(cls, fit: Fit, thorough: bool = True) -> "Verdict":
         """From convergence and `fit.check()`, or without `thorough`, from the checks that ran with the fit."""
         problems = [fit._for_command_line(note) for note in fit._warnings]
-        problems += [
-            finding.for_command_line
-            for finding in (fit.check() if thorough else ())
-            if finding not in fit.notes
-        ]
+        if thorough:
+            problems += [finding.for_command_line for finding in fit.check() if finding not in fit.notes]
         if not fit.converged:
             return cls(False, "The fit has not converged, so do not rely on it yet.", problems)
         if problems:
@@ -89,11 +87,10 @@ def _owner(fit: Fit, h: Hyperparameter) -> tuple[Kernel | None, list[str]]:
     """The single kernel whose length scale, period or size it is, and the units of that kernel's columns."""
     inputs = fit.data.inputs
     for leaf, own in leaves(fit._problem.kernel, range(len(inputs.columns))):
-        settings = [value for value in leaf.settings.values() if value is not None]
-        if any(
-            value is h.symbol or h.symbol in getattr(getattr(value, "owner", None), "inputs", ())
-            for value in settings
-        ):
+        settings = [value for value in leaf.settings.values() if isinstance(value, Variable)]
+        # A variance that was given as an sd is the square of its symbol.
+        squared = [symbol for value in settings if value.owner for symbol in value.owner.inputs]
+        if h.symbol in settings + squared:
             units = [
                 "days" if inputs.columns[k].kind in ("date", "duration") else f"units of {inputs.names[k]}"
                 for k in own
@@ -120,7 +117,8 @@ def _meaning(fit: Fit, h: Hyperparameter, entry: int, value: float) -> str:
             return f"rows scatter about the function by about {size}"
         if isinstance(leaf, Walk):
             step = "a day" if unit == "days" else unit.replace("units", "one unit")
-            return f"{'the level moves' if isinstance(leaf, RandomWalk) else 'the trend rises or falls'} by about {size} over {step}"
+            change = "the level moves" if isinstance(leaf, RandomWalk) else "the trend rises or falls"
+            return f"{change} by about {size} over {step}"
         return f"this part of the function varies by about {size}"
     if isinstance(leaf, IntegratedRandomWalk):
         return f"a slope lasts for about {_roughly(value)} {unit}"
@@ -139,9 +137,8 @@ def _meaning(fit: Fit, h: Hyperparameter, entry: int, value: float) -> str:
 def hyperparameters(fit: Fit, prob: float) -> list[str]:
     sentences = []
     for h in fit._problem.learned:
-        for entry, (name, draws) in enumerate(
-            columns(fit.posterior[[fit._problem.label(h.name)]], 2).items()
-        ):
+        entries = columns(fit.posterior[[fit._problem.label(h.name)]], 2)
+        for entry, (name, draws) in enumerate(entries.items()):
             low, middle, high = np.quantile(draws, [(1 - prob) / 2, 0.5, (1 + prob) / 2])
             shown = number(middle) if fit.is_point else interval(middle, low, high)
             sentences.append(f"{name} = {shown}: {_meaning(fit, h, entry, middle)}.")

@@ -58,7 +58,7 @@ def _quantities(draws: Draws) -> list[int]:
     """The columns along which the kernel varies."""
     problem = draws.problem
     read = columns_read(problem.kernel, range(problem.data.X.shape[1]))
-    return [k for k in sorted(read) if problem.data.inputs.columns[k].kind != "category"]
+    return [k for k in problem.data.inputs.quantities if k in read]
 
 
 def _by_block(draws: Draws, count: int, most: int) -> list[Fold]:
