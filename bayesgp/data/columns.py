@@ -132,7 +132,7 @@ def _encode_categories(
 ) -> tuple[np.ndarray, Column]:
     categories = categories or tuple(pd.Categorical(series.to_numpy()).categories.tolist())
     codes = label_codes(series, categories)
-    advice = "To allow for it, declare it in a pd.Categorical when you fit."
+    advice = "To allow for it, declare it in a pd.Categorical when you fit. bg.Coregion needs rows of it too."
     refuse_rows(codes < 0, series, where, f"a category that is not one of {list(categories[:30])}", advice)
     return codes.astype(float), Column(name, "category", categories)
 
