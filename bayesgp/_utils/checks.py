@@ -34,15 +34,25 @@ def is_count(value: object) -> TypeGuard[int]:
     return is_integer(value) and value >= 1
 
 
-def check_count(value: object, name: str) -> None:
-    """None passes, since it stands for a default."""
-    if value is not None and not is_count(value):
+def require_count(value: object, name: str) -> None:
+    if not is_count(value):
         raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}.")
+
+
+def check_count(value: object, name: str) -> None:
+    """As `require_count`, where None stands for a default."""
+    if value is not None:
+        require_count(value, name)
 
 
 def check_prob(prob: float, name: str = "prob") -> None:
     if not 0 < prob < 1:
         raise ValueError(f"{name} must lie between 0 and 1, not {prob!r}.")
+
+
+def as_columns(columns: Any) -> tuple[Any, ...]:
+    """From one name or position, or from a list in which the two may be mixed."""
+    return tuple(np.atleast_1d(np.array(columns, dtype=object)).tolist())
 
 
 def as_numbers(value: Any, what: str) -> np.ndarray:

@@ -9,7 +9,6 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-_DAY = pd.Timedelta(days=1)
 _EPOCH = np.datetime64(0, "s")
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
 _DATES = {"datetime64", "datetime", "date", "period"}
@@ -58,6 +57,13 @@ class Column:
             return values
         durations = np.round(values * 86400e6).astype("timedelta64[us]")
         return _EPOCH + durations if self.kind == "date" else durations
+
+    def decode_with_zone(self, values: np.ndarray) -> Any:
+        """As `decode`, with dates in the column's own time zone. They can be read again."""
+        decoded = self.decode(values)
+        if self.timezone is None:
+            return decoded
+        return pd.DatetimeIndex(decoded).tz_localize("UTC").tz_convert(self.timezone)
 
 
 def label_index(labels: Any) -> pd.Index:
@@ -126,7 +132,7 @@ def _encode_categories(
 ) -> tuple[np.ndarray, Column]:
     categories = categories or tuple(pd.Categorical(series.to_numpy()).categories.tolist())
     codes = label_codes(series, categories)
-    advice = "To allow for it, declare it in a pd.Categorical when you fit."
+    advice = "To allow for it, declare it in a pd.Categorical when you fit. bg.Coregion needs rows of it too."
     refuse_rows(codes < 0, series, where, f"a category that is not one of {list(categories[:30])}", advice)
     return codes.astype(float), Column(name, "category", categories)
 
@@ -188,6 +194,13 @@ def _parse_iso_dates(series: pd.Series) -> pd.Series:
             with suppress(ValueError):
                 return pd.to_datetime(series, format="ISO8601", utc=True)
     return series
+
+
+def with_years_as_dates(series: pd.Series) -> pd.Series:
+    """Where dates are expected, text such as "1994" is the start of that year."""
+    if series.dtype == "category" or pd.api.types.infer_dtype(series) != "string":
+        return series
+    return series.str.replace(r"^(\d{4})$", r"\1-01", regex=True)
 
 
 def _require_resolved(times: np.ndarray, days: np.ndarray, where: str) -> None:

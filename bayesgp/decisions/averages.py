@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from bayesgp._utils.blocks import slices
 from bayesgp._utils.progress import Reporter
 from bayesgp.data.schema import read_table
 from bayesgp.likelihoods.bound import Conditional, Predictive
@@ -22,6 +24,8 @@ def read_weights(weights: Any, points: int) -> tuple[np.ndarray, list]:
     """Sums × points, and a name for each sum. Booleans select the points of a plain mean."""
     if weights is None:
         return np.full((1, points), 1 / points), [0]
+    if nw.dependencies.is_into_dataframe(weights) and not isinstance(weights, pd.DataFrame):
+        weights = nw.from_native(weights, eager_only=True).to_dict(as_series=False)
     if isinstance(weights, dict | pd.DataFrame):
         names, parts = list(weights), [weights[name] for name in weights]
     else:
@@ -37,7 +41,8 @@ def read_weights(weights: Any, points: int) -> tuple[np.ndarray, list]:
             )
         if not row.any():
             raise ValueError(f"The weights of the sum {name!r} are all zero.")
-        rows.append(row / row.sum() if np.asarray(part).dtype == bool else row)
+        selects = pd.api.types.infer_dtype(np.ravel(part)) == "boolean"
+        rows.append(row / row.sum() if selects else row)
     return np.array(rows), names
 
 
@@ -65,15 +70,14 @@ def _simulated(
 
     mean = draws.average(mean_of, len(weights) * problem.data.y.shape[1], reporter)
     if len(X) <= _JOINT_POINTS:
-        values = weights @ draw_functions(draws, target, X, _JOINT_DRAWS, rng, reporter).reshape(
-            _JOINT_DRAWS, len(X), -1
-        )
+        functions = draw_functions(draws, target, X, _JOINT_DRAWS, rng, reporter)
+        values = weights @ functions.reshape(_JOINT_DRAWS, len(X), -1)
     else:
         from bayesgp.decisions.paths import Paths  # It imports scipy.stats, which is slow.
 
-        paths, values = Paths(draws, _PATHS, rng, reporter, False), np.zeros((_PATHS, *mean.shape))
+        paths, values = Paths(draws, _PATHS, rng, reporter), np.zeros((_PATHS, *mean.shape))
         paths.check(X)
-        for block in (slice(start, start + _JOINT_POINTS) for start in range(0, len(X), _JOINT_POINTS)):
+        for block in slices(len(X), _JOINT_POINTS):
             values += weights[:, block] @ paths.at(X[block]).reshape(_PATHS, len(X[block]), -1)
     return [mean, values.std(axis=0), *np.quantile(values, ends, axis=0)]
 

@@ -1,6 +1,5 @@
 """How well a fit suits its data, and predicts rows that it has not seen."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from bayesgp.inference.validation import scores
 from bayesgp.inference.validation.folds import Fold, make_folds
 from bayesgp.inference.validation.scores import CrossValidation
 from bayesgp.likelihoods.rows import check_rows
+from bayesgp.likelihoods.transformed import check_transformable
 from bayesgp.results import checks, loo, prediction
 from bayesgp.results.checks import Findings
 from bayesgp.results.draws import flatten
@@ -78,9 +78,9 @@ class Scoring(FitCore):
 
         chosen = self._thinned(draws)
         with self._reporting(chosen) as reporter:
-            stored = chosen is self._draws and self._loo_fits
-            blocks: Iterator = iter([self._loo_terms.rows]) if stored else loo.blocks(chosen, reporter)
-            return psis.predictive(chosen, blocks)
+            if chosen is self._draws and self._keeps_loo_terms:
+                return psis.predictive(chosen, [self._loo_terms().rows])
+            return psis.predictive(chosen, loo.blocks(chosen, reporter))
 
     def loo(self, draws: int | None = None) -> Any:
         """Score the model by leave-one-out cross-validation.
@@ -146,8 +146,9 @@ class Scoring(FitCore):
         row_data = {"yerr": yerr, "exposure": exposure, "trials": trials, "censored": censored}
         test, chosen = self.data.like(X_test, y_test, row_data), self._thinned(draws)
         check_rows(self.gp.likelihood, test)
+        check_transformable(self.gp.transform, test)
         with self._reporting(chosen, test.rows) as reporter:
-            return prediction.log_density(chosen, test.X, test.y, test.row_data, reporter)
+            return prediction.log_density(chosen, test, reporter)
 
     def cross_validate(
         self,
@@ -162,6 +163,7 @@ class Scoring(FitCore):
 
         Leaving out one row flatters a model where its neighbours, or the rest of its group, stay in. A posterior is
         reweighted for each fold where the weights allow, and otherwise sampled again. A point fit is fitted again.
+        New fits have as many `starts` as this one had.
 
         Parameters
         ----------
@@ -171,7 +173,8 @@ class Scoring(FitCore):
         horizon
             To forecast instead: so many distinct times ahead, or a `pd.Timedelta`.
         folds
-            The most folds. By default 10, among which more groups are dealt out, or 5 origins.
+            The most folds, among which more groups or blocks are dealt out. By default 10 for groups, one for each
+            block, or 5 origins.
         prob
             The mass of the intervals whose coverage is counted.
         random_seed
@@ -194,8 +197,9 @@ class Scoring(FitCore):
     def _scored(self, folds: list[Fold], prob: float = 0.95, random_seed: Any = 0) -> CrossValidation:
         check_prob(prob)
         chosen = self._thinned(scores.DRAWS)
+        fitted_by = scores.FittedBy(self.method, self._tree.attrs.get("starts"))
         with reporting(len(folds) * scores.DRAWS * self._problem.cost[0] > PATIENCE) as reporter:
-            return scores.cross_validate(chosen, self.method, folds, prob, generator(random_seed), reporter)
+            return scores.cross_validate(chosen, fitted_by, folds, prob, generator(random_seed), reporter)
 
     def check(self) -> Findings:
         """Whether the model suits the data. Each finding is one sentence, with its remedy.

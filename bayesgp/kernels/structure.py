@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bayesgp.data import Schema
-from bayesgp.kernels.base import Kernel, Product, Sum
+from bayesgp.kernels.base import Kernel, Product, Sum, Warped
 from bayesgp.kernels.coregion import Coregion
 
 
@@ -24,6 +24,17 @@ def leaves(kernel: Kernel, given: Sequence[int]) -> Iterator[tuple[Kernel, tuple
 
 def columns_read(kernel: Kernel, given: Sequence[int]) -> set[int]:
     return {column for _, own in leaves(kernel, given) for column in own}
+
+
+def innermost_columns(kernel: Kernel, given: Sequence[int]) -> set[int]:
+    """The columns that the innermost kernels read.
+
+    `columns_read` would add those of a scaling function or a changepoint around them.
+    """
+    own = own_columns(kernel, given)
+    if not kernel.children or isinstance(kernel, Warped):
+        return set(own)
+    return {column for child in kernel.children for column in innermost_columns(child, own)}
 
 
 def terms(kernel: Kernel) -> Iterator[Kernel]:
@@ -53,11 +64,8 @@ def output_columns(kernel: Kernel, schema: Schema) -> list[int]:
     for term in terms(kernel):
         single_kernels = [node for _, node in term.walk() if not node.children]
         if any(node.reads_columns and not node.categorical for node in single_kernels):
-            as_factor |= {
-                schema.position((node.columns or ())[0])
-                for node in single_kernels
-                if isinstance(node, Coregion)
-            }
+            coregions = [node for node in single_kernels if isinstance(node, Coregion)]
+            as_factor |= {schema.position(column) for node in coregions for column in node.columns or ()}
         else:
             as_offset |= {schema.position(column) for column in term.categorical_columns()}
     return sorted(as_factor - as_offset)

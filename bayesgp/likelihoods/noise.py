@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from bayesgp._compiler.graph import evaluate
-from bayesgp._utils.checks import is_function
+from bayesgp._utils.checks import as_columns, is_function
 from bayesgp.data import Data
 from bayesgp.kernels.functions import per_row, try_on_data
 from bayesgp.priors import defaults
@@ -46,7 +46,7 @@ class VaryingNoise:
         if not isinstance(self.knots, int) or self.knots < 2:
             raise ValueError(f"knots must be a whole number of 2 or more, not {self.knots!r}.")
         if self.columns is not None:
-            object.__setattr__(self, "columns", tuple(np.atleast_1d(np.array(self.columns, dtype=object))))
+            object.__setattr__(self, "columns", as_columns(self.columns))
 
     def bind(
         self, data: Data, registry: Registry, total: float, rounding: float
@@ -66,13 +66,11 @@ class VaryingNoise:
         return lambda points: level * pt.exp(sum((part(points) for part in parts), pt.zeros(())))
 
     def _smooth(self, data: Data, used: list[int], registry: Registry) -> Callable[[Variable], Variable]:
-        low, high = registry.anchor("noise_range", np.transpose([bulk(column) for column in data.X.T]))[
-            :, used
-        ]
+        ranges = registry.anchor("noise_range", np.transpose([bulk(column) for column in data.X.T]))
+        low, high = ranges[:, used]
+        span = np.where(high > low, high - low, 1.0)
         start = registry.array("noise_start", low, static=[0])
-        step = registry.array(
-            "noise_step", np.where(high > low, high - low, 1.0) / (self.knots - 1), static=[0]
-        )
+        step = registry.array("noise_step", span / (self.knots - 1), static=[0])
         coords = {"noise_column": [data.inputs.names[k] for k in used], "noise_knot": range(self.knots)}
         weights = registry.add("noise_weights", None, defaults.noise_weights(len(used)), coords)
 
@@ -100,9 +98,10 @@ def _by_category(
         known = pt.sum(pt.eq(code[:, None], codes) * logs, axis=1)
         if column.role != "group":
             return known
-        return pt.switch(
-            code > len(codes), pt.log((1 + pt.sum(pt.exp(logs))) / len(variances)), known
-        )  # A new group's.
+        of_new_group = pt.log(
+            (1 + pt.sum(pt.exp(logs))) / len(variances)
+        )  # The mean variance of the known ones.
+        return pt.switch(code > len(codes), of_new_group, known)
 
     return log_ratio
 
