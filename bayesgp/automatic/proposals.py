@@ -164,6 +164,11 @@ def _on_seasons(recipe: Recipe, data: Data, r: Residuals) -> list[Proposal]:
         if lacks_detail(r, position, season):
             seasons = tuple(replace(s, sharp=True) if s is season else s for s in recipe.seasons)
             found.append(Proposal({"seasons": seasons}, _CLEAR))
+    # A daily season that drifts quickly can mimic weekends, and leave no sign of the week in the residuals.
+    periods = [season.period for season in recipe.seasons]
+    for week in structure.expected_periods(data.inputs.columns[position], data.X[:, position]):
+        if week / 7 in periods and week not in periods:
+            found.append(Proposal({"seasons": (*recipe.seasons, Season(week, sharp=True))}, _CLEAR))
     if len(recipe.seasons) < _MOST_SEASONS and (lost := structure.lost_season(r)):
         new = Season(lost.details["period"], lost.details["exact"])
         if all(abs(new.period / other.period - 1) > 0.05 for other in recipe.seasons):

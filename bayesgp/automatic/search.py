@@ -183,7 +183,7 @@ class Auto:
                     seconds * settings.gradients(search.objective.size) / usable_cores(cores, memory)
                 )
                 outcome = sampling.sample(Adaptation(search, optima, rng, reporter), settings, rng, reporter)
-        fit = Fit._of(search.objective.problem, outcome, chosen=True)
+        fit = Fit._of(search.objective.problem, replace(outcome, starts=options.get("starts")), chosen=True)
         fit._tree.attrs["choices"] = json.dumps(choices)
         return fit
 

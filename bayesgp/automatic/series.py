@@ -119,10 +119,10 @@ def _on_whole_steps(x: np.ndarray, period: float) -> bool:
 
 
 def _sum_of_harmonics(season: Season, spectrum: _Spectrum, column: str) -> Kernel:
-    """A sharp season keeps those that change the series most from row to row, at the variances that they have."""
+    """A sharp season keeps its strongest, at the variances that they have. A high one counts for more, as no other term mimics it."""
     numbers, shares = spectrum.numbers, spectrum.numbers**-1.5
     if season.sharp:
-        kept = np.sort(np.argsort(-spectrum.variances * numbers**2)[:_HARMONICS_KEPT])
+        kept = np.sort(np.argsort(-spectrum.variances * numbers)[:_HARMONICS_KEPT])
         numbers, shares = numbers[kept], spectrum.variances[kept]
     waves = (
         Cosine(period=season.period / k, variance=float(f"{share:.2g}"), columns=column)

@@ -34,6 +34,8 @@ _WORDS = {
     "transform": (*TRANSFORMS, "none"),
 }
 
+_FOLLOWING_FILES = ("predictions.csv", "coefficients.csv", "report.html")  # They follow from the fits.
+
 
 def specification(
     x: list[str], kernel: str | None, covariates: list[str], texts: dict[str, str]
@@ -140,9 +142,7 @@ def run(request: Request, out: Path, overwrite: bool, cores: int | None) -> None
     record = out / "fits" / "request.txt"  # Holds the stamp of the last run by groups.
     stamp = _stamp(request, table) if request.by else None
     main_result = "summary.csv" if request.by else "fit.nc"
-    results = [out / main_result, out / "predictions.csv", out / "report.html"]
-    if covariate_names(request.gp.mean):
-        results.append(out / "coefficients.csv")
+    results = [out / name for name in (main_result, *_FOLLOWING_FILES)]
 
     def may_replace() -> bool:
         resumes = record.exists() and record.read_text() == stamp
@@ -169,6 +169,11 @@ def _stamp(request: Request, table: pd.DataFrame) -> str:
     return digest([contents, names, *model, request.method, request.options, request.prob])
 
 
+def _remove_stale_files(out: Path) -> None:
+    for name in _FOLLOWING_FILES:
+        (out / name).unlink(missing_ok=True)
+
+
 def _fit_table(request: Request, table: pd.DataFrame, notes: list[str], out: Path, cores: int | None) -> None:
     row_data = {key: table[name] for key, name in request.row_columns.items()}
     options = request.options | row_data | {"cores": cores, "progressbar": True}
@@ -176,8 +181,7 @@ def _fit_table(request: Request, table: pd.DataFrame, notes: list[str], out: Pat
     if fit.interrupted and (out / "fit.nc").exists():
         raise KeyboardInterrupt  # A part of a run does not replace a whole one.
     fit.save(out / "fit.nc")
-    for stale in ("predictions.csv", "report.html"):
-        (out / stale).unlink(missing_ok=True)
+    _remove_stale_files(out)
     print(fit._for_command_line(repr(fit.summary(request.prob))), flush=True)
     if fit.interrupted:
         output.tell(f"Wrote the draws so far to {out / 'fit.nc'}.")
@@ -228,6 +232,7 @@ def _fit_groups(
     summary["file"] = [f"fits/{fits.paths[key].name}" if key in fits.paths else "" for key in summary.index]
     summary = output.beside(summary.index.to_frame(), summary)
     write_atomically(record, stamp.encode())
+    _remove_stale_files(out)
     output.write(summary, out / "summary.csv")
     output.write(_predict_groups(request, table, fits), out / "predictions.csv")
     if covariate_names(request.gp.mean) and fits:

@@ -30,7 +30,7 @@ def _calendar_step(clock: pd.DatetimeIndex, days: float) -> pd.DateOffset | None
     if months and clock.is_month_end.all():
         return pd.offsets.MonthEnd(months)
     # A few days of leeway take in the first working day of each month, but not a fixed step of 28 or 30 days.
-    drift, equal_gaps = np.ptp(clock.day), np.ptp(np.diff(clock)) == np.timedelta64(0)
+    drift, equal_gaps = np.ptp(clock.day), np.ptp(np.diff(clock)) == np.timedelta64(0, "s")
     if months and (drift == 0 or (drift < 4 and not equal_gaps)):
         return pd.DateOffset(months=months)
     if 13 <= days <= 17 and set(clock.day) in ({1, 15}, {1, 16}):

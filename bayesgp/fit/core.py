@@ -230,8 +230,11 @@ class FitCore:
         >>> fit = bg.GP(bg.Matern52()).find_MAP(nile[["year"]], nile["volume"])
         >>> fit.save("nile.nc")
         """
+        write_atomically(path, self._to_bytes())
+
+    def _to_bytes(self) -> bytes:
         idata = self._tree_with_loo if self._has_room_for_loo_groups() else self._tree
-        write_atomically(path, netcdf.to_bytes(self._problem, self._tree, idata))
+        return bytes(netcdf.to_bytes(self._problem, self._tree, idata))
 
     @classmethod
     def _unbuilt(cls, spec: Any, data: Data, anchors: Anchors, tree: xr.DataTree) -> Self:

@@ -14,7 +14,6 @@ from bayesgp._utils.parallel import one_blas_thread
 from bayesgp.data import Data
 from bayesgp.methods import fit_by
 from bayesgp.model.anchors import Anchors
-from bayesgp.storage import netcdf
 from bayesgp.storage.encoding import encode_specification
 
 # One copy of the specification in each worker, so that PyMC variables in it keep their compiled code.
@@ -59,7 +58,7 @@ def work(job: Job) -> Result | str:
             file = None
             if job.stamp is not None:
                 fit._tree.attrs["stamp"] = job.stamp
-                file = bytes(netcdf.to_bytes(fit._problem, fit._tree, fit.idata))
+                file = fit._to_bytes()
         return Result(
             fit.data, fit._anchors, fit._tree, file, encode_specification(fit.gp) if fit.choices else None
         )

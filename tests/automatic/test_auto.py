@@ -6,6 +6,7 @@ import pytest
 from misfits import misfit
 
 import bayesgp as bg
+from bayesgp.automatic.series import Season, series_terms
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp._utils.errors.FitWarning")
 MONTHS = pd.date_range("2010-01-01", periods=84, freq="MS")
@@ -92,3 +93,27 @@ def test_what_the_user_settles_stands():
 def test_a_forecast_follows_the_calendar(dates, following):
     fit = bg.GP(bg.Matern52(30.0, variance=1.0), 0.0, 0.01).condition(dates, np.sin(np.arange(len(dates))))
     assert fit.forecast(1)["x"].values[0] == pd.Timestamp(following)
+
+
+def test_an_hourly_series_with_gaps_gets_the_day_and_the_weekend_s_own_shape():
+    times, rng = pd.date_range("2024-01-01", periods=24 * 28, freq="h"), np.random.default_rng(0)
+    hour, weekend = times.hour.to_numpy(), times.day_of_week >= 5
+    rush = np.exp(-((hour - 8) ** 2) / 3) + np.exp(-((hour - 17) ** 2) / 4)
+    truth = np.where(weekend, 6 * np.exp(-((hour - 13) ** 2) / 12), 10 * rush)
+    rows = np.flatnonzero(rng.random(24 * 21) < 0.9)
+    fit = auto(times[rows], rng.normal(truth[rows], 0.3))
+    assert "every day" in " ".join(fit.choices) and "every week" in " ".join(fit.choices)
+    assert np.abs(fit.predict(times[-168:])["f_mean"] - truth[-168:]).mean() < 0.25
+
+
+def test_a_long_sharp_season_keeps_its_strongest_harmonics():
+    x = np.arange(2000.0)
+    z = np.sin(2 * np.pi * x / 168) + 0.5 * np.cos(2 * np.pi * 60 * x / 168)
+    z += 0.05 * np.random.default_rng(0).standard_normal(len(x))
+    terms, _ = series_terms(x, z, 0 * x, "x", None, [Season(168.0, sharp=True)], [])
+    shares = {round(168 / wave.period): wave.variance for wave in terms[-1].children[0].children}
+    assert (
+        len(shares) == 20
+        and shares[1] == pytest.approx(0.8, abs=0.02)
+        and shares[60] == pytest.approx(0.2, abs=0.02)
+    )
