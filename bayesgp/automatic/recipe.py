@@ -77,8 +77,9 @@ class Recipe:
         likelihood = check_likelihood(settings["likelihood"])
         z, _ = rough_function(likelihood, replace(data, y=np.log(data.y)) if settings["transform"] else data)
         series = data.X[:, data.inputs.position(self.by)] if self.by else np.zeros(data.rows)
-        x = data.X[:, data.inputs.position(self.time)]
-        terms, noise = series_terms(x, z[:, 0], series, self.time, self.by, self.seasons, self.shifts)
+        position = data.inputs.position(self.time)
+        x, time = data.X[:, position], data.inputs.columns[position]
+        terms, noise = series_terms(x, z[:, 0], series, time, self.by, self.seasons, self.shifts)
         if likelihood.has_noise and not {"noise_sd", "noise_variance"} & settings.keys():
             settings["noise_sd"] = noise
         return terms + ([Group(self.by, name="offset")] if self.by else [])

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesgp.data.calendar import usual_gap
+from bayesgp.data import Column
+from bayesgp.data.calendar import DAYS_IN_MONTH, usual_gap
 from bayesgp.kernels.base import Constant, Kernel
 from bayesgp.kernels.changepoint import Changepoint
 from bayesgp.kernels.periodic import Cosine, Periodic
@@ -158,20 +159,24 @@ def series_terms(
     x: np.ndarray,
     z: np.ndarray,
     series: np.ndarray,
-    column: str,
+    time: Column,
     by: str | None,
     seasons: Sequence[Season],
     shifts: Sequence[Shift],
 ) -> tuple[list[Kernel], Around]:
-    """The terms along `column`, and the prior of the noise sd. z is y on the GP's own scale, and `series` tells series apart."""
+    """The terms along the column `time`, and the prior of the noise sd. z is y on the GP's own scale, and `series` tells series apart."""
     step, seasons = usual_gap(x), sorted(seasons, key=lambda season: season.period)
     irregular, slope, spectra = _scales(x, z, series, seasons)
+    # A quarter or a year gives the level and the slope more time to change than a month, for which the priors were learned.
+    months = max(round(step / DAYS_IN_MONTH), 1) if time.kind == "date" else 1
+    level_sd = irregular * np.sqrt(months / step)
+    slope_sd = np.hypot(slope, irregular / step / 10) * months**0.25
+    column = time.name
     where: dict = {"columns": column, "by": by}
-    slope_sd = np.hypot(slope, irregular / step / 10)
     terms = [
-        RandomWalk(sd=_around("level", irregular / np.sqrt(step)), name="level", **where),
+        RandomWalk(sd=_around("level", level_sd), name="level", **where),
         IntegratedRandomWalk(
-            _around("trend_length", step), sd=_around("trend", slope_sd), name="trend", **where
+            _around("trend_length", step / months), sd=_around("trend", slope_sd), name="trend", **where
         ),
         Matern12(
             _length("memory_length", step, len(x)), sd=_around("memory", irregular), name="memory", **where

@@ -5,7 +5,7 @@ import pandas as pd
 
 from bayesgp.data.columns import Column
 
-_DAYS_IN_MONTH = 365.25 / 12
+DAYS_IN_MONTH = 365.25 / 12
 _CYCLES = {"month": 365.25, "day_of_week": 7.0, "hour": 1.0}  # In days.
 _MOST_PAST_STEPS = 1500
 
@@ -26,7 +26,7 @@ def _calendar_step(clock: pd.DatetimeIndex, days: float) -> pd.DateOffset | None
     """In whole months, half months or days. None unless all the dates have the same time of day."""
     if len(set(clock.time)) > 1:
         return None
-    months = round(days / _DAYS_IN_MONTH)
+    months = round(days / DAYS_IN_MONTH)
     if months and clock.is_month_end.all():
         return pd.offsets.MonthEnd(months)
     # A few days of leeway take in the first working day of each month, but not a fixed step of 28 or 30 days.

@@ -7,6 +7,7 @@ from misfits import misfit
 
 import bayesgp as bg
 from bayesgp.automatic.series import Season, series_terms
+from bayesgp.data import Column
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp._utils.errors.FitWarning")
 MONTHS = pd.date_range("2010-01-01", periods=84, freq="MS")
@@ -110,7 +111,7 @@ def test_a_long_sharp_season_keeps_its_strongest_harmonics():
     x = np.arange(2000.0)
     z = np.sin(2 * np.pi * x / 168) + 0.5 * np.cos(2 * np.pi * 60 * x / 168)
     z += 0.05 * np.random.default_rng(0).standard_normal(len(x))
-    terms, _ = series_terms(x, z, 0 * x, "x", None, [Season(168.0, sharp=True)], [])
+    terms, _ = series_terms(x, z, 0 * x, Column("x", "number"), None, [Season(168.0, sharp=True)], [])
     shares = {round(168 / wave.period): wave.variance for wave in terms[-1].children[0].children}
     assert (
         len(shares) == 20
