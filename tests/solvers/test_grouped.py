@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import bayesgp as bg
+from bayesgp.inference.objective.objective import Objective
 from bayesgp.kernels.covariance import Covariance
 
 
@@ -77,6 +78,23 @@ def test_both_solvers_reach_one_optimum(likelihood):
         for s in (bg.Dense(), bg.Grouped())
     )
     np.testing.assert_allclose(blocks.summary()["estimate"], dense.summary()["estimate"], rtol=5e-3)
+
+
+def test_the_compiled_gradient_holds_for_small_and_large_groups_and_two_outputs():
+    rng = np.random.default_rng(0)
+    ids = rng.permutation(np.repeat(np.arange(6), [1, 2, 5, 10, 11, 30]))
+    X = pd.DataFrame({"id": ids, "week": rng.integers(0, 6, len(ids)).astype(float)})
+    y = rng.normal(size=(6, 2))[ids] + np.sin(X[["week"]].to_numpy()) + rng.normal(size=(len(ids), 2))
+    kernel = bg.Matern52(columns="week") + bg.Matern32(columns="week", by="id")
+    dense, blocks = (
+        Objective(bg.GP(kernel, solver=s)._problem_to_fit(X, y), "posterior")
+        for s in (bg.Dense(), bg.Grouped())
+    )
+    point = rng.normal(0, 0.3, dense.size)
+    for found, expected in zip(
+        blocks.value_and_gradient(point), dense.value_and_gradient(point), strict=True
+    ):
+        np.testing.assert_allclose(found, expected, rtol=1e-7)
 
 
 def test_it_is_the_mixed_model_of_statsmodels():

@@ -190,13 +190,20 @@ class Filtered(Factorization):
         np.add.at(merged, places, weights.T)
         variances = self._plan.white(target, self.values) * np.sum(weights**2, axis=1)
         later = np.zeros((len(weights), self._size))  # The covariance of the sums so far with the z at hand.
-        for stretch, chain, _, _, covariances in self._moments(target, points, next(self._batches(rhs))):
+        mean = np.empty((len(points), self._outputs))
+        for stretch, chain, means, _, covariances in self._moments(target, points, next(self._batches(rhs))):
+            mean[stretch] = means
             for k in reversed(range(len(covariances))):
                 weight = merged[stretch.start + k]
                 own = np.outer(weight, covariances[k])
                 variances += weight * ((2 * later + own) @ chain.loadings[k])
                 later = (later + own) @ chain.gains[k]
-        return weights @ self.mean(target, X, rhs), variances
+        return weights @ self._all_means(target, X, rhs, mean[places]), variances
+
+    def _all_means(self, target: Target, X: np.ndarray, rhs: np.ndarray, first: np.ndarray) -> np.ndarray:
+        """For every column, given those of the first batch."""
+        rest = rhs[:, self._outputs :]
+        return np.hstack([first, self.mean(target, X, rest)]) if rest.size else first[:, : rhs.shape[1]]
 
     def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         stateless, mean, variance = (
@@ -227,15 +234,16 @@ class Filtered(Factorization):
         covariance = np.empty((len(points), len(points)))
         # The covariance of each later target with the z of the point at hand.
         with_z = np.empty((len(points), self._size))
-        for stretch, chain, _, _, covariances in self._moments(target, points, next(self._batches(rhs))):
-            with_z[stretch] = covariances
+        mean = np.empty((len(points), self._outputs))
+        for stretch, chain, means, _, covariances in self._moments(target, points, next(self._batches(rhs))):
+            mean[stretch], with_z[stretch] = means, covariances
             for p in reversed(range(stretch.start, stretch.stop)):
                 k = p - stretch.start
                 covariance[p, p:] = covariance[p:, p] = with_z[p:] @ chain.loadings[k]
                 with_z[p:] = with_z[p:] @ chain.gains[k]
         covariance = covariance[np.ix_(places, places)]
         covariance[np.diag_indices(len(X))] += self._plan.white(target, self.values)
-        return self.mean(target, X, rhs), covariance
+        return self._all_means(target, X, rhs, mean[places]), covariance
 
     def sample(
         self, target: Target, X: np.ndarray, rhs: np.ndarray, count: int, rng: np.random.Generator
