@@ -169,7 +169,7 @@ class Auto:
             if settings is None or trial.problem.observations.rows < data.rows or "starts" in options:
                 problem = _whole_problem(trial, data, choices)
                 kind = POINT_KINDS.get(method.upper(), "posterior")
-                same = [h.shape for h in problem.learned] == [h.shape for h in trial.problem.learned]
+                same = _hyperparameters(problem) == _hyperparameters(trial.problem)
                 resume = search.objective.constrain(optima[0].point[None]) if same else None
                 starts, maxiter = options.get("starts", 1), options.get("maxiter", 1000)
                 search, optima = find_optima(
@@ -186,6 +186,10 @@ class Auto:
         fit = Fit._of(search.objective.problem, replace(outcome, starts=options.get("starts")), chosen=True)
         fit._tree.attrs["choices"] = json.dumps(choices)
         return fit
+
+
+def _hyperparameters(problem: Problem) -> list[tuple]:
+    return [(h.name, h.shape) for h in problem.learned]
 
 
 def _whole_problem(trial: _Trial, data: Data, choices: list[str]) -> Problem:

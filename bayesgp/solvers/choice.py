@@ -44,9 +44,7 @@ def _approximation(system: System) -> str:
 def affordable(system: System, seconds: float) -> Solver:
     """The fastest exact solver, unless a gradient takes it more than so many seconds and an approximation is far quicker."""
     exact, other = _fastest_exact(system), _suitable_approximation(system).settled(system)
-    if isinstance(
-        exact, StateSpace
-    ):  # Its cost is linear already, and neighbours in time would not see a season.
+    if isinstance(exact, StateSpace):  # Its time grows no faster than an approximation's.
         return exact
     cost = exact.cost(system)[0] * (_SWEEPS if system.latent else 1)
     worth = (
