@@ -129,3 +129,11 @@ def test_a_cycle_is_drawn_over_one_period_in_a_time_zone():
     _, week = bg.plot.components(bg.GP(kernel, 0, 0.01).condition(times, Y))
     drawn = dates.date2num(week.lines[0].get_xdata())
     assert_allclose(drawn[[0, -1]], dates.date2num(times[[-8, -1]]), atol=1e-6, rtol=0)
+
+
+def test_draws_are_not_reweighted_once_y_is_no_longer_rounded():
+    x = np.linspace(0, 10, 60)
+    y = np.round(3 * np.sin(x / 2) + np.random.default_rng(0).normal(0, 0.45, 60))
+    fit = bg.GP(bg.Matern52()).sample(x, y, random_seed=1, progressbar=False)
+    assert "were reweighted" in " ".join(fit.update([5.05], [2.0], random_seed=1).notes)
+    assert "lower limit for the noise" in " ".join(fit.update([5.05], [1.753], random_seed=1).notes)

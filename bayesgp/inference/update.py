@@ -20,6 +20,7 @@ from bayesgp.inference.optimize.multistart import find_optima, with_adapted_solv
 from bayesgp.inference.proposal.adaptation import Adaptation, laplace_mixture
 from bayesgp.model.anchors import Anchors
 from bayesgp.model.problem import Problem
+from bayesgp.priors import Prior
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import Outcome, Points
 
@@ -55,6 +56,11 @@ def _same_hyperparameters(old: Problem, new: Problem) -> bool:
     return [(h.name, h.shape) for h in old.learned] == [(h.name, h.shape) for h in new.learned]
 
 
+def _lower_limits(problem: Problem) -> list[float]:
+    """Those of the default priors. The noise has one where y is rounded, and it moves with the step of y."""
+    return [h.default.lower for h in problem.learned if not isinstance(h.setting, Prior)]
+
+
 def update(
     old: Draws,
     tree: xr.DataTree,
@@ -85,9 +91,14 @@ def update(
         return search.objective.problem, point.estimate(search, optima)
 
     optima = within_reach(optima, DEPTH)
-    result = (
-        _reweight(search, optima, tree, rng, reporter) if modes else "the model has other hyperparameters now"
-    )
+    result: Outcome | str
+    if not modes:
+        result = "the model has other hyperparameters now"
+    elif not np.allclose(_lower_limits(before), _lower_limits(problem), rtol=1e-3, atol=0):
+        # No draws lie below the old limit, and the two log densities are in different coordinates.
+        result = "the rounding of y sets another lower limit for the noise now"
+    else:
+        result = _reweight(search, optima, tree, rng, reporter)
     if not isinstance(result, str):
         return problem, result
     with one_blas_thread:
