@@ -137,3 +137,11 @@ def test_draws_are_not_reweighted_once_y_is_no_longer_rounded():
     fit = bg.GP(bg.Matern52()).sample(x, y, random_seed=1, progressbar=False)
     assert "were reweighted" in " ".join(fit.update([5.05], [2.0], random_seed=1).notes)
     assert "lower limit for the noise" in " ".join(fit.update([5.05], [1.753], random_seed=1).notes)
+
+
+def test_a_whole_period_is_not_varied_under_state_space():
+    kernel = bg.Periodic(period=7, lengthscale=0.5, variance=1)
+    fit = bg.GP(kernel, 0, 0.01, solver=bg.StateSpace()).condition(np.arange(30), Y)
+    bg.plot.profile(fit, "lengthscale")
+    with pytest.raises(ValueError, match="fixed period 7.*Dense"):
+        bg.plot.profile(fit, "period")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesgp.kernels.base import Kernel
+from bayesgp._compiler.graph import Values
 from bayesgp.kernels.periodic import Periodic
 from bayesgp.kernels.structure import leaves
 from bayesgp.solvers.base import System
@@ -19,11 +19,20 @@ class Calendar:
 
     origin: float
     step: float
-    periods: dict[Kernel, int]
+    periods: dict[Periodic, int]
 
     def holds(self, times: np.ndarray) -> np.ndarray:
         steps = (times - self.origin) / self.step
         return np.abs(steps - steps.round()) < _OFF_STEP
+
+    def require_periods(self, values: Values) -> None:
+        """A plot may vary a fixed period, but the state is exact only at the one that it was made for."""
+        for kernel, steps in self.periods.items():
+            if np.abs(values[kernel.period] / self.step - steps) > 2 * _OFF_STEP:
+                raise ValueError(
+                    f"StateSpace is prepared for the fixed period {steps * self.step:g}, and is not exact at any other. "
+                    "To vary it, give the GP solver=bg.Dense()."
+                )
 
 
 def find_calendar(system: System) -> Calendar | None:
@@ -32,12 +41,12 @@ def find_calendar(system: System) -> Calendar | None:
     found = [
         (leaf, own)
         for leaf, own in leaves(system.kernel, range(system.function.columns))
-        if type(leaf) is Periodic
+        if type(leaf) is Periodic and leaf.period in fixed and len(own) == 1
     ]
-    found = [(leaf, own) for leaf, own in found if leaf.period in fixed and len(own) == 1]
     if not found or not system.registry.anchors.get("whole_periods", True):
         return None
-    times = np.unique(system.data.X[:, found[0][1][0]])
+    _, (column,) = found[0]
+    times = np.unique(system.data.X[:, column])
     if len(times) < 2:
         return None
     span = np.ptp(times)

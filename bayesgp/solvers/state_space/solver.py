@@ -13,14 +13,7 @@ from bayesgp._utils.checks import check_count
 from bayesgp.kernels.periodic import Periodic
 from bayesgp.kernels.structure import leaves, terms
 from bayesgp.kernels.walks import Walk
-from bayesgp.solvers.base import (
-    CompiledSolve,
-    Factorization,
-    Plan,
-    Solver,
-    System,
-    Target,
-)
+from bayesgp.solvers.base import CompiledSolve, Factorization, Plan, Solver, System, Target
 from bayesgp.solvers.state_space import kalman
 from bayesgp.solvers.state_space.calendar import find_calendar
 from bayesgp.solvers.state_space.dynamics import BLOCK
@@ -40,9 +33,14 @@ def _leaves(system: System) -> list:
     return list(leaves(system.kernel, tuple(range(system.function.columns))))
 
 
+def _whole_periods(system: System) -> dict[Periodic, int]:
+    calendar = find_calendar(system)
+    return {} if calendar is None else calendar.periods
+
+
 def _periodic_lengthscales(system: System) -> list[Variable]:
-    """Of those that enter as a series."""
-    whole = calendar.periods if (calendar := find_calendar(system)) else {}
+    """Of the Periodic kernels that enter as a series."""
+    whole = _whole_periods(system)
     return [leaf.lengthscale for leaf, _ in _leaves(system) if type(leaf) is Periodic and leaf not in whole]
 
 
@@ -87,10 +85,8 @@ class StateSpace(Solver):
         return replace(self, harmonics=max(needed, self.harmonics or 1))
 
     def lags(self, system: System) -> Lags:
-        series = {
-            leaf: 2 * (self.harmonics or 1) + 1 for leaf, _ in _leaves(system) if type(leaf) is Periodic
-        }
-        return series | (calendar.periods if (calendar := find_calendar(system)) else {})
+        whole, in_series = _whole_periods(system), 2 * (self.harmonics or 1) + 1
+        return {leaf: whole.get(leaf, in_series) for leaf, _ in _leaves(system) if type(leaf) is Periodic}
 
     def settled(self, system: System) -> Solver:
         lengthscales = _periodic_lengthscales(system)
@@ -165,15 +161,14 @@ class _StateSpacePlan(Plan):
         return self._filtered(StateSpaceProducts, noise, rhs)
 
     def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
+        if self.calendar is not None:
+            self.calendar.require_periods(values)
         return Filtered(self, values, noise)
 
     def compiled_solve(self, X: Variable) -> tuple[CompiledSolve, Sequence[Variable]]:
         white = pt.as_tensor(self.form.white).astype("float64")
-        return StateSpaceSolve(self.filter_dynamics, self.system.outputs), [
-            *self._symbols,
-            self._theta,
-            white,
-        ]
+        operands = [*self._symbols, self._theta, white]
+        return StateSpaceSolve(self.filter_dynamics, self.system.outputs), operands
 
     def white(self, target: Target, values: Values) -> float:
         """The part of a target's variance that comes from `White` kernels."""
