@@ -44,17 +44,21 @@ class Covariates(Features):
     def __init__(
         self, positions: Sequence[int], data: Data, registry: Registry, level_sd: float, effect_sd: float
     ) -> None:
-        self._X, self.names = data.X, []
+        self._X = data.X
+        self.names: list[str] = []
         columns: list[int] = []
         codes: list[int] = []
         for k in positions:
             column = data.inputs.columns[k]
-            own = range(1, len(column.categories)) if column.kind == "category" else [_QUANTITY]
-            self.names += [
-                column.name if c == _QUANTITY else f"{column.name}[{column.categories[c]}]" for c in own
-            ]
+            if column.kind == "category":
+                own = {
+                    code: f"{column.name}[{label}]" for code, label in enumerate(column.categories) if code
+                }
+            else:
+                own = {_QUANTITY: column.name}
+            self.names += own.values()
             columns += [k] * len(own)
-            codes += own
+            codes += own.keys()
         if len(codes) > _MOST_COEFFICIENTS:
             raise ValueError(
                 f"The mean has {len(codes):,} coefficients, and the most is {_MOST_COEFFICIENTS:,}. For a column with many "
@@ -63,9 +67,8 @@ class Covariates(Features):
         self.columns, self._codes = np.array(columns, dtype=np.int64), np.array(codes, dtype=np.float64)
         design = self.design(data.X)
         self.centre = registry.anchor("covariate_centre", design.mean(axis=0))
-        self.loadings = registry.anchor(
-            "covariate_loadings", block_diag(level_sd, effect_sd * self._unit_loadings(design))
-        )
+        loadings = block_diag(level_sd, effect_sd * self._unit_loadings(design))
+        self.loadings = registry.anchor("covariate_loadings", loadings)
         # An axis of open length lets the compiled model work the features out beforehand, from the rows alone.
         layout = np.vstack([self.columns, self._codes, self.centre])
         self._layout = registry.array("covariate_layout", layout, static=[0])
@@ -94,9 +97,8 @@ class Covariates(Features):
     def collinear(self) -> list[str]:
         """The coefficients that the rows cannot tell from the others, or from the level."""
         design = self.design(self._X)[:, self.observed]
-        scaled = (design - design.mean(axis=0)) / np.where(
-            np.ptp(design, axis=0) > 0, design.std(axis=0), np.inf
-        )
+        sds = np.where(np.ptp(design, axis=0) > 0, design.std(axis=0), np.inf)
+        scaled = (design - design.mean(axis=0)) / sds
         variances, axes = np.linalg.eigh(scaled.T @ scaled / len(scaled))
         involved = np.sum(axes[:, variances < 1e-2 * _RIDGE] ** 2, axis=1) > 1e-3
         return np.array(self.names)[self.observed][involved].tolist()

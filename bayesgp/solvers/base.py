@@ -17,6 +17,7 @@ from pytensor.graph import Variable
 from scipy.linalg.lapack import dpotrf, dpstrf
 
 from bayesgp._compiler.graph import Values
+from bayesgp._utils.blocks import slices
 from bayesgp._utils.errors import require_memory
 from bayesgp.data import Data
 from bayesgp.kernels.base import Kernel
@@ -31,8 +32,8 @@ _SINGULAR = 1e-12  # A pivot below this, relative to the variance, may be round-
 class Target:
     """A function to predict: that of a bound kernel, or its slope along the column at position `derivative`.
 
-    The kernel may be one additive part of the model's. Solvers see that alone; the two flags say which of the
-    kernel's function and the model's mean go into the result.
+    The kernel may be one additive part of the model's. `with_kernel` and `with_mean` say whether its function and
+    the model's mean go into the result. If there is a `centre`, the caller takes off the average over those points.
     """
 
     kernel: Kernel
@@ -40,9 +41,7 @@ class Target:
     derivative: int | None = None
     with_kernel: bool = True
     with_mean: bool = True
-    centre: np.ndarray | None = (
-        None  # Points over which its average is taken off. Solvers do not see that either.
-    )
+    centre: np.ndarray | None = None
     is_part: bool = False  # Whether it was asked for by its components.
 
     @property
@@ -127,9 +126,8 @@ class Factorization(ABC):
     of mean zero.
     """
 
-    has_mean = (
-        False  # Whether it holds a part of the model's mean, and so predicts a target without the kernel.
-    )
+    # Whether it holds a part of the model's mean, and so predicts a target without the kernel.
+    has_mean = False
 
     def __init__(self, system: System, values: Values, noise: np.ndarray) -> None:
         self.system, self.values, self.noise = system, values, noise
@@ -159,8 +157,7 @@ class Factorization(ABC):
     def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean (points × columns) and the variance (points), in bounded memory."""
         solved, mean, explained = self.solve(rhs), np.empty((len(X), rhs.shape[1])), np.empty(len(X))
-        step = max(_BLOCK_ENTRIES // len(rhs), 1)
-        for block in (slice(start, start + step) for start in range(0, len(X), step)):
+        for block in slices(len(X), max(_BLOCK_ENTRIES // len(rhs), 1)):
             cross = self._with_rows(target, X[block])
             mean[block], explained[block] = cross @ solved, np.vecdot(cross, self.solve(cross.T).T)
         return mean, unexplained(target.prior.diagonal(self.values, X), explained)
@@ -232,7 +229,8 @@ class CompiledSolve(ABC):
 class Plan(ABC):
     """A solver, prepared for one system. Threads share it."""
 
-    # An array in the registry, if the log density is the sum of those with its slices in its place.
+    # Where the log density is a sum of terms that can be evaluated apart: the registry's array that lists them.
+    # With a slice of that array in its place, the graph gives the sum of just those terms.
     summands: Variable | None = None
 
     @abstractmethod
@@ -321,9 +319,8 @@ def gaussian_draws(
     """count × points × outputs. Pivoting copes with a singular covariance, and needs no jitter."""
     root, failed = dpotrf(covariance.T, lower=1)
     if failed or root.diagonal().min() ** 2 < _SINGULAR * covariance.diagonal().max():
-        factor, pivots, rank, _ = dpstrf(
-            covariance.T, lower=1
-        )  # Several times slower, unless the rank is low.
+        # Pivoting is several times slower, unless the rank is low, so it is the second choice.
+        factor, pivots, rank, _ = dpstrf(covariance.T, lower=1)
         root = np.empty((len(mean), rank))
         root[pivots - 1] = np.tril(factor[:, :rank])
     normal = rng.standard_normal((root.shape[1], count * mean.shape[1]))

@@ -41,22 +41,22 @@ def _approximation(system: System) -> str:
     return f"solver=bg.{_suitable_approximation(system)}"
 
 
+def _gradient_seconds(solver: Solver, system: System) -> float:
+    return solver.cost(system)[0] * (_SWEEPS if system.latent else 1)
+
+
 def affordable(system: System, seconds: float) -> Solver:
     """The fastest exact solver, unless a gradient takes it more than so many seconds and an approximation is far quicker."""
     exact, other = _fastest_exact(system), _suitable_approximation(system).settled(system)
-    if isinstance(
-        exact, StateSpace
-    ):  # Its cost is linear already, and neighbours in time would not see a season.
+    # The cost of StateSpace is linear already, and neighbours in time would not see a season.
+    if isinstance(exact, StateSpace) or _gradient_seconds(exact, system) <= seconds:
         return exact
-    cost = exact.cost(system)[0] * (_SWEEPS if system.latent else 1)
-    worth = (
-        cost > seconds and not other.objection(system) and 3 * other.cost(system)[0] < exact.cost(system)[0]
-    )
-    return other if worth else exact
+    far_quicker = not other.objection(system) and 3 * other.cost(system)[0] < exact.cost(system)[0]
+    return other if far_quicker else exact
 
 
 def _hours(solver: Solver, system: System, evaluations: float = _EVALUATIONS) -> float:
-    return evaluations * (_SWEEPS if system.latent else 1) * solver.cost(system)[0] / 3600
+    return evaluations * _gradient_seconds(solver, system) / 3600
 
 
 def require_time(solver: Solver, system: System, evaluations: float, what: str) -> None:

@@ -31,8 +31,8 @@ def to_weights(matrix: np.ndarray, solved: np.ndarray, outputs: int) -> None:
         matrix[i, i] *= 0.5
 
 
-# In the next three, `rhs` has a row for each of so many outputs e, and then one for each feature in H. `solved` has
-# S⁻¹ times each. The features' coefficients are standard normal, so their posterior precision is A = I + HᵀS⁻¹H.
+# From here on, `rhs` has a row for each of the `outputs` e, and then one for each feature in H. `solved` has S⁻¹
+# times each. The features' coefficients are standard normal, so their posterior precision is A = I + HᵀS⁻¹H.
 
 
 @jit(forceinline=False)
@@ -73,7 +73,8 @@ def terms_with_features(rhs: Any, solved: Any, outputs: int) -> tuple[float, flo
 def gradient_with_features(rhs: Any, solved: Any, outputs: int) -> tuple:
     """The rows for `to_weights`, and minus the log density's gradient in `rhs`.
 
-    With A = UᵀU, the first are a = S⁻¹(e - Hβ) and √outputs U⁻ᵀHᵀS⁻¹. The second are a and outputs × A⁻¹HᵀS⁻¹ - βaᵀ.
+    Both have the shape of `rhs`, and a = S⁻¹(e - Hβ) in each output's row. With A = UᵀU, the features' rows are
+    √outputs × U⁻ᵀHᵀS⁻¹ in the first, and outputs × A⁻¹HᵀS⁻¹ - βaᵀ in the second.
     """
     factor, _, coefficients, solved_left = _regress(rhs, solved, outputs)
     lapack.invert_factor(factor)

@@ -19,6 +19,7 @@ from pytensor.graph import Variable
 from bayesgp._compiler import lapack
 from bayesgp._compiler.backend import FAST_MATH, jit
 from bayesgp._compiler.graph import Values
+from bayesgp._utils.blocks import slices
 from bayesgp.solvers.base import (
     ApproximationError,
     CompiledSolve,
@@ -96,7 +97,8 @@ class LowRankPlan(PlanWithFeatures):
         return _in_two_passes(self.inner, X, noise, residual, stacked(*features).T)
 
     def compiled_solve(self, X: Variable) -> tuple[CompiledSolve, Sequence[Variable]]:
-        (inner, operands), (own, missed) = self.inner.compiled_solve(X), self.features.symbolic(X)
+        inner, operands = self.inner.compiled_solve(X)
+        own, missed = self.features.symbolic(X)
         return _LowRankSolve(inner), [own, _with_missed(pt.zeros(X.shape[:1], "float64"), missed), *operands]
 
     def factorize(self, values: Values, noise: np.ndarray) -> Factorization:
@@ -164,11 +166,11 @@ class LowRankUpdate(Factorization):
         self._H, self.missed = plan.features.on_rows(values)
         self._inner = plan.inner.factorize(values, noise + self.missed)
         self._solved = self._inner.solve(self._H)
-        self.root = self._H.T @ self._solved  # It becomes R, such that RRᵀ is the coefficients' covariance.
-        self._log_determinant = lapack.cholesky(self.root, np.ones(1))
+        factor = self._H.T @ self._solved
+        self._log_determinant = lapack.cholesky(factor, np.ones(1))
         require_definite(self._log_determinant)
-        lapack.invert_factor(self.root)
-        self.root = np.triu(self.root)
+        lapack.invert_factor(factor)
+        self.root = np.triu(factor)  # R, such that RRᵀ is the coefficients' covariance.
 
     def coefficients(self, rhs: np.ndarray) -> np.ndarray:
         """Their mean: features × columns."""
@@ -208,18 +210,17 @@ class LowRankUpdate(Factorization):
         self, inner: Callable[[np.ndarray], tuple], target: Target, features: np.ndarray, rhs: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         mean, variance, root = self._predicted(inner, target, features, rhs)
-        spanned = 0.0 if self.has_mean else np.vecdot(features, features)  # The inner prior has it.
+        # The inner variance starts from the whole kernel's, and so includes that of any features that span a part of it.
+        spanned = 0.0 if self.has_mean else np.vecdot(features, features)
         return mean, variance - spanned + np.vecdot(root, root)
 
     def _blocks(self, X: np.ndarray) -> list[slice]:
-        step = _BLOCK_ENTRIES // len(self.root)
-        return [slice(start, start + step) for start in range(0, len(X), step)]
+        return slices(len(X), _BLOCK_ENTRIES // len(self.root))
 
     def mean(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> np.ndarray:
         coefficients = self.coefficients(rhs)
-        mean = np.vstack(
-            [self._features.at(target, self.values, X[b]) @ coefficients for b in self._blocks(X)]
-        )
+        parts = [self._features.at(target, self.values, X[b]) @ coefficients for b in self._blocks(X)]
+        mean = np.vstack(parts)
         return mean + self._inner.mean(target, X, self._left_over(rhs)) if target.with_kernel else mean
 
     def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -233,9 +234,8 @@ class LowRankUpdate(Factorization):
     def sums(
         self, target: Target, X: np.ndarray, weights: np.ndarray, rhs: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        features = np.sum(
-            [weights[:, b] @ self._features.at(target, self.values, X[b]) for b in self._blocks(X)], 0
-        )
+        parts = [weights[:, b] @ self._features.at(target, self.values, X[b]) for b in self._blocks(X)]
+        features = np.sum(parts, axis=0)
         return self._marginals(partial(self._inner.sums, target, X, weights), target, features, rhs)
 
     def joint(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

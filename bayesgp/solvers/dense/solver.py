@@ -9,6 +9,7 @@ from pytensor.graph import Variable
 from bayesgp._compiler import lapack
 from bayesgp._compiler.backend import plain
 from bayesgp._compiler.graph import Values
+from bayesgp._utils.blocks import slices
 from bayesgp._utils.errors import require_memory
 from bayesgp.kernels.structure import leaves
 from bayesgp.solvers.base import (
@@ -77,8 +78,7 @@ def _blocks(
     target: Target, values: Values, X: np.ndarray, rows: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Some of the points at a time, with their covariances with the rows."""
-    for start in range(0, len(X), _BLOCK_POINTS):
-        block = slice(start, start + _BLOCK_POINTS)
+    for block in slices(len(X), _BLOCK_POINTS):
         yield block, target.cross.matrix(values, X[block], rows)
 
 

@@ -49,9 +49,8 @@ class BlockPlan(PlanWithFeatures):
         self.codes = np.flatnonzero(split.sizes)  # Of the groups that have rows.
         self.order = np.argsort(system.data.X[:, split.column], kind="stable")
         self.starts = np.append(0, split.sizes[self.codes].cumsum())
-        self._layout = [
-            system.registry.array(f"group_{key}", getattr(self, key)) for key in ("order", "starts")
-        ]
+        registry = system.registry
+        self._layout = registry.array("group_order", self.order), registry.array("group_starts", self.starts)
 
     def log_density_with(
         self, X: Variable, noise: Variable, residual: Variable, features: Sequence[Variable]
@@ -94,17 +93,18 @@ class BlockPlan(PlanWithFeatures):
 
 
 class _Blocks(Factorization):
-    """A target's prior is whole here, and only its terms within groups are explained."""
+    """A conditional starts from the target's whole prior, and the rows explain only its terms within groups.
+
+    `LowRankUpdate` then corrects it for the shared terms.
+    """
 
     def __init__(self, plan: BlockPlan, values: Values, noise: np.ndarray) -> None:
         super().__init__(plan.system, values, noise)
-        self._plan, X, layout = plan, plan.system.data.X, (plan.order, plan.starts)
-        factorize = ops.factorizer(plan.covariance.program)
-        factors, self._log_determinant = factorize(
-            *plan.covariance.arrays(values, X, X), plain(noise), *layout
-        )
+        self._plan, X = plan, plan.system.data.X
+        factorize, arrays = ops.factorizer(plan.covariance.program), plan.covariance.arrays(values, X, X)
+        factors, self._log_determinant = factorize(*arrays, plain(noise), plan.order, plan.starts)
         require_definite(self._log_determinant)
-        self._blocks = factors, *layout
+        self._blocks = factors, plan.order, plan.starts
 
     def terms(self, rhs: np.ndarray) -> tuple[float, float]:
         return ops.solve(*self._blocks, rhs.T.copy()) / 2, rhs.shape[1] * self._log_determinant / 2

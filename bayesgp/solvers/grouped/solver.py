@@ -45,7 +45,7 @@ class Grouped(Solver):
         The most features for a shared term. One that needs more is then approximated at so many inducing
         points.
     chosen
-        The inducing points that a fit chose. Leave it out.
+        The inducing points that a fit chose for each shared term. Leave it out.
 
     Examples
     --------
@@ -53,9 +53,7 @@ class Grouped(Solver):
     """
 
     points: int | None = None
-    chosen: tuple | None = field(
-        default=None, kw_only=True
-    )  # Those of each shared term, as a fit chose them.
+    chosen: tuple | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         check_count(self.points, "points")
@@ -67,12 +65,16 @@ class Grouped(Solver):
     def exact(self) -> bool:  # type: ignore[override]
         return self.points is None
 
+    @property
+    def _most_features(self) -> float:
+        return self.points or np.inf
+
     def _split(self, system: System) -> Split | None:
-        return best_split(system, self.points or np.inf)
+        return best_split(system, self._most_features)
 
     def settled(self, system: System) -> Solver:
         split = self._split(system)
-        enough = split is not None and all(len(term.rows) <= (self.points or np.inf) for term in split.shared)
+        enough = split is not None and all(len(term.rows) <= self._most_features for term in split.shared)
         return Grouped() if enough else self
 
     def objection(self, system: System) -> str | None:
@@ -81,7 +83,7 @@ class Grouped(Solver):
     def cost(self, system: System) -> tuple[float, float]:
         split = self._split(system)
         assert split is not None
-        return split.cost(self.points or np.inf, system.outputs)
+        return split.cost(self._most_features, system.outputs)
 
     def prepare(self, system: System) -> Plan:
         split = self._split(system)
@@ -127,9 +129,8 @@ class _Term:
     def at(self, target: Target, values: Values, X: np.ndarray) -> np.ndarray:
         if (cross := self._cross(target)) is None:
             return np.zeros((len(X), len(self.Z)))
-        features, factor = whiten(
-            self.covariance.triangle(values, self.Z), cross.matrix(values, X, self.Z).T.copy()
-        )
+        with_points = cross.matrix(values, X, self.Z).T.copy()
+        features, factor = whiten(self.covariance.triangle(values, self.Z), with_points)
         require_definite(factor[0, 0])
         return features.T
 
@@ -180,7 +181,7 @@ class _WithShared(LowRankUpdate):
         self._plan = plan
 
     @property
-    def _share_missed(self) -> float:
+    def _missed_over_noise(self) -> float:
         return float(np.mean(self.missed / self.noise))
 
     def refined_solver(self, rhs: np.ndarray) -> Solver | None:
@@ -188,11 +189,11 @@ class _WithShared(LowRankUpdate):
         other = replace(solver, chosen=_points(solver, self.system, self._plan.split, self.values))
         scratch = replace(self.system, registry=Registry())
         missed = other.prepare(scratch).features.on_rows(self.values)[1]  # type: ignore[attr-defined]
-        worth = np.mean(missed / self.noise) < _WORTH_REFINING * self._share_missed - 1e-3
+        worth = np.mean(missed / self.noise) < _WORTH_REFINING * self._missed_over_noise - 1e-3
         return other if worth else None
 
     def approximation_error(self, rhs: np.ndarray) -> ApproximationError:
-        count, missed = self._plan.solver.points or 0, self._share_missed
+        count, missed = self._plan.solver.points or 0, self._missed_over_noise
         meaning = f"The {count} inducing points miss a variance of {missed:.2g} times the noise's."
         advice = f"That is above {_TOLERANCE}: try bg.Grouped(points={2 * count})."
         return ApproximationError(missed, meaning, advice if missed > _TOLERANCE else None)

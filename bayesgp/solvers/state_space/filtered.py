@@ -17,12 +17,10 @@ from bayesgp.solvers.base import (
 )
 from bayesgp.solvers.state_space import kalman, smoother
 from bayesgp.solvers.state_space.dynamics import BLOCK
-from bayesgp.solvers.state_space.realization import (
-    series_errors,
-)
+from bayesgp.solvers.state_space.realization import series_errors
 
 _CHAIN_ENTRIES = 4_000_000  # The smoother holds the links of as many points at a time as take this room.
-_WIDE = 48  # Columns.
+_WIDE = 48  # The columns that the filter takes at a time, where it has to solve for many.
 MARGIN = 0.7  # The series also serves for a learned length scale this much shorter than the one at hand.
 
 
@@ -32,7 +30,7 @@ def gaps_before(times: np.ndarray) -> np.ndarray:
 
 
 class Filtered(Factorization):
-    """The filter takes a fixed number of columns, which is the system's `outputs`, and holds no result between calls."""
+    """It holds no result between calls. A compiled filter takes a fixed number of columns, so they go in batches."""
 
     def __init__(self, plan: Any, values: Values, noise: np.ndarray) -> None:
         super().__init__(plan.system, values, noise)
@@ -133,9 +131,8 @@ class Filtered(Factorization):
         """
         plan, size, outputs = self._plan, self._size, self._outputs
         weights, theta = self._weights(target), self._theta
-        if (
-            points[0] < plan.times[0]
-        ):  # The series then starts earlier, where a walk has had less time to spread.
+        if points[0] < plan.times[0]:
+            # The series then starts earlier, where a walk has had less time to spread.
             theta = plain(plan.coefficients({**self.values, plan.start: np.asarray(points[0])})[0])
         # One series of the rows and the points, in which `order` marks a point with -1.
         slots = np.searchsorted(plan.times, points, side="right")
@@ -206,11 +203,8 @@ class Filtered(Factorization):
         return np.hstack([first, self.mean(target, X, rest)]) if rest.size else first[:, : rhs.shape[1]]
 
     def conditional(self, target: Target, X: np.ndarray, rhs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        stateless, mean, variance = (
-            self._stateless(target, X),
-            np.empty((len(X), rhs.shape[1])),
-            np.empty(len(X)),
-        )
+        stateless = self._stateless(target, X)
+        mean, variance = np.empty((len(X), rhs.shape[1])), np.empty(len(X))
         for chosen, method in ((stateless, super().conditional), (~stateless, self._smoothed)):
             if chosen.any():
                 mean[chosen], variance[chosen] = method(target, X[chosen], rhs)

@@ -122,11 +122,8 @@ def forward(given: Any) -> Any:
 
 def products(given: Any) -> Any:
     """eᵀS⁻¹e' for each pair of outputs, from their innovations."""
-    block, entries, result = (
-        np.zeros((2 + OUTPUTS, BLOCK)),
-        np.empty(ENTRIES * BLOCK),
-        np.zeros((OUTPUTS, OUTPUTS)),
-    )
+    block, entries = np.zeros((2 + OUTPUTS, BLOCK)), np.empty(ENTRIES * BLOCK)
+    result = np.zeros((OUTPUTS, OUTPUTS))
     state, half, factors = stack(STATE), stack(SQUARE), stack(FACTORS)
     clear(STATE, state)
     for b in range((len(given[1]) + BLOCK - 1) // BLOCK):
@@ -303,6 +300,5 @@ def specialize(dynamics: Dynamics, outputs: int) -> types.SimpleNamespace:
         _workspace,
     ):
         templates.helper(function)
-    return types.SimpleNamespace(
-        **{f.__name__: templates.entry(f) for f in (forward, products, gradient, solve)}
-    )
+    entries = (forward, products, gradient, solve)
+    return types.SimpleNamespace(**{f.__name__: templates.entry(f) for f in entries})

@@ -231,24 +231,13 @@ def _damped_trend(gap: Variable, lengthscale: Variable) -> tuple[Entries, Entrie
     decay = pt.exp(-u)
     (once,) = _poisson_tails(u, decay, 1)  # 1 - decay
     # The level's noise is 2u - 3 + 4 decay - decay², which starts at u³.
-    series = (
-        u
-        * u
-        * u
-        * polynomial(
-            [(-1) ** k * (2 ** (k + 3) - 4) / math.factorial(k + 3) for k in range(9)],
-            pt.switch(u < 0.0625, u, 0.0),
-        )
-    )
-    level = pt.switch(u < 0.0625, series, 2 * (u - once) - once * once)
+    coefficients = [(-1) ** k * (2 ** (k + 3) - 4) / math.factorial(k + 3) for k in range(9)]
+    small = u < 0.0625
+    series = u * u * u * polynomial(coefficients, pt.switch(small, u, 0.0))
+    level = pt.switch(small, series, 2 * (u - once) - once * once)
     transition = _entries(np.diag([1.0, 0.0])) | {(0, 1): lengthscale * once, (1, 1): decay}
-    cross = lengthscale * once * once
-    return transition, {
-        (0, 0): pt.sqr(lengthscale) * level,
-        (0, 1): cross,
-        (1, 0): cross,
-        (1, 1): once * (1 + decay),
-    }
+    cross, slope = lengthscale * once * once, once * (1 + decay)
+    return transition, {(0, 0): pt.sqr(lengthscale) * level, (0, 1): cross, (1, 0): cross, (1, 1): slope}
 
 
 def _oscillator(phase: Variable, damping: Variable) -> tuple[Entries, Entries]:
@@ -299,9 +288,8 @@ def _periodic(kernel: Kernel, phase: Variable, lags: int) -> Realization:
         transition |= _shifted(_rotation(np.float64(k) * phase), len(heads))
         scales += [weights[k]] * 2
         heads += [True, False]
-    return Realization(
-        transition, {}, np.eye(size), scales, heads, [frozenset([kernel])] * size, kernel.variance
-    )
+    origins = [frozenset([kernel])] * size
+    return Realization(transition, {}, np.eye(size), scales, heads, origins, kernel.variance)
 
 
 def series_errors(lengthscale: float) -> np.ndarray:

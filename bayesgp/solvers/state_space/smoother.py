@@ -22,9 +22,8 @@ from bayesgp.solvers.state_space.dynamics import BLOCK, Dynamics
 from bayesgp.solvers.state_space.templates import Templates, gather
 
 _TINY = float(np.finfo(float).tiny)  # A square below this has lost digits to underflow.
-_NEGLIGIBLE_GAIN = (
-    1e-100  # G shrinks along the rows. Below this it becomes zero, since subnormal numbers are slow.
-)
+# G shrinks along the rows. Below this it becomes zero, since subnormal numbers are slow.
+_NEGLIGIBLE_GAIN = 1e-100
 
 # Placeholders for the templates' constants, which `specialize` sets.
 SIZE = OUTPUTS = SQUARE = ENTRIES = 0  # As in the Kalman filter.
