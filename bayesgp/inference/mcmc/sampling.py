@@ -28,7 +28,7 @@ from bayesgp.results.outcome import Outcome, Points
 _TARGET_ACCEPTS = (0.9, 0.97, 0.995)
 _NUTS_GRADIENTS = 8.0  # For each effective draw, at best.
 _SMALL = 2e-4  # Seconds for a gradient, up to which NUTS ends in a few seconds.
-_FEW_DIMENSIONS = 7  # With more, it takes many gradients for each draw.
+_FEW_DIMENSIONS = 7  # With more, NUTS takes many gradients for each draw.
 _ENOUGH_POINTS = 8  # Effective points for each dimension, from which NUTS needs no pilot run.
 _PILOT_DRAWS = 200
 _RESTART = 2.5  # The cost of a new start, over the proposals that a run was expected to need.
@@ -72,13 +72,13 @@ class _Run:
 
         `cost` is the number of draws that an effective one is expected to take.
         """
-        settings, done, most = self.settings, -sampler.tune, self.settings.most_draws
+        settings, most = self.settings, self.settings.most_draws
+        done = -sampler.tune  # So the progress of the first round includes the tuning steps.
         draws = min(most, max(100, int(cost * settings.target_ess / settings.chains)))
         try:
             while True:
-                self.reporter.stage(
-                    f"{sampler.name}: {draws:,} draws a chain", settings.chains * (draws - done)
-                )
+                steps = settings.chains * (draws - done)
+                self.reporter.stage(f"{sampler.name}: {draws:,} draws a chain", steps)
                 sampler.advance(draws)
                 record, done = _rectangle(sampler.collect()), draws
                 diagnosis = diagnose(self.posterior(record))
@@ -107,13 +107,10 @@ class _Run:
 
     def _learn_from(self, record: Points) -> None:
         points = record["point"]
-        worth = max(
-            float(np.median([diagnose({"u": points[..., k]}).bulk for k in range(points.shape[2])])), 4.0
-        )
-        self.adaptation.learn_from_draws(
-            np.concatenate(points), record["lp"].ravel(), min(worth, record["lp"].size)
-        )
-        self.nuts_cost = float(record["n_steps"].sum()) / worth
+        each_ess = [diagnose({"u": points[..., k]}).bulk for k in range(points.shape[2])]
+        ess, values = max(float(np.median(each_ess)), 4.0), record["lp"].ravel()
+        self.adaptation.learn_from_draws(np.concatenate(points), values, min(ess, len(values)))
+        self.nuts_cost = float(record["n_steps"].sum()) / ess
 
     def pilot(self) -> None:
         """A short run of NUTS to learn from, where importance sampling has found too little."""
@@ -139,20 +136,24 @@ class _Run:
     def nuts(self) -> Points:
         settings = self.settings
         accepts = list(_TARGET_ACCEPTS) if settings.target_accept is None else [settings.target_accept]
+
+        def needs_smaller_steps(record: Points) -> bool:
+            return len(accepts) > 1 and bool(record["diverging"].any())
+
+        def went_badly(record: Points, ess: float, last: bool) -> bool:
+            if last:
+                return False
+            return needs_smaller_steps(record) or self._too_slow(record, ess, _NUTS_DRAWS * settings.wanted)
+
         record: Points = {}
         for attempt in range(1, _ATTEMPTS + 1):
-
-            def went_badly(record: Points, ess: float, last: bool = attempt == _ATTEMPTS) -> bool:
-                diverged = len(accepts) > 1 and bool(record["diverging"].any())
-                return not last and (diverged or self._too_slow(record, ess, _NUTS_DRAWS * settings.wanted))
-
             tune = settings.tune or (60 if accepts[0] < 0.95 else 120)
             with closing(self._chains(tune, settings.most_draws, accepts[0])) as chains:
-                latest, given_up = self.extend(chains, 1.0, went_badly)
+                latest, given_up = self.extend(chains, 1.0, partial(went_badly, last=attempt == _ATTEMPTS))
             record = latest or record
             if not given_up:
                 break
-            if len(accepts) > 1 and record["diverging"].any():
+            if needs_smaller_steps(record):
                 accepts.pop(0)
                 self.remarks.append(f"After divergences, NUTS started again with target_accept={accepts[0]}.")
             self._learn_from(record)
@@ -166,11 +167,8 @@ class _Run:
         if self.rugged:  # NUTS is no way out.
             return np.inf
         modes = len(self.adaptation.separate_modes().weights)
-        budget = (
-            np.inf
-            if self.settings.draws
-            else self.settings.chains * self.settings.max_draws / self.settings.wanted
-        )
+        settings = self.settings
+        budget = np.inf if settings.draws else settings.chains * settings.max_draws / settings.wanted
         return min(modes * self.nuts_cost / VALUE_COST, 0.8 * budget)
 
     def _slower_than_nuts(self, record: Points, ess: float, stride: int) -> bool:
@@ -187,7 +185,8 @@ class _Run:
             tune, cost = settings.tune or 20, adaptation.cost / stride
             chains = Independence(adaptation.objective, proposal, rngs, tune, stride, self.reporter.advance)
             went_badly = partial(self._too_slow, expected=cost * settings.wanted)
-            if attempt == _ATTEMPTS or self.rugged:  # There, more learning costs much and helps little.
+            # Among many modes, more warm-up costs much and helps little.
+            if attempt == _ATTEMPTS or self.rugged:
                 went_badly = partial(self._slower_than_nuts, stride=stride)
             with closing(chains):
                 record, given_up = self.extend(chains, cost, went_badly)
@@ -205,7 +204,8 @@ class _Run:
         small = adaptation.modes_with_mass * (adaptation.objective.seconds + 2e-5) < _SMALL
         small &= adaptation.objective.size <= _FEW_DIMENSIONS
         prefers_nuts = settings.sampler == "auto" and (small or settings.target_accept is not None)
-        if settings.sampler == "nuts" or prefers_nuts or adaptation.objective.size > MOST_DIMENSIONS:
+        too_many = adaptation.objective.size > MOST_DIMENSIONS
+        if settings.sampler == "nuts" or prefers_nuts or too_many:
             adaptation.run(settings.wanted, rounds=2)
             self.pilot()
         else:
@@ -218,9 +218,10 @@ class _Run:
                 return "independence", record, []
         warnings = []
         if settings.sampler == "independence":
-            warnings.append(
-                "The independence sampler handed over to NUTS: too few of its proposals are accepted."
-            )
+            reason = "too few of its proposals are accepted"
+            if too_many:
+                reason = f"it takes at most {MOST_DIMENSIONS} hyperparameters"
+            warnings.append(f"The independence sampler handed over to NUTS: {reason}.")
         if self.rugged:
             warnings.append(
                 "The posterior has many modes, among which NUTS is slow and may miss mass. With at most "
