@@ -43,13 +43,12 @@ def check_priors(model: pm.Model) -> None:
 
 
 def corrected(evidence: Evidence, draws: Draws) -> Evidence:
-    """For the error of expectation propagation, whose estimate is itself good to about half."""
+    """The evidence plus the estimated error of expectation propagation. Half of that joins its standard error."""
     if draws.problem.likelihood.exact:
         return evidence
     correction = float(propagation_error.probe(draws).mean())
-    return Evidence(
-        evidence.value + correction, float(np.hypot(evidence.error, correction / 2)), evidence.pareto_k
-    )
+    error = float(np.hypot(evidence.error, correction / 2))
+    return Evidence(evidence.value + correction, error, evidence.pareto_k)
 
 
 def integrate(

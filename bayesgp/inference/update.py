@@ -71,7 +71,8 @@ def update(
 ) -> tuple[Problem, Outcome]:
     """`data` has the old rows and the new."""
     before, method = old.problem, tree.attrs["method"]
-    solver, anchors = None if before.solver.exact else before.solver, before.anchors
+    anchors = before.anchors
+    solver = None if before.solver.exact else before.solver  # An exact one is chosen afresh.
     if method in ("fixed", "given"):  # These values must go on meaning what they meant.
         problem = Problem.to_fit(before.spec, data, replace(anchors, solver=solver, jitter=None))
         return problem, _update_given(old, tree, problem, rng, reporter)
@@ -112,7 +113,7 @@ def update(
 def _update_given(
     old: Draws, tree: xr.DataTree, problem: Problem, rng: np.random.Generator, reporter: Reporter
 ) -> Outcome:
-    """Their priors are the user's own affair, and stay as they were."""
+    """For values that the user gave. Their priors stay as they were, so the weights are ratios of likelihoods."""
     if old.index.size == 1:
         return Outcome(tree.attrs["method"], _arrays(tree, "posterior"))
     reporter.stage("Reweighting the draws")
@@ -137,13 +138,13 @@ def _reweight(
         return result
 
     # No weights can move draws to a mode where there are none.
-    shares = np.zeros(len(optima))
-    masses, mixture = np.zeros(len(optima)), laplace_mixture(search, optima)
+    mixture = laplace_mixture(search, optima)
+    masses, shares = np.zeros(len(optima)), np.zeros(len(optima))  # By Laplace, and of the weighted draws.
     masses[mixture.modes] = mixture.weights
     shares[mixture.modes] = mixture.responsibilities(draws) @ softmax(lp - old_lp, axis=None).ravel()
-    # A posterior's draws lie about size / 2 below its top.
-    sunk = lp.max() < optima[0].value - objective.size - 3
-    if sunk or np.any((masses > _NOTABLE) & (shares < masses / 3)):
+    # A posterior's draws lie about size / 2 nats below its top, so the best of them must come near it.
+    far_below_top = lp.max() < optima[0].value - objective.size - 3
+    if far_below_top or np.any((masses > _NOTABLE) & (shares < masses / 3)):
         return "the new rows have brought up a mode that they miss"
     modes = objective.constrain(np.array([optimum.point for optimum in optima]))
     return replace(result, modes=modes | {"log_density": np.array([o.value for o in optima]), "mass": shares})

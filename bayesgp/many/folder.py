@@ -68,19 +68,8 @@ def stamp(model: GP | Auto, key: Any, job: Job) -> str:
         gp, spec = model.stand_in, {"auto": sorted(model.held), **encode_specification(model.stand_in)}
         data = Data.read(job.X, job.y, row_data, (), model.takes_classes(job.y, False))
     behaviour = _behaviour(Problem(gp, data)) if any(externals(spec)) else None
-    return digest(
-        [
-            version("bayesgp"),
-            key,
-            spec,
-            behaviour,
-            data.digest,
-            data.inputs,
-            data.outputs,
-            job.method,
-            options,
-        ]
-    )
+    of_data = [data.digest, data.inputs, data.outputs]
+    return digest([version("bayesgp"), key, spec, behaviour, *of_data, job.method, options])
 
 
 def file_name(key: Any, stamp: str) -> str:

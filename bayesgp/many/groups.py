@@ -167,6 +167,11 @@ def _seed_of_group(random_seed: int | None, key: Any) -> int | None:
     return int(folder.digest([random_seed, key])[:16], 16)  # 64 bits.
 
 
+def _known_part(model: GP | Auto) -> GP:
+    """The model, or one with the settings that `Auto` is not to choose."""
+    return model if isinstance(model, GP) else model.stand_in
+
+
 class _Batch:
     """The groups of one call of `fit_many`: the jobs to run, and the fit or the failure of each as it ends."""
 
@@ -198,9 +203,7 @@ class _Batch:
         """Run the queued jobs: in this process if they are `quick`. Returns whether the user's executor broke."""
         if hasattr(executor, "get_executor"):  # A Dask client.
             executor = executor.get_executor(pure=False)
-        has_user_code = any(
-            externals(encode_specification(self._gp if isinstance(self._gp, GP) else self._gp.stand_in))
-        )
+        has_user_code = any(externals(encode_specification(_known_part(self._gp))))
         if executor is None and quick and not has_user_code:
             for key, job in self.jobs.items():
                 self._finish(key, work(job))
@@ -290,13 +293,13 @@ def fit_many(
     table = _as_pandas(table)
     x, y, by = _names(x, table), _names(y, table), _names(by, table)
     given = {"yerr": yerr, "exposure": exposure, "trials": trials, "censored": censored}
-    row_columns = {key: _names(name, table) for key, name in given.items() if name is not None}
+    row_columns = {kind: _names(name, table) for kind, name in given.items() if name is not None}
     used = list(dict.fromkeys(chain(x, y, by, *row_columns.values())))
     table = table[used]
     if isinstance(model, Auto) and model.takes_classes(table[y], bool(row_columns)):
         model = Auto({"likelihood": "bernoulli", **model.held})
     # A group that has only one class must still know which of the two it is.
-    if (model.stand_in if isinstance(model, Auto) else model).likelihood.classes:
+    if _known_part(model).likelihood.classes:
         table = table.astype(dict.fromkeys(y, "category"))
     groups = split_groups(table, by)
     pickled = cloudpickle.dumps(model)
@@ -310,7 +313,7 @@ def fit_many(
         reporter.stage(f"Preparing {len(groups):,} groups", len(groups))
         for key, rows in groups.items():
             group_options = {
-                **{key: rows[names] for key, names in row_columns.items()},
+                **{kind: rows[names] for kind, names in row_columns.items()},
                 "random_seed": _seed_of_group(random_seed, key),
                 "cores": 1,
                 "progressbar": False,

@@ -34,14 +34,13 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """A fit, whose specification the caller has unless it was `chosen`. The caller also writes `file`, so
-    workers need no shared disk."""
+    """A fit without its specification, which the caller has. The caller writes `file`, so workers need no shared disk."""
 
     data: Data
     anchors: Anchors
     tree: xr.DataTree
     file: bytes | None
-    chosen: dict[str, Any] | None  # Encoded.
+    chosen: dict[str, Any] | None  # The encoded specification, where `bg.auto` chose it.
 
 
 def describe(error: BaseException) -> str:
@@ -59,8 +58,7 @@ def work(job: Job) -> Result | str:
             if job.stamp is not None:
                 fit._tree.attrs["stamp"] = job.stamp
                 file = fit._to_bytes()
-        return Result(
-            fit.data, fit._anchors, fit._tree, file, encode_specification(fit.gp) if fit.choices else None
-        )
+        chosen = encode_specification(fit.gp) if fit.choices else None
+        return Result(fit.data, fit._anchors, fit._tree, file, chosen)
     except Exception as error:
         return describe(error)

@@ -9,6 +9,8 @@ from bayesgp.results.outcome import Points
 MAX_RHAT = 1.01
 MIN_ESS = 400  # Below this, R-hat and the ends of intervals are themselves unreliable.
 
+FEWEST_DRAWS = 8  # In each chain, for R-hat and ESS.
+
 
 @dataclass(frozen=True)
 class Diagnosis:
@@ -51,7 +53,7 @@ def diagnose(posterior: Points) -> Diagnosis:
     chains, draws = next(iter(posterior.values())).shape[:2]
     flat = {name: values.reshape(chains, draws, -1) for name, values in posterior.items()}
     names = [name for name, values in flat.items() for _ in range(values.shape[-1])]
-    if draws < 8:
+    if draws < FEWEST_DRAWS:
         return Diagnosis(np.inf, 0.0, 0.0, names[0], names[0])
     values = np.moveaxis(np.concatenate(list(flat.values()), axis=-1), -1, 0)
     halves = values if chains > 1 else values[..., : draws // 2 * 2].reshape(len(values), 2, -1)
@@ -59,10 +61,8 @@ def diagnose(posterior: Points) -> Diagnosis:
         rhat = np.nan_to_num(array_stats.rhat(halves), nan=np.inf, posinf=np.inf)
         bulk = np.nan_to_num(array_stats.ess(values, method="bulk"))
         tail = np.nan_to_num(array_stats.ess(values, method="tail", prob=(0.05, 0.95)))
-    worst = int(np.minimum(bulk, tail).argmin())
-    return Diagnosis(
-        float(rhat.max()), float(bulk.min()), float(tail.min()), names[int(rhat.argmax())], names[worst]
-    )
+    worst_rhat, worst_ess = names[rhat.argmax()], names[np.minimum(bulk, tail).argmin()]
+    return Diagnosis(float(rhat.max()), float(bulk.min()), float(tail.min()), worst_rhat, worst_ess)
 
 
 def divergence_note(count: int, total: int) -> str:

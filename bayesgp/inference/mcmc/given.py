@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesgp.inference.mcmc.diagnostics import diagnose, divergence_note
+from bayesgp.inference.mcmc.diagnostics import FEWEST_DRAWS, diagnose, divergence_note
 from bayesgp.model.problem import Problem
 from bayesgp.results.draws import read_posterior, read_statistics
 from bayesgp.results.outcome import Outcome, Points
-
-_FEWEST_DRAWS = 8  # In each chain, for R-hat and ESS.
 
 
 def _statistics(tree: Any) -> Points:
@@ -32,7 +30,7 @@ def given_outcome(problem: Problem, tree: Any) -> Outcome:
     if chains * draws == 1:
         return Outcome("given", posterior, statistics)
 
-    if draws < _FEWEST_DRAWS:
+    if draws < FEWEST_DRAWS:
         warnings = [f"{draws} draw(s) in each chain are too few to tell whether the sampler converged."]
     else:
         warnings = diagnose(posterior).notes(None)

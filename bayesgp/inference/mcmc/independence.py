@@ -44,15 +44,15 @@ class Independence:
 
     def advance(self, draws: int) -> None:
         chains, steps = len(self._rngs), self._stride * (self.tune + draws)
-        while (count := min(self._batch, steps - sum(b[1].shape[1] for b in self._batches))) > 0:
+        made = sum(values.shape[1] for _, values, _, _ in self._batches)
+        for first in range(made, steps, self._batch):
+            count = min(self._batch, steps - first)
             points = np.concatenate([self.proposal.draw(count, rng) for rng in self._rngs])
             log_uniforms = np.log([rng.random(count) for rng in self._rngs])
             values = self._objective.values(points)
             log_weights = values - self.proposal.log_density(points)
-            by_chain = (
-                array.reshape(chains, count, *array.shape[1:]) for array in (points, values, log_weights)
-            )
-            self._batches.append((*by_chain, log_uniforms))
+            by_chain = points.reshape(chains, count, -1), values.reshape(chains, count)
+            self._batches.append((*by_chain, log_weights.reshape(chains, count), log_uniforms))
             self._tick(chains * count / self._stride)
 
     def collect(self) -> list[Points]:

@@ -22,7 +22,7 @@ _STATISTICS = {
     "mean_tree_accept": "acceptance_rate",
 }
 _TURNS = 25  # In a round, for each chain. Taking turns keeps the chains level, in case of Ctrl-C.
-_SHORTEST_TURN = 0.02  # In seconds for one gradient at each of its draws.
+_SHORTEST_TURN = 0.02  # In seconds, if each draw took one gradient.
 
 
 class _Chain:
@@ -146,9 +146,8 @@ class Nuts:
 
     def advance(self, draws: int) -> None:
         stop, done, self._steps = threading.Event(), self._steps, self.tune + draws
-        turns = int(
-            np.clip((self._steps - done) * (self._objective.seconds + 3e-5) / _SHORTEST_TURN, 1, _TURNS)
-        )
+        seconds = (self._steps - done) * (self._objective.seconds + 3e-5)
+        turns = int(np.clip(seconds / _SHORTEST_TURN, 1, _TURNS))
         ends = np.linspace(done, self._steps, turns + 1)[1:].astype(int).tolist()
         work = [(chain, steps) for steps in ends for chain in self._chains]
         cores = min(self._objective.cores, len(self._chains))

@@ -24,9 +24,8 @@ def resample(
     chains, draws = log_weights.shape
     marks = (np.arange(draws) + rng.random((chains, 1))) / draws
     totals = softmax(log_weights, axis=1).cumsum(axis=1)
-    picked = np.minimum(
-        [total.searchsorted(mark) for total, mark in zip(totals, marks, strict=True)], draws - 1
-    )
+    places = [total.searchsorted(mark) for total, mark in zip(totals, marks, strict=True)]
+    picked = np.minimum(places, draws - 1)  # Round-off can leave the last total below a mark.
 
     def take(arrays: Points) -> Points:
         return {name: values[np.arange(chains)[:, None], picked] for name, values in arrays.items()}

@@ -58,9 +58,7 @@ class WarpU:
         points, log_jacobians, _ = mixture.transport.backward(transported)
         if len(mixture.weights) == 1:
             return points[:, 0], log_pi - log_jacobians[:, 0]
-        values = np.array([self.objective.value(point) for point in np.concatenate(points)]).reshape(
-            len(z), -1
-        )
+        values = np.array([[self.objective.value(point) for point in each] for each in points])
         log_partition = np.array([self._log_partition(each)[0] for each in transported])
         chances = softmax(values + log_jacobians + log_partition + mixture.log_volumes, axis=1)
         picked = np.sum(chances.cumsum(axis=1)[:, :-1] < rng.random((len(z), 1)), axis=1)

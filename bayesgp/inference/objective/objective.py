@@ -1,6 +1,7 @@
 """The log density of a problem as a fast function of one unconstrained vector."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping
 from typing import Literal, Self
 
@@ -33,8 +34,10 @@ class Objective:
         self._inputs = {symbol: np.asarray(numbers[name]) for name, symbol in self._compiled.symbols.items()}
         self._inputs |= problem.shared_values
         self._arguments = self._compiled.arguments(_WEIGHTS[kind], numbers, problem.shared_values)
-        self._value_arguments, self._weights = self._arguments, kind
-        self._on, self._off = np.array(1.0), np.array(0.0)
+        self._value_arguments = self._arguments
+        self._weighted_as = kind  # The kind whose weights it has, which `altered` may change.
+        # The cotangents. With zero, the compiled function skips the work of the gradient.
+        self._with_gradient, self._without_gradient = np.array(1.0), np.array(0.0)
 
     def altered(self, kind: Kind, numbers: Mapping[str, np.ndarray], cost: float) -> Self:
         """A copy with the weights of another kind, and with some of the `model_inputs` replaced.
@@ -43,14 +46,13 @@ class Objective:
         """
         other = copy.copy(self)
         other._arguments = other._value_arguments = self._arguments_with(kind, numbers)
-        other._numbers, other._weights = self._numbers | dict(numbers), kind
+        other._numbers, other._weighted_as = self._numbers | dict(numbers), kind
         other.seconds = cost * self.seconds
         return other
 
     def _arguments_with(self, kind: Kind, numbers: Mapping[str, np.ndarray]) -> tuple:
-        return self._compiled.arguments(
-            _WEIGHTS[kind], self._numbers | dict(numbers), self.problem.shared_values
-        )
+        all_numbers = self._numbers | dict(numbers)
+        return self._compiled.arguments(_WEIGHTS[kind], all_numbers, self.problem.shared_values)
 
     def around(self, point: np.ndarray) -> Self:
         """A copy for a sampler. Any iteration inside it starts from its solution at this point.
@@ -68,7 +70,7 @@ class Objective:
     def following(self, nats: float) -> Self:
         """A copy for one run of an optimiser, and so for one thread. Its values are good to so many nats."""
         numbers = self.problem.likelihood.following(len(self._numbers[self.problem.y.name]), nats)
-        return self.altered(self._weights, numbers, cost=1.0) if numbers else self
+        return self.altered(self._weighted_as, numbers, cost=1.0) if numbers else self
 
     @property
     def locations(self) -> np.ndarray:
@@ -80,13 +82,13 @@ class Objective:
 
     def value_and_gradient(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The value is -inf wherever either is not finite."""
-        value, gradient = self._compiled.function(np.array(point), self._on, *self._arguments)
+        value, gradient = self._compiled.function(np.array(point), self._with_gradient, *self._arguments)
         value = float(value)
-        return (value, gradient) if abs(value + gradient.sum()) < np.inf else (-np.inf, np.zeros(self.size))
+        return (value, gradient) if math.isfinite(value + gradient.sum()) else (-np.inf, np.zeros(self.size))
 
     def value(self, point: np.ndarray) -> float:
-        value = float(self._compiled.function(np.array(point), self._off, *self._value_arguments)[0])
-        return value if abs(value) < np.inf else -np.inf
+        value, _ = self._compiled.function(np.array(point), self._without_gradient, *self._value_arguments)
+        return float(value) if math.isfinite(value) else -np.inf
 
     def map[T](self, function: Callable[[np.ndarray], T], points: np.ndarray) -> list[T]:
         """On all cores, unless each call is too short to be worth a thread."""
@@ -107,9 +109,8 @@ class Objective:
     def unconstrain(self, points: Points) -> np.ndarray:
         """The inverse of `constrain`. Values outside a prior's support give NaN."""
         batches, evaluator = self._compiled.unconstrain
-        parts = evaluator(
-            self._inputs | {b: points[name] for b, name in zip(batches, self.names, strict=True)}
-        )
+        given = {batch: points[name] for batch, name in zip(batches, self.names, strict=True)}
+        parts = evaluator(self._inputs | given)
         return np.hstack([part.reshape(len(part), -1) for part in parts])
 
     def draw_own_priors(self, count: int, rng: np.random.Generator) -> Points:

@@ -41,7 +41,9 @@ class SplitObjective(Objective):
 
     def value_and_gradient(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         values, gradients = zip(*self._each(lambda part: part.value_and_gradient(point)), strict=True)
-        return sum(values), np.sum(gradients, axis=0) * (sum(values) > -np.inf)
+        if (value := sum(values)) == -np.inf:
+            return value, np.zeros(self.size)
+        return value, np.sum(gradients, axis=0)
 
     def value(self, point: np.ndarray) -> float:
         return sum(self._each(lambda part: part.value(point)))

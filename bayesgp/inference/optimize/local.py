@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
@@ -19,9 +20,9 @@ _RESOLUTION = 2e-14  # Of a log density, relative to its size.
 _SAME_MODE = 0.02  # Nats by which the path between two optima may sink, if they are to count as one.
 _NEIGHBORS = 12  # An optimum is compared with so many others.
 _PATH_FRACTIONS = np.array([0.5, 0.8, 0.1, 0.97])  # Where that path is tested.
-# For an evaluation. From here, a run keeps its estimate of the curvature for the next.
+# Where an evaluation takes this long, a run hands its estimate of the curvature on to the next run.
 _COSTLY_SECONDS = 0.02
-# Where the density is zero. A finite loss makes the line search step back; infinity ends it.
+# The loss where the density is zero. A finite one makes the line search step back, and infinity would end it.
 _INVALID_LOSS = 1e3
 _MIN_CURVATURE = 0.4  # In units of the starts' spread: no direction counts as much flatter than the prior.
 
@@ -79,10 +80,10 @@ class Search:
         def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal best_point, best_value, best_gradient
             point = start.point + axes @ step
-            gain = best_gradient @ (point - best_point)
-            if 0 < gain < _RESOLUTION * abs(best_value):
+            predicted_gain = best_gradient @ (point - best_point)
+            if 0 < predicted_gain < _RESOLUTION * abs(best_value):
                 # Round-off would hide this gain from the line search. A zero gradient ends the run.
-                return start.value - best_value - gain, np.zeros(len(step))
+                return start.value - best_value - predicted_gain, np.zeros(len(step))
             value, gradient = objective.value_and_gradient(point)
             if value >= best_value:
                 best_point, best_value, best_gradient = point, value, gradient
@@ -143,9 +144,8 @@ class Search:
     def nearest(self, others: Sequence[Optimum], optimum: Optimum) -> np.ndarray:
         """The positions of the few others that could share a mode with it, nearest first."""
         points = np.reshape([other.point for other in others], (-1, len(self.scale)))
-        return np.argsort(np.abs((points - optimum.point) / self.scale).sum(axis=1), kind="stable")[
-            :_NEIGHBORS
-        ]
+        distances = np.abs((points - optimum.point) / self.scale).sum(axis=1)
+        return np.argsort(distances, kind="stable")[:_NEIGHBORS]
 
     def merged(self, known: list[Optimum], found: Sequence[Optimum]) -> list[Optimum]:
         """Best first, with those of one mode counted once. The `known` ones are distinct already."""
@@ -180,9 +180,8 @@ class Search:
         tolerance = 1e-5 if self.objective.kind == "posterior" else 1e-8
         stop = threading.Event()
         good = within_reach(optima, DEPTH)
-        refined = thread_map(
-            lambda optimum: self.maximize(optimum, tolerance, stop), good, self.objective.cores, stop
-        )
+        polish = partial(self.maximize, tolerance=tolerance, stop=stop)
+        refined = thread_map(polish, good, self.objective.cores, stop)
         return self.merged([], refined) + optima[len(good) :]
 
     def _inverse_curvature(self, axes: np.ndarray, changes: np.ndarray) -> np.ndarray:
@@ -192,9 +191,8 @@ class Search:
         return (directions / np.sqrt(np.maximum(np.abs(curvature), _MIN_CURVATURE))).T * self.scale
 
     def _gradients(self, points: np.ndarray) -> np.ndarray:
-        return np.array(
-            [gradient for _, gradient in self.objective.map(self.objective.value_and_gradient, points)]
-        )
+        pairs = self.objective.map(self.objective.value_and_gradient, points)
+        return np.array([gradient for _, gradient in pairs])
 
     def covariance(self, point: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
         """Laplace's approximation, from differences of the gradient along the axes of a covariance `like` it.

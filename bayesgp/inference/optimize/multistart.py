@@ -123,8 +123,7 @@ def with_adapted_solver(
         # The approximation's error grows with the rows, and may have changed the order of the optima.
         rivals = within_reach(optima, DEPTH + 0.01 * problem.data.y.size)
         reporter.stage(f"Optimising again with {solver}", len(rivals))
-        search = replace(
-            search, objective=objective_for(problem.with_solver(solver), objective.kind, objective.cores)
-        )
+        adapted = objective_for(problem.with_solver(solver), objective.kind, objective.cores)
+        search = replace(search, objective=adapted)
         optima = search.polished(search.merged([], search.maximize_all(rivals, reporter)))
     return search, optima

@@ -98,9 +98,8 @@ class Period:
     def _scored_peaks(self, times: np.ndarray, y: np.ndarray, multiple: int) -> tuple[np.ndarray, np.ndarray]:
         """The best peaks that are this harmonic of an allowed period, and the log likelihood of their sinusoids."""
         frequency, power = periodogram.peaks(times, y, multiple / self.longest, multiple / self.shortest)
-        rough = _log_likelihood_gain(len(y), np.minimum(power, 0.8)) + self._log_prior_mass(
-            multiple / frequency
-        )
+        rough_gain = _log_likelihood_gain(len(y), np.minimum(power, 0.8))
+        rough = rough_gain + self._log_prior_mass(multiple / frequency)
         count = int(np.clip(_REFITTED_ENTRIES // len(y), _PEAKS_TRIED, _MOST_PEAKS))
         frequency = frequency[np.argsort(-rough, kind="stable")[:count]]
         explained = periodogram.explained(times, y, frequency)
@@ -141,9 +140,8 @@ class Period:
 
     def aliases(self, period: float, multiple: int) -> np.ndarray:
         """The periods whose harmonic of this number looks like `period` at these times, except its plain multiple."""
-        frequencies = (
-            np.abs(np.concatenate([1 / period + self._window, 1 / period - self._window])) / multiple
-        )
+        shifted = np.concatenate([1 / period + self._window, 1 / period - self._window])
+        frequencies = np.abs(shifted) / multiple
         return 1 / frequencies[(frequencies * self.shortest < 1) & (frequencies * self.longest > 1)]
 
 
@@ -187,8 +185,7 @@ def _range_of_default_prior(mu: float, sigma: float, times: np.ndarray) -> tuple
     on_lattice = resolved >= gap  # There all shorter periods are aliases, so the prior's tail is far enough.
     tail = np.exp(mu - 3.5 * sigma)
     shortest = max(tail, resolved / 8) if on_lattice else gap / _CYCLES_PER_GAP
-    span = np.diff(np.unique(times)).sum()
-    return float(mu), float(sigma), shortest, 2 * span
+    return mu, sigma, shortest, 2 * np.ptp(times)
 
 
 def find_periods(objective: Objective, rng: np.random.Generator) -> list[Period]:
@@ -261,9 +258,8 @@ class PeriodSearch:
         log_densities = self._objective.values(points)
         room = MOST_MODES - len(within_reach(self.optima, self._depth))
         count = max(at_least, min(room, int(np.sum(log_densities > self.optima[0].value - self._depth))))
-        chosen = [
-            points[k] for k in np.argsort(-log_densities, kind="stable")[:count] if log_densities[k] > -np.inf
-        ]
+        best = np.argsort(-log_densities, kind="stable")[:count]
+        chosen = [points[k] for k in best if log_densities[k] > -np.inf]
         found = self._search.maximize_all(chosen, Reporter())
         self.optima = self._search.merged(self.optima, found)
         return found

@@ -30,10 +30,8 @@ _MOST_ROUNDS, _PATIENCE = 12, 3
 _TEMPERING = 0.85
 _NEGLECT = 2.0  # Nats by which the mixture falls short of the posterior, more than it typically does.
 _NEARLY_NORMAL = 0.7  # The sd over the posterior of its log ratio to a single component.
-_MANY_MODES, _BACKGROUND = (
-    20,
-    0.1,
-)  # So many modes are the tops of a rough plain, which gets this weight at first.
+_MANY_MODES = 20  # With so many, the mass between the modes counts too.
+_BACKGROUND = 0.1  # The first weight of the broad component that then covers it.
 _CROSSABLE = 2.0  # NUTS crosses a valley that sinks fewer nats than this by itself.
 _NEGLIGIBLE = 0.005  # NUTS leaves out separate modes that together have less of the mass than this.
 
@@ -42,10 +40,8 @@ def laplace_mixture(search: Search, optima: list[Optimum]) -> Mixture:
     """Laplace's approximation at each mode that has mass."""
     covariances = np.array([search.covariance(optimum.point) for optimum in optima])
     weights = softmax([optimum.value for optimum in optima] + np.linalg.slogdet(covariances)[1] / 2)
-    means, transport = (
-        np.array([optimum.point for optimum in optima]),
-        Transport.identity(search.objective.locations),
-    )
+    means = np.array([optimum.point for optimum in optima])
+    transport = Transport.identity(search.objective.locations)
     return Mixture(weights, means, covariances, np.arange(len(optima)), transport).without_lightest(1e-4)
 
 
@@ -65,9 +61,8 @@ class Adaptation:
         count = len(self.optima)
         reporter.stage(f"Weighing {count} modes" if count > 1 else "Measuring the curvature")
         self.mixture = laplace_mixture(search, self.optima)
-        self._at_best = (
-            self.mixture.covariances[0] if self.mixture.modes[0] == 0 else search.covariance(optima[0].point)
-        )
+        has_best = self.mixture.modes[0] == 0  # The highest mode may be too narrow to have any mass.
+        self._at_best = self.mixture.covariances[0] if has_best else search.covariance(optima[0].point)
         if self.objective.size > MOST_DIMENSIONS:
             self._bend_by_slices()
         self.cost, self.failures = np.inf, 0.0
@@ -77,7 +72,7 @@ class Adaptation:
         self._draws_worth = 0.0  # Their effective number.
 
     def _bend_by_slices(self) -> None:
-        """A first transport where proposals can teach nothing, from each coordinate's density on its own."""
+        """With too many dimensions for importance sampling, fit the first skew to each coordinate's own density."""
         quantiles = slice_quantiles(self.search, self.optima[0], self._at_best)
         skew = Skew.fitted(quantiles, np.full(len(quantiles), 1 / len(quantiles)))
         self.mixture = self.mixture.under(replace(self.mixture.transport, skew=skew))
@@ -100,14 +95,14 @@ class Adaptation:
         """Each point is weighed against all the proposals together, whichever it came from."""
         old, count = self._pool, len(new.points)
         self._rounds.append((proposal, count))
+        # A weight's denominator is the sum, over the rounds, of their number of points times their density.
         with np.errstate(invalid="ignore"):
-            before = np.logaddexp(
-                old.values - old.log_weights, proposal.log_density(old.points) + np.log(count)
-            )
-        added = logsumexp([q.log_density(new.points) + np.log(size) for q, size in self._rounds], axis=0)
+            this_round = proposal.log_density(old.points) + np.log(count)
+            at_old = np.logaddexp(old.values - old.log_weights, this_round)
+        at_new = logsumexp([q.log_density(new.points) + np.log(size) for q, size in self._rounds], axis=0)
         points, values = np.vstack([old.points, new.points]), np.append(old.values, new.values)
         finite = np.isfinite(values)
-        self._pool = Weighed(points[finite], values[finite], (values - np.append(before, added))[finite])
+        self._pool = Weighed(points[finite], values[finite], (values - np.append(at_old, at_new))[finite])
 
     def _refit(self) -> None:
         pool, from_draws = self._pool, self._draws_worth / self.effective_points
@@ -150,23 +145,24 @@ class Adaptation:
         level = best.value - self.mixture.log_density(best.point[None])[0]
         for top in ridge_points(self.search, best, covariance):
             if top.value - self.mixture.log_density(top.point[None])[0] > level + _NEGLECT:
-                self.mixture = self.mixture.adding(
-                    top.point, self.search.covariance(top.point, covariance), 0.01
-                )
+                there = self.search.covariance(top.point, covariance)
+                self.mixture = self.mixture.adding(top.point, there, 0.01)
 
     def run(self, draws: float, rounds: int = _MOST_ROUNDS) -> None:
         """Adapt for as long as it pays, for a sampler that is to make so many effective draws."""
         size, lowest, stalled = self.objective.size, np.inf, 0
-        for _ in range(rounds if size <= MOST_DIMENSIONS else 0):
+        if size > MOST_DIMENSIONS:
+            return
+        for _ in range(rounds):
             count = max(150, 35 * size) + 20 * min(len(self.mixture.weights) - 1, 100)
             self._reporter.stage("Fitting a mixture to the posterior")
             proposal = self.mixture.defensive(0.15)
             new = propose(self.objective, proposal, count, self._rng)
-            self.cost = (
-                proposals_per_effective_draw(new.log_weights) if np.isfinite(new.values).any() else np.inf
-            )
+            any_valid = np.isfinite(new.values).any()
+            self.cost = proposals_per_effective_draw(new.log_weights) if any_valid else np.inf
             self.learn_from_proposals(proposal, new)
-            lowest, stalled = min(lowest, self.cost), 0 if self.cost < 0.85 * lowest else stalled + 1
+            stalled = 0 if self.cost < 0.85 * lowest else stalled + 1
+            lowest = min(lowest, self.cost)
             # A further round may save a fifth of the proposals beyond one for each draw.
             if (self.cost - 1) * draws / 5 < count or stalled >= _PATIENCE:
                 break

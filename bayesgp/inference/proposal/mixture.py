@@ -116,9 +116,8 @@ class Mixture:
             centred = transported - means[k]
             found = (centred.T * own) @ centred
             # Variances need far fewer points than correlations, so the start is first stretched to match them.
-            stretch = (found.diagonal() / covariances[k].diagonal() + 1e-12) ** (
-                effective / (effective + 20) / 2
-            )
+            ratios = found.diagonal() / covariances[k].diagonal() + 1e-12
+            stretch = ratios ** (effective / (effective + 20) / 2)
             covariances[k] = trust * found + (1 - trust) * covariances[k] * np.outer(stretch, stretch)
         return replace(self, weights=masses / masses.sum(), means=means, covariances=covariances)
 

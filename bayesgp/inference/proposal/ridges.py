@@ -15,8 +15,8 @@ from bayesgp.inference.optimize.local import Optimum, Search
 
 _STOPS = 2.5 * 1.6 ** np.arange(7)  # In sds of the coordinate.
 _DEEPEST = 9.0  # Nats below the mode.
-_SLICE_STEPS, _SLICE_POWER, _QUANTILES = 9, 0.7, 300
 _HEAVY = 1.5  # Nats above a normal tail.
+_SLICE_STEPS, _SLICE_POWER, _QUANTILES = 9, 0.7, 300
 
 
 def ridge_points(search: Search, mode: Optimum, covariance: np.ndarray) -> list[Optimum]:
@@ -50,9 +50,8 @@ def slice_quantiles(search: Search, mode: Optimum, covariance: np.ndarray) -> np
     The others would make up for some of a coordinate's move, so the density is taken to a power below 1.
     """
     size = len(covariance)
-    outward = np.geomspace(
-        0.7 / np.sqrt(np.linalg.inv(covariance).diagonal()), 5 * search.scale, _SLICE_STEPS
-    )
+    first_step = 0.7 / np.sqrt(np.linalg.inv(covariance).diagonal())
+    outward = np.geomspace(first_step, 5 * search.scale, _SLICE_STEPS)
     offsets = np.sort(np.vstack([-outward, np.zeros(size), outward]), axis=0)
     points = mode.point + offsets[:, :, None] * np.eye(size)
     heights = search.objective.values(points.reshape(-1, size)).reshape(-1, size)

@@ -49,9 +49,8 @@ class Funnel:
             precisions = np.exp(-2 * np.clip(design @ coefficients, -3, 3))
             offsets = counts @ (precisions * values) / (counts @ precisions)
             excess = np.minimum((values - offsets) ** 2 * precisions, 16.0) - 1
-            coefficients += np.linalg.solve(
-                information, (design.T * counts) @ excess - penalty @ coefficients
-            )
+            score = (design.T * counts) @ excess - penalty @ coefficients
+            coefficients += np.linalg.solve(information, score)
         slopes[np.ix_(~locations, locations)] = coefficients[1:] / sd[~locations, None]
         centre[locations] += offsets * sd[locations]
         return cls(centre, slopes)
@@ -99,9 +98,8 @@ class Skew:
                 covariance, variance = weights @ (curve * centred / sd), weights @ curve**2
                 for bend in _BENDS:
                     log_sd = np.log(np.maximum(1 + 2 * bend * covariance + bend**2 * variance, 1e-12)) / 2
-                    gain = effective * (weights @ np.log(1 + bend * tilt) - log_sd) - _BEND_PENALTY * (
-                        1 + bend**2
-                    )
+                    log_jacobian = weights @ np.log(1 + bend * tilt)
+                    gain = effective * (log_jacobian - log_sd) - _BEND_PENALTY * (1 + bend**2)
                     better = gain > best
                     best[better] = gain[better]
                     result[:, better] = knee[better], width[better], np.full(better.sum(), bend)
@@ -129,9 +127,8 @@ class Transport:
     def forward(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The transported points, and the log of the Jacobian determinant."""
         log_scales = self.funnel.log_scales(points)
-        transported, slopes = self.skew.forward(
-            points + (points - self.funnel.centre) * np.expm1(-log_scales)
-        )
+        narrowed = points + (points - self.funnel.centre) * np.expm1(-log_scales)
+        transported, slopes = self.skew.forward(narrowed)
         return transported, np.sum(np.log(slopes) - log_scales, axis=-1)
 
     def backward(self, transported: np.ndarray) -> tuple[np.ndarray, np.ndarray, Callable]:
@@ -143,9 +140,8 @@ class Transport:
         distances = (narrowed - self.funnel.centre) * scales
 
         def pull_back(gradient: np.ndarray) -> np.ndarray:
-            through_scales = (
-                (gradient * distances + 1) * (1 - (log_scales / _STRETCH) ** 2) @ self.funnel.slopes.T
-            )
+            tanh_slopes = 1 - (log_scales / _STRETCH) ** 2
+            through_scales = (gradient * distances + 1) * tanh_slopes @ self.funnel.slopes.T
             return (gradient * scales + through_scales) * slopes + curvatures
 
         return self.funnel.centre + distances, np.sum(np.log(slopes) + log_scales, axis=-1), pull_back
