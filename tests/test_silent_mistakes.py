@@ -12,7 +12,10 @@ from numpy.testing import assert_allclose
 from scipy.special import ndtri
 
 import bayesgp as bg
+from bayesgp.cli.app import main
+from bayesgp.data import clock
 from bayesgp.inference.validation import scores
+from bayesgp.plot.inspection import Inspection
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp.FitWarning")
 
@@ -129,3 +132,52 @@ def test_a_cycle_is_drawn_over_one_period_in_a_time_zone():
     _, week = bg.plot.components(bg.GP(kernel, 0, 0.01).condition(times, Y))
     drawn = dates.date2num(week.lines[0].get_xdata())
     assert_allclose(drawn[[0, -1]], dates.date2num(times[[-8, -1]]), atol=1e-6, rtol=0)
+
+
+def test_draws_are_not_reweighted_once_y_is_no_longer_rounded():
+    x = np.linspace(0, 10, 60)
+    y = np.round(3 * np.sin(x / 2) + np.random.default_rng(0).normal(0, 0.45, 60))
+    fit = bg.GP(bg.Matern52()).sample(x, y, random_seed=1, progressbar=False)
+    assert "were reweighted" in " ".join(fit.update([5.05], [2.0], random_seed=1).notes)
+    assert "lower limit for the noise" in " ".join(fit.update([5.05], [1.753], random_seed=1).notes)
+
+
+def test_a_whole_period_can_be_varied_under_state_space():
+    kernel = bg.Periodic(period=7, lengthscale=0.5, variance=1)
+    fits = [
+        bg.GP(kernel, 0, 0.01, solver=s).condition(np.arange(30), Y) for s in (bg.StateSpace(), bg.Dense())
+    ]
+    found, expected = (Inspection(fit).terms([{"period": np.array(14.0)}]) for fit in fits)
+    assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "Australia/Lord_Howe", "America/St_Johns"])
+def test_the_calendar_warps_agree_with_pandas(zone):
+    times = pd.date_range("2023-01-01", "2025-01-01", freq="30min", tz=zone)
+    local, epoch, day = times.tz_localize(None), pd.Timestamp(0), pd.Timedelta(days=1)
+    days = clock.local_time(zone)(np.asarray((times.tz_convert(None) - epoch) / day))
+    assert_allclose(days, (local - epoch) / day, rtol=0, atol=1e-9)
+    into_month = (local.day - 1 + (local - local.normalize()) / day) / local.days_in_month
+    assert_allclose(
+        clock.months()(days), 12 * (local.year - 1970) + local.month - 1 + into_month, atol=1e-9, rtol=0
+    )
+
+
+def test_offsets_in_a_file_keep_their_clock(tmp_path):
+    days = pd.date_range("2024-03-15", periods=30, tz="Europe/Berlin")
+    pd.DataFrame({"day": days, "y": Y}).to_csv(data := tmp_path / "data.csv", index=False)
+    options = ["--x=day", "--y=y", "--method=map", "--kernel=Matern52()", "--out", str(tmp_path)]
+    main(["fit", str(data), *options])
+    main(["predict", str(tmp_path / "fit.nc"), "--ahead=2", "--out", str(tmp_path / "ahead.csv")])
+    assert pd.read_csv(tmp_path / "ahead.csv")["day"].tolist() == [
+        f"2024-04-{d} 00:00:00+02:00" for d in (14, 15)
+    ]
+
+
+@pytest.mark.parametrize(("shape", "kinds"), [(2.0, ["overdispersion"]), (1e6, [])])
+def test_counts_that_scatter_more_than_poisson_are_named(shape, kinds):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 120)
+    y = rng.poisson(np.exp(2 + np.sin(x)) * rng.gamma(shape, 1 / shape, len(x)))
+    fit = bg.GP(bg.Matern52(), likelihood="poisson").find_MAP(x, y)
+    assert [finding.kind for finding in fit.check()] == kinds

@@ -9,12 +9,13 @@ import pandas as pd
 
 from bayesgp.automatic.recipe import Recipe
 from bayesgp.automatic.series import Season, lacks_detail, likeliest_shift
-from bayesgp.data import Data
+from bayesgp.data import Data, clock
 from bayesgp.data.calendar import regular_step, usual_gap
 from bayesgp.kernels.metrics import geographic_columns
 from bayesgp.kernels.stationary import Matern12, Matern32, Matern52
 from bayesgp.likelihoods.families import check_likelihood
 from bayesgp.results.checks import noise, structure
+from bayesgp.results.checks.finding import Finding
 from bayesgp.results.checks.residuals import Residuals
 
 _FEWEST_TIMES = 3
@@ -127,7 +128,12 @@ def first_recipe(data: Data, classes: bool, held: Mapping[str, Any]) -> Recipe:
         return recipe
     # Months and quarters nearly always have a season, too weak though it may be to detect.
     yearly = column.kind == "date" and usual_gap(x) > 27 and 365.25 in structure.expected_periods(column, x)
-    return replace(recipe, time=time, by=by, seasons=(Season(365.25),) if yearly else ())
+    seasons, local_time = (Season(365.25),) if yearly else (), structure.follows_clock(column, x)
+    recipe = replace(recipe, time=time, by=by, seasons=seasons, local_time=local_time)
+    # In a forecast, a covariate often leaves its past range, where a smooth function alone would turn back.
+    others = data.inputs.subset(list(map(data.inputs.position, recipe.columns(data)[0])))
+    covariates = tuple(others.subset(others.quantities).names)
+    return recipe if "mean" in held or 5 * len(covariates) > data.rows else replace(recipe, linear=covariates)
 
 
 def _on_target(recipe: Recipe, data: Data, r: Residuals) -> list[Proposal]:
@@ -157,6 +163,10 @@ def _on_target(recipe: Recipe, data: Data, r: Residuals) -> list[Proposal]:
     return found
 
 
+def _as_season(lost: Finding) -> Season:
+    return Season(lost.details["period"], lost.details["exact"], lost.details["sharp"])
+
+
 def _on_seasons(recipe: Recipe, data: Data, r: Residuals) -> list[Proposal]:
     assert recipe.time is not None
     found, position = [], data.inputs.position(recipe.time)
@@ -164,15 +174,20 @@ def _on_seasons(recipe: Recipe, data: Data, r: Residuals) -> list[Proposal]:
         if lacks_detail(r, position, season):
             seasons = tuple(replace(s, sharp=True) if s is season else s for s in recipe.seasons)
             found.append(Proposal({"seasons": seasons}, _CLEAR))
-    # A daily season that drifts quickly can mimic weekends, and leave no sign of the week in the residuals.
+    column, x = data.inputs.columns[position], data.X[:, position]
     periods = [season.period for season in recipe.seasons]
-    for week in structure.expected_periods(data.inputs.columns[position], data.X[:, position]):
-        if week / 7 in periods and week not in periods:
-            found.append(Proposal({"seasons": (*recipe.seasons, Season(week, sharp=True))}, _CLEAR))
+    missing = [period for period in structure.expected_periods(column, x) if period not in periods]
+    # A daily season that drifts quickly can mimic weekends, and leave no sign of the week in the residuals.
+    for week in (period for period in missing if period / 7 in periods):
+        found.append(Proposal({"seasons": (*recipe.seasons, Season(week, sharp=True))}, _CLEAR))
     if len(recipe.seasons) < _MOST_SEASONS and (lost := structure.lost_season(r)):
-        new = Season(lost.details["period"], lost.details["exact"])
+        new = _as_season(lost)
         if all(abs(new.period / other.period - 1) > 0.05 for other in recipe.seasons):
             found.append(Proposal({"seasons": (*recipe.seasons, new)}, 0.0 if new.exact else _CLEAR))
+    if column.kind == "date" and 365.25 in missing:  # The level and the trend can mimic a few years.
+        found.append(Proposal({"seasons": (*recipe.seasons, Season(365.25))}, 0.0))
+    if recipe.seasons and recipe.local_time and clock.clocks_change(column.timezone, x.min(), x.max()):
+        found.append(Proposal({"local_time": False}))  # The sun and the tides ignore summer time.
     return found
 
 
@@ -205,7 +220,7 @@ def _on_smooth(recipe: Recipe, data: Data, r: Residuals) -> list[Proposal]:
             found.append(Proposal({"linear": tuple(trend.details["columns"])}, -_CLEAR))
         time, by = _time_and_series(data, recipe)
         if time and not recipe.logged and (season := structure.lost_season(r)):
-            seasons = (Season(season.details["period"], season.details["exact"]),)
+            seasons = (_as_season(season),)
             found.append(Proposal({"time": time, "by": by, "seasons": seasons, "linear": ()}))
     return found
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesgp.automatic.series import Season, Shift, series_terms
+from bayesgp.automatic.series import Season, Series, Shift, series_terms
 from bayesgp.data import Data
 from bayesgp.data.calendar import usual_gap
 from bayesgp.gp import GP
@@ -43,6 +43,7 @@ class Recipe:
     time: str | None = None
     by: str | None = None
     seasons: tuple[Season, ...] = ()
+    local_time: bool = False
     shifts: tuple[Shift, ...] = ()
     smooth: Any = Matern52
     linear: tuple[str, ...] = ()
@@ -76,10 +77,11 @@ class Recipe:
         assert self.time is not None
         likelihood = check_likelihood(settings["likelihood"])
         z, _ = rough_function(likelihood, replace(data, y=np.log(data.y)) if settings["transform"] else data)
-        series = data.X[:, data.inputs.position(self.by)] if self.by else np.zeros(data.rows)
+        labels = data.X[:, data.inputs.position(self.by)] if self.by else np.zeros(data.rows)
         position = data.inputs.position(self.time)
         x, time = data.X[:, position], data.inputs.columns[position]
-        terms, noise = series_terms(x, z[:, 0], series, time, self.by, self.seasons, self.shifts)
+        rows = Series(time, x, z[:, 0], self.by, labels, likelihood.has_noise, self.local_time)
+        terms, noise = series_terms(rows, self.seasons, self.shifts)
         if likelihood.has_noise and not {"noise_sd", "noise_variance"} & settings.keys():
             settings["noise_sd"] = noise
         return terms + ([Group(self.by, name="offset")] if self.by else [])
@@ -129,6 +131,8 @@ class Recipe:
             found.append(
                 f"A season may repeat every {every or f'{about}{season.period:.6g}{unit}'}, and change slowly."
             )
+        if self.seasons and self.local_time:
+            found.append("Seasons follow the local clock, through its changes for summer time.")
         for shift in self.shifts:
             where = column.decode(np.array([shift.location]))[0]
             found.append(
@@ -138,9 +142,9 @@ class Recipe:
 
     def describe(self, data: Data) -> list[str]:
         y, (names, groups) = data.outputs.names[0], self.columns(data)
-        y = (
-            "The output" if y in data.inputs.names else y
-        )  # A Series computed from a column keeps that one's name.
+        if y in data.inputs.names:  # A pandas Series computed from a column keeps that one's name.
+            y = "The output"
+        labelled = [name for name in names if data.inputs.columns[data.inputs.position(name)].categories]
         found = [_LIKELIHOODS[self.likelihood].format(y=y)] if self.likelihood in _LIKELIHOODS else []
         if self.transform:
             found.append(
@@ -151,8 +155,9 @@ class Recipe:
             name for name, span in zip(data.inputs.names, np.ptp(data.X, axis=0), strict=True) if not span
         ]
         sentences = {
-            f"{y} is a {_SMOOTHNESS[self.smooth]} function of {{}}.": names,
-            "It has a linear trend along {}.": self.linear,
+            f"{y} is a {_SMOOTHNESS[self.smooth]} function of {{}}.": [n for n in names if n not in labelled],
+            "It may differ between the labels of {}.": labelled,
+            "It may have a linear trend along {}, which carries on beyond the rows.": self.linear,
             "Distances along {} are measured in logarithms, as the values span decades.": self.logged,
             "{} are a place on the globe.": self.sphere,
             "Each label of {} has a level of its own, and a new label gets the population's.": groups,

@@ -13,6 +13,7 @@ from bayesgp._utils.parallel import one_blas_thread, usable_cores
 from bayesgp._utils.progress import Reporter, reporting
 from bayesgp.automatic.proposals import first_recipe, has_two_classes, proposals
 from bayesgp.automatic.recipe import Recipe
+from bayesgp.automatic.series import DENSE_ROWS
 from bayesgp.data import ROW_DATA, Data
 from bayesgp.fit import Fit
 from bayesgp.gp import GP
@@ -77,10 +78,12 @@ class _Trial:
 def _trial_rows(data: Data, recipe: Recipe) -> Data:
     """The latest rows of a long series, or a random sample of a large table."""
     is_one_series = recipe.time is not None and data.X.shape[1] == 1
-    if data.rows <= (_TRIAL_SERIES_ROWS if is_one_series else _TRIAL_ROWS):
+    # Seasons in local time have no state-space form.
+    latest = DENSE_ROWS if recipe.local_time else _TRIAL_SERIES_ROWS
+    if data.rows <= (latest if is_one_series else _TRIAL_ROWS):
         return data
     if is_one_series:
-        return data.subset(np.argsort(data.X[:, 0], kind="stable")[-_TRIAL_SERIES_ROWS:])
+        return data.subset(np.argsort(data.X[:, 0], kind="stable")[-latest:])
     return data.subset(np.sort(np.random.default_rng(0).choice(data.rows, _TRIAL_ROWS, replace=False)))
 
 

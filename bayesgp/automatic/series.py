@@ -14,7 +14,7 @@ from bayesgp.kernels.stationary import Matern12
 from bayesgp.kernels.walks import IntegratedRandomWalk, RandomWalk
 from bayesgp.priors import Around
 from bayesgp.results.checks.residuals import ALARM, Residuals
-from bayesgp.results.checks.structure import harmonics
+from bayesgp.results.checks.structure import HARMONICS, SHARP_HARMONICS, harmonics
 
 # Each prior's median, as a multiple of its scale in `series_terms`, and its factor. They come from empirical Bayes on
 # monthly series of the M3 competition, and from how well those series were then forecast.
@@ -30,10 +30,11 @@ PRIORS = {
     "season_length": (30.0, 3.3),
     "noise": (0.62, 2.0),
 }
-# A season of more steps than this is a sum of its first few harmonics, which keeps its state small.
-_MOST_STEPS, _HARMONICS = 24, 6
-_HARMONICS_SEARCHED, _HARMONICS_KEPT = 84, 20  # Of a sharp season.
-_DENSE_ROWS = 1500  # Up to here, a term with no small state-space form is affordable.
+_MOST_STEPS = 24  # A longer season is a sum of its first few harmonics, which keeps its state small.
+_HARMONICS_KEPT = 20  # Of a sharp season.
+DENSE_ROWS = 1500  # Up to here, a term with no small state-space form is affordable.
+# Under a link, most of the change from row to row may be the likelihood's scatter, which says nothing of the function.
+_MOST_LINKED_CHANGE = 0.2
 _SHORT_ROWS = 200
 _SHIFT_CHANCE = 1.0
 
@@ -48,6 +49,19 @@ class Season:
     period: float
     exact: bool = True
     sharp: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The rows of one series, or of several that the `labels` in the column `by` tell apart."""
+
+    time: Column
+    x: np.ndarray
+    z: np.ndarray  # y, on the GP's own scale.
+    by: str | None
+    labels: np.ndarray
+    has_noise: bool = True  # Whether the likelihood has a noise setting, and no link.
+    local_time: bool = False  # Whether the seasons follow the clock through summer time.
 
 
 @dataclass(frozen=True)
@@ -79,7 +93,7 @@ class _Spectrum:
 
 def _harmonic_numbers(season: Season, seasons: Sequence[Season], step: float) -> np.ndarray:
     """Without those that the rows cannot resolve, or that a shorter season has."""
-    most = _HARMONICS_SEARCHED if season.sharp else _HARMONICS
+    most = SHARP_HARMONICS if season.sharp else HARMONICS
     numbers = np.arange(1, int(np.clip(season.period / step / 2 + 0.1, 1, most)) + 1)
     for other in seasons:
         if other.period < season.period:
@@ -132,18 +146,22 @@ def _sum_of_harmonics(season: Season, spectrum: _Spectrum, column: str) -> Kerne
     return sum(waves)  # type: ignore[return-value]
 
 
-def _pattern(season: Season, spectrum: _Spectrum, x: np.ndarray, column: str, alone: bool) -> Kernel:
+def _pattern(season: Season, spectrum: _Spectrum, rows: Series, alone: bool) -> Kernel:
     """The part of a season's kernel that repeats."""
-    period = season.period
+    period, x, column = season.period, rows.x, rows.time.name
     if not season.exact and alone:
         return Periodic(period=Around(period, 1.05), lengthscale=_around("season_shape", 1.5), columns=column)
     if not season.exact:  # Only its fundamental has shown in the residuals of the other seasons.
         return Cosine(period=Around(period, 1.05), columns=column)
+    shape = _around("sharp_shape" if season.sharp else "season_shape", 1.0)
+    if period == DAYS_IN_MONTH and len(x) <= DENSE_ROWS:
+        return Periodic(period=1.0, lengthscale=shape, columns=column).warp("months")
+    periodic = Periodic(period=period, lengthscale=shape, columns=column)
+    if rows.local_time:
+        return periodic.warp("local_time")
     if period / usual_gap(x) <= _MOST_STEPS + 0.5 and (_on_whole_steps(x, period) or len(x) < 600):
-        return Periodic(period=period, lengthscale=_around("season_shape", 1.0), columns=column)
-    if season.sharp and len(x) <= _DENSE_ROWS:
-        return Periodic(period=period, lengthscale=_around("sharp_shape", 1.0), columns=column)
-    return _sum_of_harmonics(season, spectrum, column)
+        return periodic
+    return periodic if season.sharp and len(x) <= DENSE_ROWS else _sum_of_harmonics(season, spectrum, column)
 
 
 def _drift(season: Season, sd: float, rows: int, column: str) -> Kernel:
@@ -156,17 +174,14 @@ def _drift(season: Season, sd: float, rows: int, column: str) -> Kernel:
 
 
 def series_terms(
-    x: np.ndarray,
-    z: np.ndarray,
-    series: np.ndarray,
-    time: Column,
-    by: str | None,
-    seasons: Sequence[Season],
-    shifts: Sequence[Shift],
+    rows: Series, seasons: Sequence[Season], shifts: Sequence[Shift]
 ) -> tuple[list[Kernel], Around]:
-    """The terms along the column `time`, and the prior of the noise sd. z is y on the GP's own scale, and `series` tells series apart."""
+    """The terms along time, and the prior of the noise sd."""
+    x, time, by = rows.x, rows.time, rows.by
     step, seasons = usual_gap(x), sorted(seasons, key=lambda season: season.period)
-    irregular, slope, spectra = _scales(x, z, series, seasons)
+    irregular, slope, spectra = _scales(x, rows.z, rows.labels, seasons)
+    if not rows.has_noise and irregular > _MOST_LINKED_CHANGE:
+        slope, irregular = slope * _MOST_LINKED_CHANGE / irregular, _MOST_LINKED_CHANGE
     # A quarter or a year gives the level and the slope more time to change than a month, for which the priors were learned.
     months = max(round(step / DAYS_IN_MONTH), 1) if time.kind == "date" else 1
     level_sd = irregular * np.sqrt(months / step)
@@ -184,7 +199,7 @@ def series_terms(
     ]
     for k, (season, spectrum) in enumerate(zip(seasons, spectra, strict=True)):
         sd = np.sqrt(spectrum.variances.sum() + (irregular / 3) ** 2)
-        pattern = _pattern(season, spectrum, x, column, alone=len(seasons) == 1)
+        pattern = _pattern(season, spectrum, rows, alone=len(seasons) == 1)
         term = (pattern * _drift(season, sd, len(x), column))._with(by=by)
         terms.append(term.named("season" if len(seasons) == 1 else f"season{k + 1}"))
     for k, shift in enumerate(shifts):
@@ -208,13 +223,13 @@ def lacks_detail(r: Residuals, position: int, season: Season) -> bool:
     x = r.X[:, position]
     if season.sharp or not season.exact or season.period / usual_gap(x) <= _MOST_STEPS + 0.5:
         return False
-    return r.chance_of_pattern(harmonics(x, season.period, _HARMONICS_SEARCHED)) < ALARM
+    return r.chance_of_pattern(harmonics(x, season.period, SHARP_HARMONICS)) < ALARM
 
 
 def likeliest_shift(r: Residuals, position: int) -> Shift | None:
     """Where a step would best explain the residuals, if that is worth a trial. A step has no state-space form."""
     times, ranks = np.unique(r.X[:, position], return_inverse=True)
-    if not 16 <= len(times) <= len(ranks) <= _DENSE_ROWS:
+    if not 16 <= len(times) <= len(ranks) <= DENSE_ROWS:
         return None
     # Of a step that starts at each time.
     scores = np.cumsum(np.bincount(ranks, r.errors / r.variances)[::-1])[::-1]

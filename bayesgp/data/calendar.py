@@ -42,7 +42,7 @@ def _grid(dates: pd.DatetimeIndex, gap: float, numbers: range) -> pd.DatetimeInd
     """The times so many steps from the last."""
     clock = dates.tz_localize(None)
     if (step := _calendar_step(clock, gap)) is None:
-        return (dates[-1] + pd.to_timedelta(gap * np.array(numbers), "D")).round("ms")
+        return dates[-1] + pd.to_timedelta(gap * np.array(numbers), "D").round("ms")
     grid = pd.DatetimeIndex([clock[-1] + k * step for k in numbers])
     return grid.tz_localize(dates.tz, ambiguous=np.ones(len(grid), bool), nonexistent="shift_forward")
 
@@ -75,4 +75,4 @@ def later_values(column: Column, values: np.ndarray, steps: int) -> pd.Index:
     if column.kind != "date":
         return pd.Index(column.decode(x[-1] + gap * np.arange(1, steps + 1)))
     dates = pd.DatetimeIndex(column.decode(x)).round("ms").tz_localize("UTC").tz_convert(column.timezone)
-    return _later_dates(dates, usual_gap(values) if gap > 1 else gap, steps)
+    return _later_dates(dates, usual_gap(values) if gap > 0.9 else gap, steps)

@@ -237,7 +237,7 @@ class Expansion:
             return [
                 term for sign, child in sides for term in self._times(pt.sigmoid(sign * side), inner(child))
             ]
-        if kind in (base.Warped, base.Logarithmic):
+        if kind in (base.Warped, base.Logarithmic, base.OnCalendar):
             return self._expand(kernel.children[0], lambda p: kernel._warp(kernel.select(warp(p))), normal)
         if kind is base.Constant:
             return self._times(pt.sqrt(kernel.variance), [_Product([])])

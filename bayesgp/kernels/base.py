@@ -15,8 +15,8 @@ from pymc.gp.cov import BaseCovariance
 from pytensor.graph import Variable
 
 from bayesgp._utils.checks import as_columns, as_numbers, show
-from bayesgp.data import Column, Schema
-from bayesgp.data.columns import Role
+from bayesgp.data import Column, Schema, clock
+from bayesgp.data.columns import Kind, Role
 from bayesgp.kernels.binding import Amplitude, Context
 from bayesgp.kernels.functions import per_row, try_on_data
 from bayesgp.kernels.limits import check_degree, check_tree
@@ -141,9 +141,10 @@ class Kernel(Standalone):
 
         Parameters
         ----------
-        function : "log" or callable
-            φ. "log" takes natural logarithms, and length scales are then in logarithms too. Unlike a
-            function, it can be saved. A function maps a PyTensor matrix of points to new points, row by row.
+        function : "log", "local_time", "months" or callable
+            φ. "log" takes natural logarithms, and length scales are then in logarithms too. "local_time" reads
+            dates by the clock of their time zone, summer time included. "months" counts them in calendar months.
+            A function maps a PyTensor matrix of points to new points, row by row, and cannot be saved.
         columns : str, int or list, optional
             With "log", the columns to take the logarithm of. By default, all that hold numbers.
 
@@ -157,12 +158,16 @@ class Kernel(Standalone):
         >>> bg.Matern52().warp("log", columns="dose")
         Matern52().warp('log', columns=['dose'])
         """
-        if isinstance(function, str):
-            if function != "log":
-                raise ValueError(f"A warp is 'log' or a function of the inputs, not {function!r}.")
+        if isinstance(function, str) and function not in ("log", "local_time", "months"):
+            raise ValueError(
+                f"A warp is 'log', 'local_time', 'months' or a function of the inputs, not {function!r}."
+            )
+        if function == "log":
             return Logarithmic(self, columns)
         if columns is not None:
-            raise TypeError("columns goes with the warp 'log'. A function picks its columns itself.")
+            raise TypeError("columns goes with the warp 'log' alone.")
+        if isinstance(function, str):
+            return OnCalendar(self, function)
         return Warped(self, function)
 
 
@@ -506,6 +511,12 @@ class _OnWarpedInputs(Composite):
     def level(self, x: Variable) -> Variable:
         return self.children[0].level(self._warp(self.select(x)))
 
+    def _as_call(self, arguments: str) -> str:
+        (child,) = self.children
+        kernel = f"({child!r})" if isinstance(child, _Operation) else repr(child)
+        named = f".named({self.name!r})" if self.name else ""
+        return f"{kernel}.warp({arguments}){named}"
+
 
 class Warped(_WithFunction, _OnWarpedInputs):
     """k(φ(x), φ(x')). The default priors of k are scaled to the warped inputs."""
@@ -551,8 +562,43 @@ class Logarithmic(_OnWarpedInputs):
         return bound._with(along=tuple(k in logged for k in range(X.shape[1])))
 
     def __repr__(self) -> str:
-        (child,) = self.children
-        kernel = f"({child!r})" if isinstance(child, _Operation) else repr(child)
-        columns = "" if self.along is None else f", columns={list(self.along)!r}"
-        named = f".named({self.name!r})" if self.name else ""
-        return f"{kernel}.warp('log'{columns}){named}"
+        return self._as_call("'log'" if self.along is None else f"'log', columns={list(self.along)!r}")
+
+
+class OnCalendar(_OnWarpedInputs):
+    """A kernel on dates in this `unit`, "local_time" or "months", and on the other columns as they are."""
+
+    schema: Schema  # Of the columns that it is given, once bound.
+
+    def __init__(self, kernel: Kernel, unit: str, **keywords: Any) -> None:
+        super().__init__(kernel, **keywords)
+        self.unit = unit
+
+    def _converted(self, points: Any, schema: Schema) -> list:
+        """Each column of an array or of a PyTensor matrix."""
+        converted = []
+        for k, column in enumerate(schema.columns):
+            x = points[:, k]
+            if column.kind == "date":
+                x = clock.local_time(column.timezone)(x)
+                x = clock.months()(x) if self.unit == "months" else x
+            converted.append(x)
+        return converted
+
+    def _warp(self, x: Variable) -> Variable:
+        return pt.stack(self._converted(x, self.schema), axis=1)
+
+    def _bind(self, context: Context) -> Self:
+        schema = context.schema
+        if all(column.kind != "date" for column in schema.columns):
+            raise ValueError(f"The warp {self.unit!r} needs a column of dates, and {schema.names} has none.")
+        kind: Kind = "number" if self.unit == "months" else "date"
+        columns = tuple(Column(c.name, kind) if c.kind == "date" else c for c in schema.columns)
+        X = np.column_stack(self._converted(context.X, schema))
+        bound = self._bind_only_child(
+            context, X=X, schema=replace(schema, columns=columns), added_to_mean=context.added_to_mean
+        )
+        return bound._with(schema=schema)
+
+    def __repr__(self) -> str:
+        return self._as_call(repr(self.unit))

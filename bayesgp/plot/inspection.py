@@ -25,6 +25,8 @@ from bayesgp.results import prediction, prior
 from bayesgp.results.draws import Draws, flatten
 from bayesgp.results.outcome import Outcome, Points, to_tree
 from bayesgp.solvers.base import Target
+from bayesgp.solvers.dense.solver import Dense
+from bayesgp.solvers.state_space.solver import StateSpace
 
 _SECONDS = 4.0  # What a picture may spend on factorisations before it thins its draws or its grid.
 _PROGRESS_SECONDS = 24.0  # Longer work shows its progress.
@@ -182,14 +184,28 @@ class Inspection:
         seconds = self.problem.cost[0] * (1 + points / self.data.rows) / 2
         return int(np.clip(_SECONDS / max(seconds, 1e-9), least, most))
 
+    @cached_property
+    def _dense_problem(self) -> Problem:
+        return self.problem.with_solver(Dense())
+
+    def _problem_for(self, points: Sequence[Points]) -> Problem:
+        """The fit's own, unless a fixed period is varied, which StateSpace has built into its state."""
+        problem = self.problem
+        periods = [name for name, h in problem.by_label.items() if h.role == "period" and not h.learned]
+        varied = any(
+            np.any(p.get(name, self.point[name]) != self.point[name]) for p in points for name in periods
+        )
+        return self._dense_problem if varied and isinstance(problem.solver, StateSpace) else problem
+
     def terms(self, points: Sequence[Points]) -> np.ndarray:
         """The data fit and the complexity at each point; NaN where the covariance is singular."""
-        seconds, memory = self.problem.cost
+        problem = self._problem_for(points)
+        seconds, memory = problem.cost
 
         def work(point: Points) -> tuple[float, float]:
             reporter.advance()
             try:
-                terms = self.problem.likelihood.terms(self.problem.condition(point))
+                terms = problem.likelihood.terms(problem.condition(point))
                 return terms["data_fit"], terms["complexity"]
             except np.linalg.LinAlgError:
                 return np.nan, np.nan
@@ -219,10 +235,11 @@ class Inspection:
             return self._for_picture(prediction.predict(chosen, target, X, {}, prob, reporter, inputs=inputs))
 
     def predict_at(self, point: Points, X: np.ndarray, prob: float) -> xr.Dataset:
-        one = Draws(self.problem, [point], np.zeros((1, 1), dtype=int))
+        problem = self._problem_for([point])
+        one = Draws(problem, [point], np.zeros((1, 1), dtype=int))
         inputs = self.data.inputs.with_new_group()
         return self._for_picture(
-            prediction.predict(one, self.problem.function, X, {}, prob, Reporter(), inputs=inputs)
+            prediction.predict(one, problem.function, X, {}, prob, Reporter(), inputs=inputs)
         )
 
     def _for_picture(self, result: xr.Dataset) -> xr.Dataset:

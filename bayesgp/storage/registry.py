@@ -13,7 +13,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from bayesgp.data import Column, Schema
-from bayesgp.kernels.base import Constant, Exp, Kernel, Logarithmic, Polynomial, Product, Scaled, Sum, Warped
+from bayesgp.kernels.base import (
+    Constant,
+    Exp,
+    Kernel,
+    Logarithmic,
+    OnCalendar,
+    Polynomial,
+    Product,
+    Scaled,
+    Sum,
+    Warped,
+)
 from bayesgp.kernels.basic import White
 from bayesgp.kernels.categories import Group
 from bayesgp.kernels.changepoint import Changepoint
@@ -95,6 +106,7 @@ KERNELS = [
     Saved("Coregion", Coregion, *_KERNEL, "B"),
     Saved("Group", Group, *_KERNEL),
     Saved("Logarithmic", Logarithmic, *_KERNEL, "along"),
+    Saved("OnCalendar", OnCalendar, *_KERNEL, "unit"),
     Saved("Changepoint", Changepoint, *_KERNEL, "along", "signs"),
     Saved("Sum", Sum, *_KERNEL),
     Saved("Product", Product, *_KERNEL),

@@ -6,7 +6,7 @@ import pytest
 from misfits import misfit
 
 import bayesgp as bg
-from bayesgp.automatic.series import Season, series_terms
+from bayesgp.automatic.series import Season, Series, series_terms
 from bayesgp.data import Column
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesgp._utils.errors.FitWarning")
@@ -111,10 +111,34 @@ def test_a_long_sharp_season_keeps_its_strongest_harmonics():
     x = np.arange(2000.0)
     z = np.sin(2 * np.pi * x / 168) + 0.5 * np.cos(2 * np.pi * 60 * x / 168)
     z += 0.05 * np.random.default_rng(0).standard_normal(len(x))
-    terms, _ = series_terms(x, z, 0 * x, Column("x", "number"), None, [Season(168.0, sharp=True)], [])
+    terms, _ = series_terms(Series(Column("x"), x, z, None, 0 * x), [Season(168.0, sharp=True)], [])
     shares = {round(168 / wave.period): wave.variance for wave in terms[-1].children[0].children}
     assert (
         len(shares) == 20
         and shares[1] == pytest.approx(0.8, abs=0.02)
         and shares[60] == pytest.approx(0.2, abs=0.02)
     )
+
+
+def test_a_daily_peak_keeps_to_the_clock_when_summer_time_begins(tmp_path):
+    times = pd.date_range("2024-03-21", "2024-04-02", freq="h", tz="Europe/Berlin")
+    truth, past = 10 * np.exp(-((times.hour.to_numpy() - 8) ** 2) / 2), times < "2024-03-31"
+    auto(times[past], np.random.default_rng(0).normal(truth[past], 0.3)).save(tmp_path / "fit.nc")
+    found = bg.load(tmp_path / "fit.nc").forecast(np.sum(~past))
+    assert (found["x"].values == times[~past].values).all()
+    np.testing.assert_allclose(found["f_mean"], truth[~past], atol=0.6)
+
+
+def test_a_spike_on_the_first_of_each_month_is_a_season():
+    days = pd.date_range("2021-01-01", periods=250)
+    truth = 80.0 * (days.day == 1)
+    fit = auto(days[:200], np.random.default_rng(0).normal(truth[:200], 4))
+    assert "every month" in " ".join(fit.choices)
+    np.testing.assert_allclose(fit.forecast(50)["f_mean"], truth[200:], atol=12)
+
+
+def test_a_covariate_s_effect_carries_on_beyond_its_past_range():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"month": MONTHS, "price": np.append(rng.uniform(10, 11, 78), np.full(6, 14))})
+    found = auto(X[:78], rng.normal(-8 * X["price"][:78], 1)).predict(X[78:])
+    assert (found["f_lower"] < -112).all() and (found["f_upper"] > -112).all() and found["f_sd"].max() < 4

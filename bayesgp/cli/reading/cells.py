@@ -3,6 +3,7 @@
 import re
 import shlex
 import warnings
+import zoneinfo
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
@@ -21,6 +22,20 @@ _ZONED = r"\d:\d\d.*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 _NAMED_MONTH = r"(?i)(\w+,? )?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|q[1-4])\w*\W+\d"
 _MISSING_ADVICE = "If it stands for a missing value, declare it with --missing."
 _FORMAT_ADVICE = "If these are dates, give their form, such as --date-format '%d/%m/%Y'."
+
+
+def _zone_of(moments: pd.Series, text: pd.Series) -> str:
+    """A time zone that has the offsets in the text, if they change as for summer time. Otherwise UTC."""
+    parts = text.str.extract(r"([+-])(\d\d):?(\d\d)?$").fillna({0: "+", 1: "0", 2: "0"})
+    seconds = np.where(parts[0] == "-", -1, 1) * (3600 * parts[1].astype(int) + 60 * parts[2].astype(int))
+    offsets = seconds.set_axis(moments).sort_index()
+    around_changes = offsets[(offsets != offsets.shift(1)) | (offsets != offsets.shift(-1))]
+    for name in sorted(zoneinfo.available_timezones()) if offsets.nunique() > 1 else ():
+        if all(
+            at.tz_convert(name).utcoffset().total_seconds() == given for at, given in around_changes.items()
+        ):
+            return name
+    return "UTC"
 
 
 def _is_plausible(form: str) -> bool:
@@ -97,6 +112,8 @@ class Cells:
         if zoned.any() and not zoned.all():
             self._refuse(zoned != zoned.iloc[0], "differs from the first row in having a time zone or not.")
         moments = pd.to_datetime(self.text, format=form, errors="coerce", utc=bool(zoned.any()))
+        if zoned.any() and moments.notna().all():
+            moments = moments.dt.tz_convert(_zone_of(moments, self.text))
         if self.typed.any():
             typed_text = self.text[self.typed & ~self.text.str.fullmatch(NUMBER)]
             typed_dates = pd.to_datetime(typed_text, format="ISO8601", errors="coerce")

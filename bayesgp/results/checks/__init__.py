@@ -12,6 +12,7 @@ _CHEAP = (
     target.kind_of_y,
     structure.wrapping_longitudes,
     noise.replicates,
+    noise.overdispersion,
     noise.outliers,
     noise.varying_noise,
     structure.lost_trend,
@@ -21,10 +22,10 @@ _CHEAP = (
 _COSTLY = (structure.lost_season, structure.decades, noise.correlation)
 _BEYOND_REMEDY = ("nothing", "calibration", "zeros")
 _EXPLAINED_BY = {
-    "calibration": {"classes", "counts", "skewed", "outliers", "noise", "replicates"},
+    "calibration": {"classes", "counts", "skewed", "outliers", "noise", "replicates", "overdispersion"},
     "noise": {"classes", "counts", "skewed"},
     "outliers": {"classes", "counts"},
-    "nothing": {"outliers", "season", "decades"},
+    "nothing": {"overdispersion", "outliers", "season", "decades"},
     "correlation": {"season", "decades"},
 }
 

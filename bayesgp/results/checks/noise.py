@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 from scipy.special import bdtr, bdtrc, chdtrc, ndtri
 
+from bayesgp.kernels.basic import White
 from bayesgp.kernels.structure import columns_read
 from bayesgp.likelihoods import Poisson
 from bayesgp.likelihoods.noise import VaryingNoise
@@ -16,6 +17,8 @@ from bayesgp.solvers.neighbors import geometry
 _MOST_ROWS = 5000  # Tests of a pattern take an even sample of so many.
 _BINS, _MOST_BINS, _NOISE_RATIO = 4, 12, 2.5
 _SITES, _FLATTERED = 20, 5.0
+_UNPREDICTED = 0.25  # The fraction of a rough function's variance that the other rows leave at a row.
+_EXCESS_VARIANCE = 1.0  # As a multiple of the Poisson variance.
 
 
 def outliers(r: Residuals) -> Finding | None:
@@ -119,7 +122,30 @@ def calibration(r: Residuals) -> Finding | None:
             "leave the noise and the kernel's variance out, so that they are learned",
             "leave out --noise-sd, so that it is learned",
         )
-    return Finding("calibration", problem, "try another kernel, or bg.auto", "try another --kernel")
+    return Finding(
+        "calibration", problem, "try another kernel or likelihood", "try another --kernel or --likelihood"
+    )
+
+
+def overdispersion(r: Residuals) -> Finding | None:
+    """Poisson counts that scatter too much. The function then turns rough to follow them, so no residual shows it."""
+    if type(r.problem.spec.likelihood) is not Poisson or not r.quantities or len(r.y) < 30:
+        return None
+    read = sorted(columns_read(r.problem.kernel, range(len(r.columns))))
+    if any(r.columns[k].role == "group" for k in read) or r.problem.kernel.has(White):
+        return None
+    # The function's variance at each row, given the others and given none.
+    left_out = r.variances - r.conditional.factorization.noise
+    prior = r.problem.function.prior.diagonal(r.conditional.values, r.X)
+    is_rough = np.median(left_out / prior) > _UNPREDICTED
+    if not (is_rough and np.mean(left_out * r.y) > _EXCESS_VARIANCE):
+        return None
+    return Finding(
+        "overdispersion",
+        f"{r.name} scatters more than Poisson counts do, and the function follows that scatter from row to row",
+        "use likelihood='negative_binomial'",
+        "pass --likelihood negative_binomial",
+    )
 
 
 def replicates(r: Residuals) -> Finding | None:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bayesgp.data import Column
-from bayesgp.data.calendar import regular_step, usual_gap
+from bayesgp.data import Column, clock
+from bayesgp.data.calendar import DAYS_IN_MONTH, regular_step, usual_gap
 from bayesgp.kernels import periodogram
 from bayesgp.kernels.metrics import geographic_columns
 from bayesgp.kernels.structure import leaves
@@ -11,9 +11,10 @@ from bayesgp.kernels.walks import Walk
 from bayesgp.results.checks.finding import Finding, quoted
 from bayesgp.results.checks.residuals import ALARM, Residuals
 
-CALENDAR = {1.0: "day", 7.0: "week", 365.25: "year"}
+CALENDAR = {1.0: "day", 7.0: "week", DAYS_IN_MONTH: "month", 365.25: "year"}
 _USUAL_STEPS = (4, 7, 12, 24, 52, 168)  # Of seasons, where rows are only numbered.
-_HARMONICS, _PEAKS = 6, 3
+HARMONICS, SHARP_HARMONICS = 6, 84  # Of a smooth season, and of one with fine detail.
+_PEAKS = 3
 _LINE_NATS = 4.0  # By so much a straight line must beat the fit.
 
 
@@ -76,60 +77,65 @@ def expected_periods(column: Column, x: np.ndarray) -> list[float]:
     return [period for period in periods if 1.9 * gap < period < np.ptp(x) / 1.4]
 
 
-def harmonics(x: np.ndarray, period: float, most: int = _HARMONICS) -> np.ndarray:
+def harmonics(x: np.ndarray, period: float, most: int) -> np.ndarray:
     count = int(np.clip(period / usual_gap(x) / 2 + 0.1, 1, most))
-    phases = np.outer(x - x.min(), 2 * np.pi / period * np.arange(1, count + 1))
+    cycles = clock.months()(x) if period == DAYS_IN_MONTH else (x - x.min()) / period
+    phases = np.outer(cycles, 2 * np.pi * np.arange(1, count + 1))
     return np.hstack([np.cos(phases), np.sin(phases)])
 
 
-def lost_season(r: Residuals) -> Finding | None:
-    """Among the periods that are to be expected, and failing those, the peaks of a periodogram."""
-    if (k := _time(r)) is None:
-        return None
-    x, column = r.X[:, k], r.columns[k]
-    parts = [
-        leaf for leaf, own in leaves(r.problem.kernel, range(len(r.columns))) if leaf.repeats and k in own
-    ]
-    known = [float(np.max(r.conditional.values.get(leaf.settings["period"], np.nan))) for leaf in parts]  # type: ignore[arg-type]
+def _likeliest_season(r: Residuals, k: int) -> tuple[float, bool, bool] | None:
+    """Its period, whether that is an expected one, and whether it shows only with its high harmonics."""
+    x = r.X[:, k]
+    parts = leaves(r.problem.kernel, range(len(r.columns)))
+    periods: list = [leaf.settings["period"] for leaf, own in parts if leaf.repeats and k in own]
+    known = [float(np.max(r.conditional.values.get(period, np.nan))) for period in periods]
 
     def is_new(period: float) -> bool:
         return not any(abs(other / period - 1) < 0.02 for other in known)
 
-    expected = list(filter(is_new, expected_periods(column, x)))
-    chances = {period: len(expected) * r.chance_of_pattern(harmonics(x, period)) for period in expected}
-    peaks = periodogram.peaks(x, r.errors / r.variances, 2.5 / np.ptp(x), 0.5 / usual_gap(x)).frequency[
-        :_PEAKS
-    ]
-    others = {
-        period: len(x) * r.chance_of_pattern(harmonics(x, period, 1))
-        for period in 1 / peaks
-        if is_new(period)
-    }
-    # A peak that is no harmonic of an expected period, and far clearer, is a cycle of its own.
-    best = min(chances, key=chances.__getitem__, default=None)
-    peak = min(others, key=others.__getitem__, default=None)
-    if (
-        best is not None
-        and chances[best] < ALARM
-        and (
-            peak is None
-            or others[peak] > chances[best]
-            or abs(best / peak - max(round(best / peak), 1)) < best / np.ptp(x) / 4
-        )
-    ):
-        period, exact = best, True
-    elif peak is not None and others[peak] < ALARM:
-        period, exact = float(f"{peak:.4g}"), False
-    else:
+    def likeliest(periods: list[float], most: int, tests: int) -> tuple[float, float]:
+        """The least p-value, times the number of tests that it stands for, and its period."""
+        chances = [(tests * r.chance_of_pattern(harmonics(x, period, most)), period) for period in periods]
+        return min(chances, default=(1.0, np.nan))
+
+    expected = list(filter(is_new, expected_periods(r.columns[k], x)))
+    peaks = periodogram.peaks(x, r.errors / r.variances, 2.5 / np.ptp(x), 0.5 / usual_gap(x))
+    chance, period = likeliest(expected, HARMONICS, len(expected))
+    peak_chance, peak = likeliest(list(filter(is_new, 1 / peaks.frequency[:_PEAKS])), 1, len(x))
+
+    def explains_peak(period: float) -> bool:
+        return abs(period / peak - max(round(period / peak), 1)) < period / np.ptp(x) / 4
+
+    # A peak that is no harmonic of an expected period, and clearer, is a cycle of its own.
+    if chance < ALARM and (chance < peak_chance or explains_peak(period)):
+        return period, True, False
+    long = [period for period in expected if period / usual_gap(x) > 4 * HARMONICS + 0.5]
+    sharp_chance, period = likeliest(long, SHARP_HARMONICS, len(expected))
+    if sharp_chance < min(ALARM, peak_chance):
+        return period, True, True
+    return (float(f"{peak:.4g}"), False, False) if peak_chance < ALARM else None
+
+
+def follows_clock(column: Column, x: np.ndarray) -> bool:
+    """Whether the rows resolve hours, in a time zone whose clocks change among them or within a year."""
+    return usual_gap(x) < 0.5 and clock.clocks_change(column.timezone, x.min(), x.max() + 366)
+
+
+def lost_season(r: Residuals) -> Finding | None:
+    """Among the periods that are to be expected, and failing those, the peaks of a periodogram."""
+    if (k := _time(r)) is None or (found := _likeliest_season(r, k)) is None:
         return None
-    every = CALENDAR[period] if exact and column.kind == "date" else f"{period:.6g}"
-    if column.kind != "number" and every not in CALENDAR.values():
-        every += " days"
-    term = (
-        f"Periodic(period={period:.10g}, columns={column.name!r})"
-        if exact
-        else f"Periodic(columns={column.name!r})"
-    )
+    (period, exact, sharp), column = found, r.columns[k]
+    on_calendar = exact and column.kind == "date"
+    every = CALENDAR[period] if on_calendar else f"{period:.6g}{'' if column.kind == 'number' else ' days'}"
+    if not exact:
+        term = f"Periodic(columns={column.name!r})"
+    elif every == "month":
+        term = f"Periodic(period=1, columns={column.name!r}).warp('months')"
+    else:
+        warp = ".warp('local_time')" if follows_clock(column, r.X[:, k]) else ""
+        term = f"Periodic(period={period:.10g}, columns={column.name!r}){warp}"
     return Finding(
         "season",
         f"{r.name} has a season that repeats every {every} along {column.name}, which a forecast would lose",
@@ -138,6 +144,7 @@ def lost_season(r: Residuals) -> Finding | None:
         columns=[column.name],
         period=period,
         exact=exact,
+        sharp=sharp,
     )
 
 

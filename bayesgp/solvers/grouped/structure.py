@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import qr
 
-from bayesgp.kernels.base import Kernel, Logarithmic, Product, Scaled, Sum
+from bayesgp.kernels.base import Kernel, Logarithmic, OnCalendar, Product, Scaled, Sum
 from bayesgp.kernels.basic import White
 from bayesgp.kernels.categories import Group
 from bayesgp.kernels.dot_product import Linear
@@ -50,7 +50,7 @@ def _separating(kernel: Kernel, given: Sequence[int]) -> set[int]:
     own = own_columns(kernel, given)
     if type(kernel) in (Group, White):
         return {_EVERY_ROW} if type(kernel) is White else set(own)
-    if type(kernel) not in (Sum, Product, Scaled, Logarithmic):
+    if type(kernel) not in (Sum, Product, Scaled, Logarithmic, OnCalendar):
         return set()
     parts = [_separating(child, own) for child in kernel.children]
     return set.intersection(*parts) if type(kernel) is Sum else set.union(*parts)
