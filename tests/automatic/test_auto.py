@@ -125,7 +125,7 @@ def test_a_daily_peak_keeps_to_the_clock_when_summer_time_begins(tmp_path):
     truth, past = 10 * np.exp(-((times.hour.to_numpy() - 8) ** 2) / 2), times < "2024-03-31"
     auto(times[past], np.random.default_rng(0).normal(truth[past], 0.3)).save(tmp_path / "fit.nc")
     found = bg.load(tmp_path / "fit.nc").forecast(np.sum(~past))
-    assert (found["x"].values == times[~past].values).all()
+    assert (found["x"].values == times[~past].tz_convert(None)).all()
     np.testing.assert_allclose(found["f_mean"], truth[~past], atol=0.6)
 
 

@@ -17,6 +17,7 @@ from bayesgp.solvers.neighbors import geometry
 _MOST_ROWS = 5000  # Tests of a pattern take an even sample of so many.
 _BINS, _MOST_BINS, _NOISE_RATIO = 4, 12, 2.5
 _SITES, _FLATTERED = 20, 5.0
+_ROWS_ALONG = 15  # Each column.
 _UNPREDICTED = 0.25  # The fraction of a rough function's variance that the other rows leave at a row.
 _EXCESS_VARIANCE = 1.0  # As a multiple of the Poisson variance.
 
@@ -129,7 +130,9 @@ def calibration(r: Residuals) -> Finding | None:
 
 def overdispersion(r: Residuals) -> Finding | None:
     """Poisson counts that scatter too much. The function then turns rough to follow them, so no residual shows it."""
-    if type(r.problem.spec.likelihood) is not Poisson or not r.quantities or len(r.y) < 30:
+    # On sparse rows, even a smooth function is hardly predicted by the others.
+    rows_are_close = len(r.y) >= 2 * _ROWS_ALONG ** len(r.quantities)
+    if type(r.problem.spec.likelihood) is not Poisson or not (r.quantities and rows_are_close):
         return None
     read = sorted(columns_read(r.problem.kernel, range(len(r.columns))))
     if any(r.columns[k].role == "group" for k in read) or r.problem.kernel.has(White):
