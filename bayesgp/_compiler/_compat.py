@@ -15,8 +15,8 @@ import numba
 import numpy as np
 import pytensor
 from llvmlite import binding
-from numba.core import caching, dispatcher, serialize
-from numba.core.compiler import CompileResult
+from numba.core import caching, codegen, dispatcher, registry, serialize
+from numba.core.compiler import Compiler, CompileResult
 from numba.extending import intrinsic
 from pytensor.compile.mode import Mode
 from pytensor.graph import Variable
@@ -61,11 +61,16 @@ def make_tuple(context: Any, builder: Any, kind: Any, values: Sequence[Value]) -
     return context.make_tuple(builder, kind, values)
 
 
+def type_of_callee(function: Any) -> Any:
+    """As `numba.typeof`, which does not know intrinsics."""
+    return registry.cpu_target.typing_context.resolve_value_type(function)
+
+
 def call(
     context: Any, builder: Any, function: Callable, kinds: Sequence[Any], values: Sequence[Value]
 ) -> tuple[Value, Any]:
     """Write a call to a `numba.njit` function. Returns the result and its numba type."""
-    function_type = numba.typeof(function)
+    function_type = type_of_callee(function)
     signature = context.typing_context.resolve_function_type(function_type, tuple(kinds), {})
     return context.get_function(function_type, signature)(builder, values), signature.return_type
 
@@ -136,12 +141,69 @@ def _checking_pytensors_cache() -> Iterator[None]:
             dispatcher.FunctionCache = before  # type: ignore[attr-defined]
 
 
+# Optimising once. numba optimises every function and makes machine code of it, and then again inside each caller.
+
+
+class _Library(codegen.JITCodeLibrary):
+    """The LLVM code of one function. If it can only be linked into callers, they alone optimise it in full."""
+
+    runs = False  # Whether machine code is wanted even without a wrapper.
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if not function.is_declaration:  # numba would set up all the passes for those too.
+                passes, builder = self._codegen._function_pass_manager()
+                passes.run(function, builder)
+
+    def _optimize_final_module(self) -> None:
+        module = self._final_module
+        own = [f for f in module.functions if not f.is_declaration and f.linkage == binding.Linkage.external]
+        has_wrapper = any(f.name.startswith("_ZN7cpython") or not f.name.startswith("_Z") for f in own)
+        if self.runs or has_wrapper:
+            super()._optimize_final_module()
+            return
+        inlining, builder = self._codegen._module_pass_manager(
+            opt=0, loop_vectorize=False, slp_vectorize=False, cost="cheap"
+        )
+        inlining.add_global_dead_code_eliminate_pass()
+        inlining.run(module, builder)
+        self._finalize_dynamic_globals()
+        for function in list(module.functions):
+            if not function.is_declaration and function.linkage == binding.Linkage.external:
+                function.linkage = "linkonce_odr"
+        self._shared_module = module.clone()  # What callers link, and the disk cache keeps.
+        emptying = binding.create_new_module_pass_manager()
+        emptying.add_global_dead_code_eliminate_pass()
+        emptying.run(module, builder)
+
+
+class OptimizeOnce(Compiler):
+    """A `pipeline_class` that makes machine code of its own function, and of none that this calls."""
+
+    def compile_extra(self, function: Callable) -> CompileResult:
+        generator = self.state.targetctx.codegen()
+        self.state.library = _Library(generator, function.__qualname__)
+        self.state.library.runs = True
+        self.state.library.enable_object_caching()
+        before, generator._library_class = generator._library_class, _Library  # numba holds its lock here.
+        try:
+            return super().compile_extra(function)
+        finally:
+            generator._library_class = before
+
+
 # Linking.
+
+
+_GATHERED = (numba.types.StarArgTuple, numba.types.StarArgUniTuple)  # The types of *arguments.
 
 
 def _without_layout(kind: Any) -> Any:
     if isinstance(kind, numba.types.Array):
         return kind.dtype, kind.ndim
+    if isinstance(kind, numba.types.BaseTuple):
+        return tuple(kind)  # Its arrays are not copied, so their layout has to match.
     return numba.types.unliteral(kind)
 
 
@@ -150,7 +212,7 @@ def _in_c_order(array: np.ndarray) -> np.ndarray:
 
 
 def by_name(function: Any, kinds: Sequence[Any], symbol: str) -> Callable:
-    """Compile a function of these types now, and give one for numba to compile, which calls it by name.
+    """Compile a function of these types now, and give an intrinsic that calls it by name.
 
     numba would copy the function into each caller, and into each caller's caller, and optimise it there
     again. A call by name needs no copy, and survives in the disk cache. Arrays in another layout are
@@ -162,7 +224,7 @@ def by_name(function: Any, kinds: Sequence[Any], symbol: str) -> Callable:
     binding.add_symbol(symbol, compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
 
     @intrinsic
-    def call_symbol(_: Any, arguments: Any) -> Any:
+    def call_by_name(_: Any, *arguments: Any) -> Any:
         if list(map(_without_layout, arguments)) != list(map(_without_layout, kinds)):
             return None
 
@@ -174,7 +236,7 @@ def by_name(function: Any, kinds: Sequence[Any], symbol: str) -> Callable:
                     ordered = kind.copy(layout="C")
                     values[k] = context.compile_internal(builder, _in_c_order, ordered(kind), [values[k]])
                     copies.append((ordered, values[k]))
-            if parameters and isinstance(parameters[-1], numba.types.BaseTuple):
+            if parameters and isinstance(parameters[-1], _GATHERED):
                 last = len(parameters) - 1
                 values[last:] = [make_tuple(context, builder, parameters[last], values[last:])]
 
@@ -187,12 +249,9 @@ def by_name(function: Any, kinds: Sequence[Any], symbol: str) -> Callable:
                 convention.return_status_propagate(builder, status)
             return result
 
-        return returns(arguments), emit
+        return returns(numba.types.StarArgTuple.from_types(arguments)), emit
 
-    def linked(*arguments: Any) -> Any:
-        return call_symbol(arguments)
-
-    return linked
+    return call_by_name
 
 
 # PyTensor's back ends.
@@ -214,14 +273,19 @@ class _ThreadedLinker(NumbaLinker):
 
     def fgraph_convert(self, fgraph: Any, **options: Any) -> tuple[Any, str | None]:
         with _checking_pytensors_cache():  # Each Op's function is cached, as well as the whole graph's.
-            return numba_funcify_and_cache_key(fgraph, **options)
+            function, key = numba_funcify_and_cache_key(fgraph, **options)
+        # PyTensor wraps each Op's function in order to cache it. A call by name is quicker to write again.
+        names = function.py_func.__globals__
+        for name, wrapper in names.items():
+            if getattr(wrapper, "__name__", None) == "call_by_name" and hasattr(wrapper, "py_func"):
+                names[name] = wrapper.py_func.__globals__["jitable_func"]
+        return function, key
 
     def jit_compile(self, converted: tuple[Any, str | None]) -> Callable:
         function, key = converted
         # numba passes `forceinline` on to PyTensor's functions for the Ops. `backend.jit` says why it matters.
-        compiled = numba_njit(
-            function.py_func, final_function=True, nogil=True, forceinline=True, **NO_C_WRAPPER
-        )
+        options = {"nogil": True, "forceinline": True, "pipeline_class": OptimizeOnce, **NO_C_WRAPPER}
+        compiled = numba_njit(function.py_func, final_function=True, **options)
         if key is not None:  # PyTensor has no key for a graph with an Op that it cannot cache.
             cache_on_disk(compiled, cache.digest(cache.SOURCE_HASH, key, pytensor.config.numba__fastmath))
         return compiled

@@ -2,6 +2,7 @@
 
 import types
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
 
@@ -9,7 +10,7 @@ import numba
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from numba.extending import overload
+from numba.extending import typeof_impl
 from pytensor.graph import Apply, Variable
 
 from bayesgp._compiler import _compat
@@ -29,6 +30,31 @@ def _require_jit(*_: Any) -> None:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """A function in two forms. Each compiles only if it is used, and only the first needs machine code of its own."""
+
+    from_python: Any
+    from_numba: Any
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.from_python(*arguments)
+
+
+@typeof_impl.register(Compiled)
+def _type_in_numba(function: Compiled, _: Any) -> Any:
+    return _compat.type_of_callee(function.from_numba)
+
+
+def _renamed(function: Any, suffix: str) -> Callable:
+    """numba's linker knows a function by its name and a count, which another process may give to another closure."""
+    copy = types.FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__qualname__ = f"{function.__qualname__}_{suffix}"
+    return copy
+
+
 def jit(key: object = None, **options: Any) -> Callable[[Callable], Any]:
     """`numba.njit` without the GIL, cached on disk beside PyTensor's own compiled code.
 
@@ -44,9 +70,13 @@ def jit(key: object = None, **options: Any) -> Callable[[Callable], Any]:
     def decorate(function: Callable) -> Any:
         if numba.config.DISABLE_JIT:
             return _require_jit  # Importing the package still works, and the first call says what is wrong.
-        compiled = numba.njit(function, **(defaults | options))
-        _compat.cache_on_disk(compiled, digest(SOURCE_HASH, function.__module__, key))
-        return compiled
+        identity = digest(SOURCE_HASH, function.__module__, key)
+        function = _renamed(function, identity)
+        from_python = numba.njit(function, pipeline_class=_compat.OptimizeOnce, **(defaults | options))
+        from_numba = numba.njit(function, **(defaults | options | _compat.NO_WRAPPERS))
+        _compat.cache_on_disk(from_python, identity)
+        _compat.cache_on_disk(from_numba, digest(identity, "linked"))
+        return Compiled(from_python, from_numba)
 
     return decorate
 
@@ -62,21 +92,13 @@ def array_type(ndim: int, dtype: str = "float64") -> Any:
 
 def _link(function: Any, kinds: Sequence[Any], key: str) -> Callable:
     _require_jit()
-    return _compat.by_name(function, kinds, f"bayesgp_{key}")
+    return _compat.by_name(function.from_python, kinds, f"bayesgp_{key}")
 
 
 def compile_once(function: Any, kinds: Sequence[Any], key: str) -> Callable:
     """Compile a `jit` function for these types now. Compiled callers link to the result, and do not copy it."""
     linked = _link(function, kinds, key)
-
-    def either(*arguments: Any) -> Any:
-        return function(*arguments)
-
-    @overload(either, strict=False)
-    def when_compiled(*arguments: Any) -> Callable:
-        return linked
-
-    return either
+    return Compiled(function.from_python, linked)
 
 
 def with_globals(function: Any, names: dict[str, Any]) -> Callable:
@@ -176,7 +198,7 @@ def _compiled_routine(op: CompiledOp, kinds: tuple) -> Callable:
     props = [getattr(op, name) for name in op.__props__]
     key = digest(SOURCE_HASH, type(op).__module__, type(op).__qualname__, props, kinds)
     routine = jit(key, **_compat.NO_WRAPPERS)(op.routine())
-    return _compat.numba_njit(_link(routine, kinds, key))
+    return _link(routine, kinds, key)
 
 
 @_compat.register_funcify_default_op_cache_key(CompiledOp)

@@ -15,7 +15,7 @@ from numba.core import caching, dispatcher
 from pytensor.link.jax.ops import JAXOp
 
 import bayesgp as bg
-from bayesgp._compiler import _compat
+from bayesgp._compiler import _compat, cache
 from bayesgp._compiler.backend import FAST_MATH, CompiledOp, array_type, compile_once, jit, jit_helper
 from bayesgp._compiler.emit import written
 from bayesgp._compiler.program import Draft
@@ -84,7 +84,7 @@ def our_function():
 
 
 def our_graph():
-    """The constant is in the file of PyTensor's function for the Op, and in that of the whole graph."""
+    """PyTensor's function for the Op has a checked file, and so has the whole graph."""
     x, scalar = pt.dscalar(), ps.float64()
     scaled = pt.elemwise.Elemwise(ps.Composite([scalar], [1234.5 * scalar]))(x)
     function = _compat.compile_without_gil([x], [scaled])
@@ -105,7 +105,7 @@ def test_damage_inside_machine_code_leads_to_compiling_again(make, count, folder
     assert make()(2.0) == 2469
     right, wrong = np.float64(1234.5).tobytes(), np.float64(7).tobytes()
     files = [file for file in folder.iterdir() if right in file.read_bytes()]
-    assert len(files) >= count
+    assert files and sum(cache.read(file) is not None for file in folder.iterdir()) >= count
     for file in files:
         file.write_bytes(file.read_bytes().replace(right, wrong))
     assert make()(2.0) == 2469
@@ -158,6 +158,23 @@ def test_a_graph_releases_the_gil_and_holds_no_copy_of_pytensors_functions():
     assert function(np.ones(3))[0] == pytest.approx(np.sum(1 / np.arange(1, 31)))
     assert "PyEval_SaveThread" in llvm(function)
     assert not copied_callees(function)
+
+
+def test_only_the_outermost_function_becomes_machine_code():
+    def has_machine_code(function):
+        (compiled,) = function.overloads.values()
+        return bool(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+    for _ in range(2):  # The second caller is new too, and links what the disk cache holds.
+        callee = jit("callee", fastmath=FAST_MATH)(long_sum)
+        caller = jit(("caller", _))(lambda x: callee(x))  # noqa: B023
+        assert caller(np.ones(1)) == pytest.approx(np.sum(1 / np.arange(1, 31)))
+        assert has_machine_code(caller.from_python)
+        assert not has_machine_code(callee.from_numba) and not callee.from_python.overloads
+    assert callee.from_numba.stats.cache_hits
+    theirs = numba.njit(long_sum, **_compat.NO_WRAPPERS)
+    theirs.compile((array_type(1),))
+    assert has_machine_code(theirs)
 
 
 class Doubled(CompiledOp):
