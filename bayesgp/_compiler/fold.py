@@ -5,6 +5,7 @@ of them apart, for seconds in all. What is as long as the data, or cannot be unr
 """
 
 import math
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,19 +14,21 @@ import numba
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph import Apply, Constant, Variable
+from pytensor.compile import optdb
+from pytensor.graph import Apply, Constant, FunctionGraph, Variable
+from pytensor.graph.rewriting.basic import graph_rewriter
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import Shape, Shape_i
 
-from bayesgp._compiler.arrays import total
-from bayesgp._compiler.backend import CompiledOp, array_type
+from bayesgp._compiler.backend import CompiledOp, Pullback, array_type
 from bayesgp._compiler.emit import Array, Writer, written
 from bayesgp._compiler.graph import perform
+from bayesgp._compiler.lighter import lighter
 from bayesgp._compiler.program import Draft, Program
 from bayesgp._compiler.unroll import each, moves, operands, unroll
 
 _MOST_ENTRIES = 300  # Beyond this, PyTensor's loops compile faster than straight-line code.
+_MOST_USERS_ENTRIES = 32  # A user's model may have long chains of arithmetic on arrays of any length.
 _MOST_MOVED = 10_000
 # What priors and transforms mostly use. For some others, PyTensor has only a version that calls Python.
 _SCALAR_OPS = (
@@ -34,6 +37,7 @@ _SCALAR_OPS = (
     *(ps.Sin, ps.Cos, ps.Sinh, ps.Cosh, ps.Tanh, ps.Maximum, ps.Minimum, ps.Clip, ps.Switch),
     *(ps.LogicalComparison, ps.AND, ps.OR, ps.Invert, ps.Second, ps.Identity, ps.Cast),
 )
+_registering = threading.Lock()
 
 
 class _Folded(CompiledOp):
@@ -70,33 +74,14 @@ class _Folded(CompiledOp):
         return folded
 
 
-class _Total(CompiledOp):
-    """The sum of all entries. PyTensor's own takes three seconds to compile for a matrix."""
-
-    __props__ = ("ndim",)
-    ndim: int
-
-    def output_shapes(self, inputs: Sequence[Variable]) -> Sequence[tuple]:
-        return [(1,) * self.ndim]
-
-    def routine(self) -> Callable:
-        shape = (1,) * self.ndim
-
-        def sum_of_all(values: np.ndarray) -> np.ndarray:
-            result = np.empty(shape)
-            result.flat[0] = total(values)
-            return result
-
-        return sum_of_all
-
-
 class _Folder:
     """Each variable is a known number, has entries that are steps, or is left to PyTensor.
 
     Its depth is the most nodes that are left to PyTensor on any path to it. One program serves each depth.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, most_entries: int) -> None:
+        self.most_entries = most_entries
         self.draft = Draft()
         self.numbers: dict[Variable, Any] = {}
         self.unrolled: dict[Variable, np.ndarray] = {}
@@ -137,7 +122,7 @@ class _Folder:
         if hasattr(node.op, "scalar_op") and not isinstance(node.op.scalar_op, _SCALAR_OPS):
             return False
         # Moving entries takes no steps, so it may cut small arrays from a long one, or join many of them.
-        most_read = _MOST_MOVED if moves(node) else _MOST_ENTRIES
+        most_read = _MOST_MOVED if moves(node) else self.most_entries
         if not all(0 < self.size(v) <= most_read for v in node.inputs[:count]):
             return False
         if not all(v in self.numbers for v in node.inputs[count:]):
@@ -145,7 +130,7 @@ class _Folder:
         trial = [np.ones(self.shape(v), v.dtype) for v in node.inputs[:count]]
         with np.errstate(all="ignore"):
             results = perform(node, trial + [self.numbers[v] for v in node.inputs[count:]])
-        most_made = _MOST_ENTRIES * count if moves(node) else _MOST_ENTRIES
+        most_made = self.most_entries * count if moves(node) else self.most_entries
         return all(isinstance(result, np.ndarray) and result.size <= most_made for result in results)
 
     def visit(self, node: Apply) -> None:
@@ -180,12 +165,8 @@ class _Folder:
     def build(self, depth: int) -> None:
         """Copy PyTensor's nodes at this depth into the new graph, and add the program that follows them."""
         for node in self.nodes[depth]:
-            inputs, first = [self.new.get(v, v) for v in node.inputs], node.outputs[0]
-            if isinstance(node.op, Sum) and all(first.broadcastable) and inputs[0].dtype == "float64":
-                self.new[first] = _Total(first.ndim)(*inputs)
-            else:
-                copy = node.clone_with_new_inputs(inputs, strict=False)
-                self.new.update(zip(node.outputs, copy.outputs, strict=True))
+            copies = lighter(node, [self.new.get(v, v) for v in node.inputs])
+            self.new.update(zip(node.outputs, copies, strict=True))
         if wanted := self.wanted[depth]:
             arrays = [self.unrolled[variable] for variable in wanted]
             program, read = _renumbered(self.draft.finish(np.concatenate(arrays, axis=None).tolist()))
@@ -207,9 +188,9 @@ def _renumbered(program: Program) -> tuple[Program, list[int]]:
     return Program(tuple(steps), program.results), read
 
 
-def fold(outputs: Sequence[Variable]) -> list[Variable]:
+def fold(outputs: Sequence[Variable], most_entries: int = _MOST_ENTRIES) -> list[Variable]:
     """The same outputs from the same inputs."""
-    folder = _Folder()
+    folder = _Folder(most_entries)
     for node in toposort(outputs):
         folder.visit(node)
     last = max(folder.nodes, default=0)
@@ -218,3 +199,18 @@ def fold(outputs: Sequence[Variable]) -> list[Variable]:
     for depth in range(last + 1):
         folder.build(depth)
     return [folder.new.get(output, output) for output in outputs]
+
+
+@graph_rewriter
+def _fold_gradients(fgraph: FunctionGraph) -> None:
+    ops = [node.op for node in fgraph.apply_nodes]
+    if any(isinstance(op, Pullback) for op in ops) and not any(isinstance(op, _Folded) for op in ops):
+        outputs = list(fgraph.outputs)
+        fgraph.replace_all(zip(outputs, fold(outputs, _MOST_USERS_ENTRIES), strict=True), reason="fold")
+
+
+def fold_users_gradients() -> None:
+    """From now on, PyTensor's numba mode folds every graph that has the gradient of one of our Ops."""
+    with _registering:
+        if "bayesgp_fold" not in optdb:  # It comes after the rewrites that stabilise, which are at 1.5.
+            optdb.register("bayesgp_fold", _fold_gradients, "numba", position=1.55)

@@ -10,6 +10,7 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+from bayesgp._compiler.fold import fold_users_gradients
 from bayesgp._compiler.graph import sources, substitute
 from bayesgp.model import anchors
 from bayesgp.model.context import mark_as_gp
@@ -101,6 +102,7 @@ def _add_priors(
 
 def add_priors(problem: Problem, model: pm.Model, names: Mapping[str, str]) -> dict[Variable, Variable]:
     """Add the hyperparameters that are keys of `names`, under its values. Returns the variable for each symbol."""
+    fold_users_gradients()
     return _add_priors(problem, model, True, _Numbers(problem, model, True).constant, names)
 
 
@@ -201,6 +203,7 @@ def build_model(
 
     The numbers in its priors are constants, as PyMC would take a shared variable there for data that have changed.
     """
+    fold_users_gradients()
     model = _model_of_user_variables(problem) if model is None else model
     variables, numbers = variables or Variables(), _Numbers(problem, model, True)
     name = _names_in(model, problem)["y"]

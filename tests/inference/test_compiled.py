@@ -90,6 +90,22 @@ def test_folding_keeps_the_values_of_every_kind_of_step():
             np.testing.assert_allclose(found, expected, rtol=1e-12)
 
 
+def test_products_and_splits_of_long_arrays_keep_their_values_in_lighter_ops():
+    a, b, a_flipped, b_flipped = matrices = [pt.dmatrix() for _ in range(4)]
+    outputs = [left @ right for left in (a, a_flipped.T) for right in (b, b_flipped.T)]
+    outputs += pt.split(a, [a.shape[1] // 3, 0, a.shape[1] - a.shape[1] // 3], axis=1)
+    folded = fold(outputs)
+    assert not {"Blockwise", "Dot", "Split"} & {type(node.op).__name__ for node in toposort(folded)}
+    function = compile_threadsafe(matrices, folded)
+    for m, k, n in [(3, 4, 5), (1, 4, 5), (3, 4, 1), (3, 1, 5), (1, 4, 1), (3, 0, 5), (0, 4, 5)]:
+        left, right = np.sin(np.arange(m * k)).reshape(m, k), np.cos(np.arange(k * n)).reshape(k, n)
+        values = function(left, right, left.T.copy(), right.T.copy())
+        for found, expected in zip(values, [left @ right] * 4 + np.hsplit(left, [k // 3] * 2), strict=True):
+            np.testing.assert_allclose(found, expected, atol=1e-14, strict=True)
+    with pytest.raises(ValueError, match="do not match"):
+        function(*[np.ones((2, 3))] * 4)
+
+
 def test_a_model_with_many_hyperparameters_leaves_few_ops_to_compile(monkeypatch):
     sizes = []
     monkeypatch.setattr(
