@@ -122,7 +122,8 @@ class LatentLikelihood(BoundLikelihood):
         else:
             settings = pt.stack([self._tolerances[0], 0.0, jitter, self._follow])
         rows, means = pt.concatenate([y, self._rows], axis=1), (mean + pt.zeros_like(y))[:, 0]
-        op = Propagation(self.quadrature.integrand, solver, self._least_scales)
+        kinds = tuple((operand.ndim, operand.dtype) for operand in map(pt.as_tensor, operands))
+        op = Propagation(self.quadrature.integrand, solver, kinds, self._least_scales)
         return op(noise, theta, means, rows, start, settings, *operands)
 
     def log_marginal(self, plan: Plan, y: Variable, mean: Variable, jitter: Variable) -> Variable:

@@ -13,15 +13,19 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+import numba
 import numpy as np
 from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, Variable
 
 from bayesgp._compiler import lapack, loops
 from bayesgp._compiler.arrays import LOG_TWO_PI
-from bayesgp._compiler.backend import FAST_MATH, CompiledOp, Pullback, jit
+from bayesgp._compiler.backend import FAST_MATH, CompiledOp, Pullback, array_type, compile_once, jit
+from bayesgp._compiler.cache import digest
 from bayesgp.likelihoods.quadrature import LOG_MASS, MEAN, NOISE, PARAMETERS, VARIANCE, Integrand, quadrature
 from bayesgp.solvers.base import CompiledSolve
+
+type _Kinds = tuple[tuple[int, str], ...]  # Each array's number of dimensions and its dtype.
 
 TAU, NU = 0, 1
 TOLERANCE, REFLECTION, LEAST_NOISE, FOLLOW = range(4)
@@ -185,8 +189,10 @@ def _finish(sites: Any, changes: Any, cavities: Any, tilted: Any, mean: Any, fou
     return total
 
 
-def _sweeps(integrand: Integrand, solver: CompiledSolve) -> Callable:
+def _sweeps(integrand: Integrand, solver: CompiledSolve, operand_kinds: _Kinds) -> Callable:
     tilt, solve = quadrature(integrand).tilt, solver.routine()
+    vector, matrix = array_type(1), array_type(2)
+    advance = compile_once(_advance, [matrix, matrix, matrix, vector, array_type(4), numba.int64], "advance")
 
     def sweeps(
         sites: Any,
@@ -229,11 +235,14 @@ def _sweeps(integrand: Integrand, solver: CompiledSolve) -> Callable:
             if distance > 3 * last_distance:  # The extrapolation went wrong.
                 remembered = 0
             _adapt_steps(scaled, earlier, step, steps)
-            _advance(sites, changes, marginals, steps, history, remembered)
+            advance(sites, changes, marginals, steps, history, remembered)
             remembered, last_distance = remembered + 1, distance
         return np.nan
 
-    return jit((integrand, solver))(sweeps)
+    key = digest("sweeps", integrand, solver, operand_kinds)
+    operands = numba.types.Tuple([array_type(*kind) for kind in operand_kinds])
+    kinds = [matrix, vector, matrix, numba.float64, vector, matrix, matrix, operands]
+    return compile_once(jit(key)(sweeps), kinds, key)
 
 
 def _first_sites(integrand: Integrand) -> Callable:
@@ -273,14 +282,15 @@ class Propagation(CompiledOp):
     least scale on which it varies, which is zero for a positive number.
     """
 
-    __props__ = ("integrand", "solver", "least_scales")
+    __props__ = ("integrand", "solver", "operand_kinds", "least_scales")
     integrand: Integrand
     solver: CompiledSolve
+    operand_kinds: _Kinds
     least_scales: tuple[float | None, ...]
     output_ndims = (0, 2, 2)
 
     def routine(self) -> Callable:
-        return _routine(self.integrand, self.solver)
+        return _routine(self.integrand, self.solver, self.operand_kinds)
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         learns = any(scale is not None for scale in self.least_scales)
@@ -293,8 +303,8 @@ class Propagation(CompiledOp):
 
 
 @cache
-def _routine(integrand: Integrand, solver: CompiledSolve) -> Callable:
-    sweeps, first_sites = _sweeps(integrand, solver), _first_sites(integrand)
+def _routine(integrand: Integrand, solver: CompiledSolve, operand_kinds: _Kinds) -> Callable:
+    sweeps, first_sites = _sweeps(integrand, solver, operand_kinds), _first_sites(integrand)
 
     def propagate(
         noise: Any, theta: Any, mean: Any, rows: Any, start: Any, settings: Any, *operands: Any
