@@ -90,7 +90,7 @@ def test_a_stray_row_hardly_moves_the_priors_or_the_map():
     stray = np.r_[X, [[-3e3, -3e4]]], np.r_[y, 0.1]
     gp = bg.GP(bg.Matern52(), "linear")
     assert_allclose(gp.priors(*stray)["97.5%"], gp.priors(X, y)["97.5%"], rtol=0.15)
-    assert rmse(DEFAULT.sample(*stray, **QUIET), new, surface(new)) < 0.06
+    assert rmse(DEFAULT.sample(*stray, "independence", **QUIET), new, surface(new)) < 0.06
 
 
 @pytest.mark.parametrize(

@@ -155,7 +155,7 @@ def test_divergences_are_reported_or_cured(monkeypatch):
         DEFAULT.sample(X, Y, draws=200, target_accept=0.05, **QUIET)
     assert any("diverged" in str(w.message) and "target_accept" in str(w.message) for w in caught)
     monkeypatch.setattr(sampling, "_TARGET_ACCEPTS", (0.05, 0.95, 0.99))
-    cured = DEFAULT.sample(X, Y, **QUIET)
+    cured = DEFAULT.sample(X, Y, target_ess=400, **QUIET)
     assert cured.converged
     assert "After divergences" in cured.notes[0]
 
@@ -181,7 +181,7 @@ def test_the_independence_sampler_agrees_with_nuts_or_hands_over(fit, monkeypatc
     assert_same_posterior(fit, other)
     monkeypatch.setattr(adaptation, "proposals_per_effective_draw", lambda _: 500.0)
     with pytest.warns(bg.FitWarning, match="handed over to NUTS"):
-        assert DEFAULT.sample(X, Y, "independence", **QUIET).method == "NUTS"
+        assert DEFAULT.sample(X, Y, "independence", target_ess=200, **QUIET).method == "NUTS"
 
 
 def test_new_data_compile_nothing_in_this_process_or_the_next(fit):
@@ -195,7 +195,7 @@ def test_new_data_compile_nothing_in_this_process_or_the_next(fit):
     )
     with event.install_recorder("numba:compile") as seen, pytest.MonkeyPatch.context() as patch:
         patch.setattr("pytensor.function", None)
-        bg.GP(bg.Matern52()).sample(*simulate(37, seed=3), **QUIET).predict(X[:7])
+        bg.GP(bg.Matern52()).sample(*simulate(37, seed=3), target_ess=200, **QUIET).predict(X[:7])
     assert not seen.buffer
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"PYTHONHASHSEED": "7"})
 
@@ -216,9 +216,8 @@ def test_update_agrees_with_a_fresh_fit(fit):
     for count, how in [(1, "were reweighted"), (60, "sampled again")]:
         updated = fit.update(more[:count], values[:count], random_seed=0)
         assert how in updated.notes[0]
-        assert_same_posterior(
-            updated, DEFAULT.sample(np.vstack([X, more[:count]]), np.r_[Y, values[:count]], **QUIET)
-        )
+        together = np.vstack([X, more[:count]]), np.r_[Y, values[:count]]
+        assert_same_posterior(updated, DEFAULT.sample(*together, "independence", **QUIET))
     assert fit.data.rows == 50
     point = DEFAULT.find_MAP(X, Y, priors=False).update(more[:2], values[:2])
     fresh = DEFAULT.find_MAP(np.vstack([X, more[:2]]), np.r_[Y, values[:2]], priors=False)

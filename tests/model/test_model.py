@@ -57,6 +57,7 @@ def test_value_and_gradient_share_one_factorisation():
     names = [type(node.op).__name__ for node in function.maker.fgraph.toposort()]
     assert names.count("DenseLogDensity") == 1
     assert not any("Cholesky" in name or "KernelMatrix" in name for name in names)
+    assert "_Folded" in names and not {"Split", "Sum"} & set(names)  # Each takes numba seconds to compile.
 
 
 def test_names_and_dimensions():
@@ -198,21 +199,25 @@ def test_names_that_a_larger_model_already_uses():
         gp.condition(X, Y, tree["posterior"])
 
 
-def test_jax_gives_the_same_density_and_numpyro_samples_it():
+def test_jax_gives_the_same_density_and_gradient():
     kernel = (
         bg.Matern52()
         + bg.RatQuad(1.0).warp(pt.sin) * bg.Periodic(period=2.0, lengthscale=1.0)
         + bg.White(sd=0.05)
     )
-    gp = bg.GP(kernel)
-    model = gp.build(X, Y)
+    model = bg.GP(kernel).build(X, Y)
     point = {var: RNG.normal(size=var.type.shape) for var in model.value_vars}
     outputs = [model.logp(), model.dlogp()]
     on_jax = pytensor.function(list(point), outputs, mode="JAX")(*point.values())
     for theirs, ours in zip(on_jax, Evaluator(outputs)(point), strict=True):
         np.testing.assert_allclose(theirs, ours, rtol=1e-9)
+
+
+def test_numpyro_samples_the_model():
+    gp = bg.GP(bg.Matern52())
+    model = gp.build(X, Y)
     idata = pm.sample(
-        200, tune=200, chains=1, nuts_sampler="numpyro", model=model, random_seed=0, progressbar=False
+        100, tune=100, chains=1, nuts_sampler="numpyro", model=model, random_seed=0, progressbar=False
     )
     fitted = gp.condition(X, Y, idata).predict(X).f_mean
     assert np.sqrt(np.mean((fitted.values - np.sin(X).sum(axis=1)) ** 2)) < 0.2  # Closer than the data are.

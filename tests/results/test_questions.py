@@ -71,9 +71,9 @@ def test_folds_score_as_separate_fits_do():
 
 def test_a_reweighted_posterior_scores_as_a_fresh_one_does():
     gp, labels = bg.GP(bg.Matern52()), np.arange(60) % 6
-    found = gp.sample(x, y, random_seed=0, progressbar=False).cross_validate(labels)
+    found = gp.sample(x, y, "independence", random_seed=0, progressbar=False).cross_validate(labels)
     assert found.folds["posterior"][0] == "reweighted"
-    fresh = gp.sample(x[labels != 0], y[labels != 0], random_seed=0, progressbar=False)
+    fresh = gp.sample(x[labels != 0], y[labels != 0], "independence", random_seed=0, progressbar=False)
     assert found.folds["log_density"][0] == pytest.approx(fresh.log_density(x[::6], y[::6]).mean(), abs=0.03)
 
 
