@@ -11,7 +11,7 @@ import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 import pytest
-from numba.core import caching, dispatcher
+from numba.core import caching, dispatcher, event
 from pytensor.link.jax.ops import JAXOp
 
 import bayesgp as bg
@@ -165,9 +165,11 @@ def test_only_the_outermost_function_becomes_machine_code():
         (compiled,) = function.overloads.values()
         return bool(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
 
-    for _ in range(2):  # The second caller is new too, and links what the disk cache holds.
+    def pair(key):
         callee = jit("callee", fastmath=FAST_MATH)(long_sum)
-        caller = jit(("caller", _))(lambda x: callee(x))  # noqa: B023
+        return callee, jit(key)(lambda x: callee(x))
+
+    for callee, caller in map(pair, "ab"):  # The second caller links what the disk cache holds.
         assert caller(np.ones(1)) == pytest.approx(np.sum(1 / np.arange(1, 31)))
         assert has_machine_code(caller.from_python)
         assert not has_machine_code(callee.from_numba) and not callee.from_python.overloads
@@ -194,6 +196,14 @@ class Doubled(CompiledOp):
 def test_pytensors_back_ends_find_our_ops(mode):
     x = pt.dscalar()
     assert pytensor.function([x], Doubled()(x), mode=mode)(1.5) == 3
+
+
+def test_our_graphs_call_our_ops_without_pytensors_wrapper():
+    x = pt.dscalar()
+    with event.install_recorder("numba:compile") as seen:
+        assert _compat.compile_without_gil([x], [Doubled()(x)])(np.array(1.5))[0] == 3
+    compiled = {record.data["dispatcher"].__name__ for _, record in seen.buffer}
+    assert "numba_funcified_fgraph" in compiled and "call_by_name" not in compiled
 
 
 def test_our_ops_replace_every_method_of_jaxop():
