@@ -45,9 +45,7 @@ def test_box_cox_is_scipys(power):
 def test_a_learned_power_gives_one_distribution_by_every_route(tmp_path):
     squares = (4 + 2 * np.sin(x) + 0.3 * np.random.default_rng(1).standard_normal(50)) ** 2
     gp = bg.GP(bg.Matern52(), transform="boxcox")
-    gp.sample(x, squares, "independence", target_ess=200, random_seed=0, progressbar=False).save(
-        tmp_path / "fit.nc"
-    )
+    gp.sample(x, squares, target_ess=200, random_seed=0, progressbar=False).save(tmp_path / "fit.nc")
     fit = bg.load(tmp_path / "fit.nc")
     assert fit.posterior["power"].mean().item() == pytest.approx(0.5, abs=0.25)
     grid = np.linspace(1e-3, 300, 6000)
