@@ -11,11 +11,11 @@ import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 import pytest
-from numba.core import caching, dispatcher
+from numba.core import caching, dispatcher, event
 from pytensor.link.jax.ops import JAXOp
 
 import bayesgp as bg
-from bayesgp._compiler import _compat
+from bayesgp._compiler import _compat, cache
 from bayesgp._compiler.backend import FAST_MATH, CompiledOp, array_type, compile_once, jit, jit_helper
 from bayesgp._compiler.emit import written
 from bayesgp._compiler.program import Draft
@@ -84,7 +84,7 @@ def our_function():
 
 
 def our_graph():
-    """The constant is in the file of PyTensor's function for the Op, and in that of the whole graph."""
+    """PyTensor's function for the Op has a checked file, and so has the whole graph."""
     x, scalar = pt.dscalar(), ps.float64()
     scaled = pt.elemwise.Elemwise(ps.Composite([scalar], [1234.5 * scalar]))(x)
     function = _compat.compile_without_gil([x], [scaled])
@@ -105,7 +105,7 @@ def test_damage_inside_machine_code_leads_to_compiling_again(make, count, folder
     assert make()(2.0) == 2469
     right, wrong = np.float64(1234.5).tobytes(), np.float64(7).tobytes()
     files = [file for file in folder.iterdir() if right in file.read_bytes()]
-    assert len(files) >= count
+    assert files and sum(cache.read(file) is not None for file in folder.iterdir()) >= count
     for file in files:
         file.write_bytes(file.read_bytes().replace(right, wrong))
     assert make()(2.0) == 2469
@@ -160,6 +160,25 @@ def test_a_graph_releases_the_gil_and_holds_no_copy_of_pytensors_functions():
     assert not copied_callees(function)
 
 
+def test_only_the_outermost_function_becomes_machine_code():
+    def has_machine_code(function):
+        (compiled,) = function.overloads.values()
+        return bool(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+    def pair(key):
+        callee = jit("callee", fastmath=FAST_MATH)(long_sum)
+        return callee, jit(key)(lambda x: callee(x))
+
+    for callee, caller in map(pair, "ab"):  # The second caller links what the disk cache holds.
+        assert caller(np.ones(1)) == pytest.approx(np.sum(1 / np.arange(1, 31)))
+        assert has_machine_code(caller.from_python)
+        assert not has_machine_code(callee.from_numba) and not callee.from_python.overloads
+    assert callee.from_numba.stats.cache_hits
+    theirs = numba.njit(long_sum, **_compat.NO_WRAPPERS)
+    theirs.compile((array_type(1),))
+    assert has_machine_code(theirs)
+
+
 class Doubled(CompiledOp):
     output_ndims = (0,)
 
@@ -177,6 +196,14 @@ class Doubled(CompiledOp):
 def test_pytensors_back_ends_find_our_ops(mode):
     x = pt.dscalar()
     assert pytensor.function([x], Doubled()(x), mode=mode)(1.5) == 3
+
+
+def test_our_graphs_call_our_ops_without_pytensors_wrapper():
+    x = pt.dscalar()
+    with event.install_recorder("numba:compile") as seen:
+        assert _compat.compile_without_gil([x], [Doubled()(x)])(np.array(1.5))[0] == 3
+    compiled = {record.data["dispatcher"].__name__ for _, record in seen.buffer}
+    assert "numba_funcified_fgraph" in compiled and "call_by_name" not in compiled
 
 
 def test_our_ops_replace_every_method_of_jaxop():
