@@ -131,6 +131,10 @@ class Recipe:
             found.append(
                 f"A season may repeat every {every or f'{about}{season.period:.6g}{unit}'}, and change slowly."
             )
+        if self.likelihood == "student_t":
+            found.append(
+                "A forecast leaves outliers out. If they are holidays or other known events, mark them in a column."
+            )
         if self.seasons and self.local_time:
             found.append("Seasons follow the local clock, through its changes for summer time.")
         for shift in self.shifts:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.utils import ParameterValueError
 from pytensor.compile.mode import Mode
@@ -23,7 +24,8 @@ _QUADRATURE_POINTS = 5000
 def draw_uncompiled(variables: Any, count: int, rng: np.random.Generator) -> Any:
     """As `pm.draw`, through NumPy, and always with a leading axis for the draws."""
     # For a single draw, PyMC would leave that axis out.
-    drawn = pm.draw(variables, draws=max(count, 2), random_seed=rng, mode=Mode("py", None))
+    with pytensor.config.change_flags(cxx=""):  # The loop of a truncated prior would otherwise compile C.
+        drawn = pm.draw(variables, draws=max(count, 2), random_seed=rng, mode=Mode("py", None))
     return [values[:count] for values in drawn] if isinstance(variables, list) else drawn[:count]
 
 

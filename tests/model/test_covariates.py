@@ -120,7 +120,7 @@ def test_the_posterior_has_no_dimension_for_them_and_survives_a_file(tmp_path):
 def test_simulating_from_the_built_model_includes_the_effects():
     X, y = table(12)
     with fixed(noise_sd=0.2).build(X, y) as model:
-        assert pm.draw(model["y"], 50, random_seed=0).std() > 5 * y.std()
+        assert pm.draw(model["y"], 50, random_seed=0, mode="FAST_COMPILE").std() > 5 * y.std()
 
 
 def test_faults_are_named():
