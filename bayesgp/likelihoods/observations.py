@@ -15,7 +15,8 @@ from bayesgp.likelihoods.quadrature import LOG_MASS
 
 _BY_MEAN, _BY_SPREAD = 4, 5  # For a CDF, a posterior's draws are merged into this grid of groups.
 _BLOCK_ENTRIES = 40_000  # Draws × points at a time.
-_BLOCK_POINTS = 256
+_BLOCK_POINTS, _BAND_CELLS = 256, 16
+_NEARLY_ALL, _NEGLIGIBLE = 1 - 1e-5, 1e-14  # Probabilities.
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,9 +132,18 @@ class Observations(Predictive):
             self.formulas.link, self.formulas.likelihood.discrete, centre[:, 0], sd[:, 0], size[:, 0]
         )
         masses = np.zeros((len(self.mean), *cells.y.shape))
-        used = np.broadcast_to(cells.measure > 0, masses.shape)
-        masses[used] = np.exp(self._log_masses(cells.y, np.zeros(1), used))
-        return cells, masses * cells.measure
+        unfinished = np.ones((*masses.shape[:2], 1), bool)
+        # Small counts have all their mass in the first few cells, so each distribution stops once its tail is spent.
+        for band in slices(masses.shape[-1], _BAND_CELLS):
+            measure, found = cells.measure[:, band], masses[..., band]
+            used = unfinished & (measure > 0)
+            found[used] = np.exp(self._log_masses(cells.y[:, band], np.zeros(1), used))
+            found *= measure
+            nearly_all = masses.sum(axis=-1, keepdims=True) > _NEARLY_ALL
+            unfinished &= ~(nearly_all & (found[..., -1:] < _NEGLIGIBLE))
+            if not unfinished.any():
+                break
+        return cells, masses
 
     def _merged(self, weights: np.ndarray) -> tuple["Observations", np.ndarray, np.ndarray]:
         """Like draws as one, with their joint mean and variance. Also the groups' weights, and each draw's group."""
