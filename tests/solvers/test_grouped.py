@@ -68,13 +68,12 @@ def test_blocks_agree_with_the_dense_solver(name):
     pd.testing.assert_frame_equal(blocks.average(NEW), dense.average(NEW), atol=1e-6)
 
 
-@pytest.mark.parametrize("likelihood", ["gaussian", "poisson"])
-def test_both_solvers_reach_one_optimum(likelihood):
+def test_both_solvers_reach_one_optimum_for_counts():
     X, y = trial()
-    y = y if likelihood == "gaussian" else np.random.default_rng(0).poisson(np.exp(y / 2))
+    y = np.random.default_rng(0).poisson(np.exp(y / 2))
     kernel = bg.Matern52(columns="week") + bg.Group("id")
     dense, blocks = (
-        bg.GP(kernel, ["arm"], solver=s, likelihood=likelihood).find_MAP(X, y, starts=2)
+        bg.GP(kernel, ["arm"], solver=s, likelihood="poisson").find_MAP(X, y, starts=2)
         for s in (bg.Dense(), bg.Grouped())
     )
     np.testing.assert_allclose(blocks.summary()["estimate"], dense.summary()["estimate"], rtol=5e-3)

@@ -27,7 +27,9 @@ def test_every_attribute_of_our_kernels_is_declared():
     radial = bg.ExpQuad() + bg.Matern12() + bg.Matern32() + bg.Matern52() + bg.RatQuad()
     waves = bg.Periodic() * bg.Cosine() * bg.Changepoint(bg.SHO(), bg.SpectralMixture(2))
     others = bg.Linear().exp() + bg.NeuralNetwork() ** 2 + bg.White().scale(abs) + bg.Constant().warp(abs)
-    others += bg.RandomWalk().warp("log") + bg.IntegratedRandomWalk() + bg.Group(0) + bg.Coregion(0)
+    others += (
+        bg.RandomWalk().warp("log") + bg.IntegratedRandomWalk().warp("months") + bg.Group(0) + bg.Coregion(0)
+    )
     nodes = {type(node): node for _, node in (radial + waves + others).walk()}
     for saved in registry.KERNELS:
         if saved.kind not in (bg.Kernel, bg.Stationary):
