@@ -92,6 +92,8 @@ class Fits(Mapping):
         >>> fits.forecast(1)["year"].to_dict()
         {'early': 1921.0, 'late': 1971.0}
         """
+        if not self._fits:
+            raise ValueError("No group has a fit to forecast from. `summary()` says why each one failed.")
         # A copy, or thousands of fits would each keep the graph that it builds.
         parts = [copy.copy(fit).forecast(steps, prob, **options).to_dataframe() for fit in self.values()]
         labels = self._labels[[key in self._fits for key in self._labels]]
