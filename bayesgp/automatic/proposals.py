@@ -10,7 +10,7 @@ import pandas as pd
 from bayesgp.automatic.recipe import Recipe
 from bayesgp.automatic.series import Season, lacks_detail, likeliest_shift
 from bayesgp.data import Data, clock
-from bayesgp.data.calendar import regular_step, usual_gap
+from bayesgp.data.calendar import DAYS_IN_MONTH, regular_step, usual_gap
 from bayesgp.kernels.metrics import geographic_columns
 from bayesgp.kernels.stationary import Matern12, Matern32, Matern52
 from bayesgp.likelihoods.families import check_likelihood
@@ -183,7 +183,8 @@ def _on_seasons(recipe: Recipe, data: Data, r: Residuals) -> list[Proposal]:
     if len(recipe.seasons) < _MOST_SEASONS and (lost := structure.lost_season(r)):
         new = _as_season(lost)
         if all(abs(new.period / other.period - 1) > 0.05 for other in recipe.seasons):
-            found.append(Proposal({"seasons": (*recipe.seasons, new)}, 0.0 if new.exact else _CLEAR))
+            is_common = new.exact and new.period != DAYS_IN_MONTH
+            found.append(Proposal({"seasons": (*recipe.seasons, new)}, 0.0 if is_common else _CLEAR))
     if column.kind == "date" and 365.25 in missing:  # The level and the trend can mimic a few years.
         found.append(Proposal({"seasons": (*recipe.seasons, Season(365.25))}, 0.0))
     if recipe.seasons and recipe.local_time and clock.clocks_change(column.timezone, x.min(), x.max()):

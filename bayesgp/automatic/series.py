@@ -154,7 +154,7 @@ def _pattern(season: Season, spectrum: _Spectrum, rows: Series, alone: bool) -> 
     if not season.exact:  # Only its fundamental has shown in the residuals of the other seasons.
         return Cosine(period=Around(period, 1.05), columns=column)
     shape = _around("sharp_shape" if season.sharp else "season_shape", 1.0)
-    if period == DAYS_IN_MONTH and len(x) <= DENSE_ROWS:
+    if period == DAYS_IN_MONTH and season.sharp and len(x) <= DENSE_ROWS:
         return Periodic(period=1.0, lengthscale=shape, columns=column).warp("months")
     periodic = Periodic(period=period, lengthscale=shape, columns=column)
     if rows.local_time:
