@@ -14,7 +14,13 @@ from bayesgp.kernels.stationary import Matern12
 from bayesgp.kernels.walks import IntegratedRandomWalk, RandomWalk
 from bayesgp.priors import Around
 from bayesgp.results.checks.residuals import ALARM, Residuals
-from bayesgp.results.checks.structure import HARMONICS, SHARP_HARMONICS, harmonics
+from bayesgp.results.checks.structure import (
+    HARMONICS,
+    SHARP_HARMONICS,
+    harmonics,
+    is_long,
+    resolved_harmonics,
+)
 
 # Each prior's median, as a multiple of its scale in `series_terms`, and its factor. They come from empirical Bayes on
 # monthly series of the M3 competition, and from how well those series were then forecast.
@@ -30,7 +36,6 @@ PRIORS = {
     "season_length": (30.0, 3.3),
     "noise": (0.62, 2.0),
 }
-_MOST_STEPS = 24  # A longer season is a sum of its first few harmonics, which keeps its state small.
 _HARMONICS_KEPT = 20  # Of a sharp season.
 DENSE_ROWS = 1500  # Up to here, a term with no small state-space form is affordable.
 # Under a link, most of the change from row to row may be the likelihood's scatter, which says nothing of the function.
@@ -91,10 +96,9 @@ class _Spectrum:
     variances: np.ndarray
 
 
-def _harmonic_numbers(season: Season, seasons: Sequence[Season], step: float) -> np.ndarray:
+def _harmonic_numbers(season: Season, seasons: Sequence[Season], x: np.ndarray) -> np.ndarray:
     """Without those that the rows cannot resolve, or that a shorter season has."""
-    most = SHARP_HARMONICS if season.sharp else HARMONICS
-    numbers = np.arange(1, int(np.clip(season.period / step / 2 + 0.1, 1, most)) + 1)
+    numbers = resolved_harmonics(x, season.period, SHARP_HARMONICS if season.sharp else HARMONICS)
     for other in seasons:
         if other.period < season.period:
             numbers = numbers[numbers % (season.period / other.period) != 0]
@@ -107,7 +111,7 @@ def _scales(
     """From the changes between rows of one series: the sd of the irregular part, the mean slope, and the seasons."""
     order = np.lexsort([x, series])
     x, z, within = x[order], z[order], np.diff(series[order]) == 0
-    numbers = [_harmonic_numbers(season, seasons, usual_gap(x)) for season in seasons]
+    numbers = [_harmonic_numbers(season, seasons, x) for season in seasons]
     if not within.any():
         return float(z.std()) or 1.0, 0.0, [_Spectrum(own, np.zeros(len(own))) for own in numbers]
     frequencies = np.concatenate([[], *(own / s.period for own, s in zip(numbers, seasons, strict=True))])
@@ -159,8 +163,9 @@ def _pattern(season: Season, spectrum: _Spectrum, rows: Series, alone: bool) -> 
     periodic = Periodic(period=period, lengthscale=shape, columns=column)
     if rows.local_time:
         return periodic.warp("local_time")
-    if period / usual_gap(x) <= _MOST_STEPS + 0.5 and (_on_whole_steps(x, period) or len(x) < 600):
+    if not is_long(x, period) and (_on_whole_steps(x, period) or len(x) < 600):
         return periodic
+    # A sum of harmonics keeps the state small.
     return periodic if season.sharp and len(x) <= DENSE_ROWS else _sum_of_harmonics(season, spectrum, column)
 
 
@@ -221,7 +226,7 @@ def series_terms(
 def lacks_detail(r: Residuals, position: int, season: Season) -> bool:
     """Whether a season of a few harmonics leaves a pattern at higher ones."""
     x = r.X[:, position]
-    if season.sharp or not season.exact or season.period / usual_gap(x) <= _MOST_STEPS + 0.5:
+    if season.sharp or not season.exact or not is_long(x, season.period):
         return False
     return r.chance_of_pattern(harmonics(x, season.period, SHARP_HARMONICS)) < ALARM
 

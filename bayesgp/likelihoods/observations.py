@@ -152,9 +152,8 @@ class Observations(Predictive):
             return self, weights, np.broadcast_to(np.arange(count)[:, None, None], self.mean.shape)
         mean_rank, spread_rank = (key.argsort(axis=0).argsort(axis=0) for key in (self.mean, self._spread()))
         band = mean_rank * _BY_MEAN // count
-        order = np.argsort(
-            band * count + spread_rank, axis=0
-        )  # By band of the mean, and within it by spread.
+        # By band of the mean, and within it by spread.
+        order = np.argsort(band * count + spread_rank, axis=0)
         starts = np.ceil(np.arange(wanted) * count / wanted).astype(int)
         groups = np.searchsorted(starts, order.argsort(axis=0), side="right") - 1
 

@@ -14,6 +14,7 @@ from bayesgp.results.checks.residuals import ALARM, Residuals
 CALENDAR = {1.0: "day", 7.0: "week", DAYS_IN_MONTH: "month", 365.25: "year"}
 _USUAL_STEPS = (4, 7, 12, 24, 52, 168)  # Of seasons, where rows are only numbered.
 HARMONICS, SHARP_HARMONICS = 6, 84  # Of a smooth season, and of one with fine detail.
+_MOST_STEPS = 24  # Of a short season.
 _PEAKS = 3
 _LINE_NATS = 4.0  # By so much a straight line must beat the fit.
 
@@ -77,10 +78,19 @@ def expected_periods(column: Column, x: np.ndarray) -> list[float]:
     return [period for period in periods if 1.9 * gap < period < np.ptp(x) / 1.4]
 
 
+def is_long(x: np.ndarray, period: float) -> bool:
+    """Whether a season has so many steps that its first few harmonics may miss much of it."""
+    return period / usual_gap(x) > _MOST_STEPS + 0.5
+
+
+def resolved_harmonics(x: np.ndarray, period: float, most: int) -> np.ndarray:
+    """The numbers of those that the rows resolve, from 1."""
+    return np.arange(1, int(np.clip(period / usual_gap(x) / 2 + 0.1, 1, most)) + 1)
+
+
 def harmonics(x: np.ndarray, period: float, most: int) -> np.ndarray:
-    count = int(np.clip(period / usual_gap(x) / 2 + 0.1, 1, most))
     cycles = clock.months()(x) if period == DAYS_IN_MONTH else (x - x.min()) / period
-    phases = np.outer(cycles, 2 * np.pi * np.arange(1, count + 1))
+    phases = np.outer(cycles, 2 * np.pi * resolved_harmonics(x, period, most))
     return np.hstack([np.cos(phases), np.sin(phases)])
 
 
@@ -110,7 +120,7 @@ def _likeliest_season(r: Residuals, k: int) -> tuple[float, bool, bool] | None:
     # A peak that is no harmonic of an expected period, and clearer, is a cycle of its own.
     if chance < ALARM and (chance < peak_chance or explains_peak(period)):
         return period, True, False
-    long = [period for period in expected if period / usual_gap(x) > 4 * HARMONICS + 0.5]
+    long = [period for period in expected if is_long(x, period)]
     sharp_chance, period = likeliest(long, SHARP_HARMONICS, len(expected))
     if sharp_chance < min(ALARM, peak_chance):
         return period, True, True
